@@ -7,6 +7,7 @@ from typing import cast
 import polars as pl
 
 from pltree.data.budget import Budget
+from pltree.data.kernels import gather, one_more_where
 
 _MOST_CODES = 65_000  # A code rounded up to the end of its bin must still fit in 16 bits.
 _GRID_CELLS = 2**16
@@ -49,9 +50,9 @@ class Bins:
             place = (inside.cast(pl.Int32) if inside.dtype in (pl.Int8, pl.Int16) else inside) - edges[:1]
         else:
             place = edges_below(filled, edges)
-            complete = self.may_be_complete and bool((edges[place] == filled).all())
+            complete = self.may_be_complete and bool((gather(edges, place) == filled).all())
         codes = place.cast(code_dtype(len(edges) + 1), wrap_numerical=True) + 1
-        return codes * values.is_not_null().cast(codes.dtype) if n_missing else codes, complete
+        return codes.zip_with(values.is_not_null(), codes[:1] * 0) if n_missing else codes, complete
 
 
 def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
@@ -70,10 +71,10 @@ def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
         crowds = cell_of(inner).rle().struct.unnest()
         if (steps := cast(int, crowds["len"].max())) <= _MOST_STEPS:
             in_cell = pl.zeros(_GRID_CELLS, pl.UInt32, eager=True).scatter(crowds["value"], crowds["len"])
-            place = (in_cell.cum_sum() - in_cell).gather(cell_of(values))
+            place = gather((in_cell.cum_sum() - in_cell).cast(code_dtype(len(edges))), cell_of(values))
             limits = pl.concat([inner, pl.Series([values.max()], dtype=values.dtype)], rechunk=True)
             for _ in range(steps):
-                place += (values > limits[place]).cast(pl.UInt32)
+                place = one_more_where(place, values > gather(limits, place))
             return place
     return values.bin_intervals(inner, labels=False, right_closed=True)
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pltree.data.base import Source, arrow_batches, batch_rows, plan_batches, project
+from pltree.data.kernels import BEYOND_ARROW
 from pltree.data.parts import FilePart, Part, Scratch, spool
 from pltree.data.paths import File, check_same_columns, reading, reading_files
-from pltree.data.shards import BEYOND_ARROW
 
 # polars decodes a whole row group at once and maps a whole IPC file. Past these sizes pyarrow streams them.
 _LARGE_GROUP_CELLS = 2**23

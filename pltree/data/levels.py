@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from pltree.data.binning import Bins, code_dtype
+from pltree.data.kernels import gather
 from pltree.errors import DataError, LimitError, PltreeWarning
 
 MOST_LEVELS = 1_000_000
@@ -43,7 +44,7 @@ def renumber(codes: pl.Series, own: pl.Series, levels: pl.Series, first: int) ->
     """From a shard's `own` numbering to places in `levels`, counted from `first`."""
     dtype = code_dtype(len(levels) + first)
     places = levels.search_sorted(own, side="left") + first
-    return pl.concat([pl.Series([0], dtype=dtype), places.cast(dtype)], rechunk=True)[codes.cast(pl.UInt32)]
+    return gather(pl.concat([pl.Series([0], dtype=dtype), places.cast(dtype)], rechunk=True), codes)
 
 
 def merge_levels(known: pl.Series | None, found: pl.Series) -> pl.Series:

@@ -17,12 +17,12 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
+from pltree.data.kernels import gather, is_plain_number
 from pltree.errors import LimitError, OptionError
 
 Columns = dict[str, pl.Series]
 
 _FEW_CHUNKS = 8
-BEYOND_ARROW = (pl.Int128, pl.UInt128)
 
 
 def code_name(feature: int) -> str:
@@ -74,7 +74,7 @@ class _File:
         self.path = path
         weakref.finalize(self, path.unlink, missing_ok=True)
         frame = pl.DataFrame(columns)
-        self._is_mappable = all(c.dtype.is_numeric() and c.dtype not in BEYOND_ARROW for c in frame)
+        self._is_mappable = all(map(is_plain_number, frame.dtypes))
         try:
             frame.write_ipc(path, compression="uncompressed", record_batch_size=max(1, frame.height))
         except (OSError, pl.exceptions.ComputeError) as error:
@@ -138,7 +138,7 @@ def _ready_for_passes(name: str, column: pl.Series) -> pl.Series:
 def rows_at_nodes(shard: Shard, renumbered: pl.Series, nowhere: int) -> Columns:
     """The rows whose node has a new number other than `nowhere`, under that number."""
     columns = shard.read()
-    columns["node"] = renumbered[columns["node"]]
+    columns["node"] = gather(renumbered, columns["node"])
     return keep_rows(columns, columns["node"] != nowhere)
 
 
@@ -147,7 +147,7 @@ def keep_rows(columns: Columns, mask: pl.Series) -> Columns:
         return columns
     # One filter and a gather for each column beat a filter for each.
     kept = pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)
-    return {name: column[kept] for name, column in columns.items()}
+    return {name: gather(column, kept) for name, column in columns.items()}
 
 
 def join_rows(pieces: Iterable[Columns]) -> Columns:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.data.binning import bin_of
+from pltree.data.kernels import gather
 from pltree.data.shards import Columns, keep_rows
 from pltree.search.tally import Lookup, key_dtype, narrow_key_dtype, per_node
 
@@ -38,7 +39,7 @@ class Finder:
         """The wanted ones among rows with a `code`, each with the `tag` of its pair."""
         if self.sieve is not None:
             by_code, passes = self.sieve
-            is_likely = passes[rows["code"] if by_code else node] > 0
+            is_likely = gather(passes, rows["code"] if by_code else node) > 0
             node, rows = node.filter(is_likely), keep_rows(rows, is_likely)
         first_key = node.cast(self.key_dtype, wrap_numerical=True) * self.bins
         tag = self.tags[first_key + bin_of(rows["code"], self.width)]

@@ -12,6 +12,7 @@ from typing import cast
 import polars as pl
 
 from pltree.data.binning import bin_count, bin_of, code_dtype
+from pltree.data.kernels import gather
 from pltree.data.load import Training
 from pltree.data.ordinals import to_ordinals
 from pltree.data.shards import Columns, Shard, code_name, keep_rows, raw_name
@@ -141,7 +142,7 @@ def _count_bins(
     shard: Shard,
 ) -> list[pl.DataFrame]:
     columns = shard.read(["node", "y", "w", *map(code_name, range(len(widths)))])
-    slot = slots[columns["node"]]
+    slot = gather(slots, columns["node"])
     if not rulers.has_ticks:
         del columns["node"]
     rows = keep_rows(columns | {"slot": slot}, slot != n_slots)

@@ -82,6 +82,8 @@ def open_cells(level: Level, cells: pl.DataFrame, batch: pl.DataFrame) -> pl.Dat
         .filter(pair().is_in(wanted["pair"].unique().implode()))
         .with_columns(grain=pl.when(in_batch | (_grain == VALUE)).then(_grain).otherwise(SHUT))
         .filter(_grain != coarsest)
+        .collect(engine="in-memory")
     )
-    order = [key, "value"] if "value" in finer.columns else [key]
-    return pl.concat([kept, finer.lazy()], how="diagonal").sort(order).collect(engine="in-memory")
+    # Nulls in a key, or several chunks, would each double the time of the sort.
+    order = [key, pl.col("value").fill_null(0)] if "value" in finer.columns else [key]
+    return pl.concat([kept, finer], how="diagonal").rechunk().sort(order)

@@ -6,10 +6,11 @@ import polars as pl
 
 from pltree.data.binning import code_dtype
 from pltree.data.encoding import Encoding
+from pltree.data.kernels import gather, one_more_where
 from pltree.data.ordinals import to_ordinals
 from pltree.data.shards import Columns, Shard, code_name, join_rows, keep_rows, raw_name
 from pltree.search.splits import Splits
-from pltree.search.tally import Lookup, key_dtype, per_node, places
+from pltree.search.tally import Lookup, key_dtype, narrow_key_dtype, per_node, places
 
 
 def children_of(tests: pl.DataFrame) -> pl.DataFrame:
@@ -68,7 +69,7 @@ class Router:
             feature_place=per_node(n_nodes, node, place, 0),
             cut=per_node(n_nodes, node, cut.fill_null(max(counts)).cast(dtype), max(counts)),
             value=per_node(n_nodes, node, tests["value"], None) if raw and "value" in tests.columns else None,
-            start=start,
+            start=start.cast(narrow_key_dtype(size)),
             span=per_node(n_nodes, node, span.cast(dtype), 0),
             child=Lookup(keys, children, size=size, default=n_children, uses=n_rows),
             raw_features=raw,
@@ -81,10 +82,11 @@ class Router:
         codes = [columns[code_name(feature)].cast(self.code_dtype) for feature in self.features]
         code = codes[0]
         if len(codes) > 1:
-            code = pl.concat(codes, rechunk=True)[(self.feature_place * shard.height)[node] + row]
-        cut, span = self.cut[node], self.span[node]
-        child = self.child[self.start[node] + code.zip_with(code < span, span)].cast(pl.UInt32)
-        child += (code > cut).cast(pl.UInt32)
+            first_row = gather(self.feature_place * shard.height, node)
+            code = gather(pl.concat(codes, rechunk=True), first_row + row)
+        cut, start, span = (gather(by_node, node) for by_node in (self.cut, self.start, self.span))
+        child = self.child[start + code.zip_with(code < span, span)]
+        child = one_more_where(child, code > cut).cast(pl.UInt32)
         if self.value is not None:
             beyond = self._beyond_value(shard, self.value, node, row.filter(code == cut))
             child = child.scatter(beyond, child[beyond] + 1)

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import cast
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pltree.data.binning import code_dtype
+from pltree.data.kernels import gather
 from pltree.data.shards import Columns
 
 CACHED_GROUPS = 2**11  # A group_by slows down with more.
@@ -14,6 +16,8 @@ _ALWAYS_DENSE = 2**16
 # Arrow's `mode` counts in an array up to this size, given this many rows. Past either it hashes.
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13
 _ROWS_PER_MODE = 20  # It also ranks the keys by count, which takes as long as counting this many rows.
+_WORTH_STREAMING = 20_000
+_WORTH_ARROW = 160_000  # Its group_by is the quicker, but takes half a second to import.
 
 
 def key_dtype(size: int) -> pl.DataType:
@@ -28,11 +32,7 @@ def narrow_key_dtype(size: int) -> pl.DataType:
 def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series]) -> pl.DataFrame:
     """Count the rows of each key below `size`, and add up `sums`, by the quickest means. See `add_up`."""
     if sums:
-        rows = pl.LazyFrame({"key": keys.cast(key_dtype(size)), **sums})
-        counted = rows.group_by("key").agg(
-            pl.len().cast(pl.Int64).alias("n"), *(pl.sum(name) for name in sums)
-        )
-        return counted.collect(engine="streaming" if len(keys) > 20_000 else "in-memory")
+        return _sum_by_key(keys.cast(key_dtype(size)), sums)
     if size <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, size * _ROWS_PER_MODE):
         key, n = map(pl.Series, pc.mode(keys.to_arrow(), n=size).flatten())
         return pl.DataFrame({"n": pl.Series([0]).new_from_index(0, size).scatter(key, n)})
@@ -46,10 +46,22 @@ def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series]) -> pl.DataF
     return pl.DataFrame({"key": runs["value"].set_sorted(), "n": runs["len"].cast(pl.Int64)})
 
 
+def _sum_by_key(keys: pl.Series, sums: Mapping[str, pl.Series]) -> pl.DataFrame:
+    if len(keys) < _WORTH_ARROW:
+        groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
+        counted = groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums))
+        return counted.collect(engine="streaming" if len(keys) > _WORTH_STREAMING else "in-memory")
+    columns = {"key": keys.cast(pl.UInt64), **sums}  # Arrow hashes whole words fastest.
+    rows = pa.table({name: column.to_arrow() for name, column in columns.items()})
+    totals = [([], "count_all"), *((name, "sum") for name in sums)]
+    table = rows.group_by("key", use_threads=False).aggregate(totals)
+    return pl.DataFrame(table.rename_columns(["key", "n", *sums])).cast({"key": keys.dtype})
+
+
 def clustered(rows: Columns, by: str) -> Columns:
     """With like rows side by side, a group_by has only a few groups in use at a time."""
     order = pl.Series(pc.array_sort_indices(rows[by].to_arrow())).cast(pl.UInt32, wrap_numerical=True)
-    return {name: column[order] for name, column in rows.items()}
+    return {name: gather(column, order) for name, column in rows.items()}
 
 
 class Total:
@@ -117,7 +129,7 @@ class Lookup:
 
     def __getitem__(self, keys: pl.Series) -> pl.Series:
         if self._array is not None:
-            return self._array[keys]
+            return gather(self._array, keys)
         return keys.cast(self._keys.dtype).replace_strict(
             self._keys, self._values, default=self._default, return_dtype=self._values.dtype
         )

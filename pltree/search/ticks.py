@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from pltree.data.kernels import gather
 from pltree.data.shards import Columns
 
 NODE_TICKS = 2.0**60
@@ -53,12 +54,12 @@ class Rulers:
             return {}
         node, ticks = rows["node"], {}
         if self.weighted:
-            weight = rows["w"] / self.frame["weight"][node] * NODE_TICKS
+            weight = rows["w"] / gather(self.frame["weight"], node) * NODE_TICKS
             ticks["w"] = _whole(weight) + 1  # No row weighs nothing.
         else:
-            weight = self.ticks_per_row().cast(pl.Float64)[node]
+            weight = gather(self.ticks_per_row().cast(pl.Float64), node)
         if self.regression:
-            deviation = (rows["y"] - self.frame["centre"][node]) / self.frame["unit"][node]
+            deviation = (rows["y"] - gather(self.frame["centre"], node)) / gather(self.frame["unit"], node)
             moment = weight * deviation
             ticks |= {"s": _whole(moment), "q": _whole(moment * deviation)}
         return ticks

@@ -1,0 +1,28 @@
+"""Steps that are taken for every row at every level, each by the quickest call that polars or Arrow has."""
+
+import polars as pl
+import pyarrow.compute as pc
+
+BEYOND_ARROW = (pl.Int128, pl.UInt128)
+
+_WORTH_ARROW = 50_000  # Fewer rows do not repay the trip.
+
+
+def gather(values: pl.Series, places: pl.Series) -> pl.Series:
+    """`values[places]`, for places that are **known to be in range**.
+
+    polars widens the places and checks each, which takes longer than the gather.
+    """
+    if len(places) < _WORTH_ARROW or values.n_chunks() > 1 or not is_plain_number(values.dtype):
+        return values[places]
+    return pl.Series(values.name, pc.take(values.to_arrow(), places.to_arrow(), boundscheck=False))
+
+
+def is_plain_number(dtype: pl.DataType) -> bool:
+    """Whether polars and Arrow can share a column of this type as it is."""
+    return (dtype.is_integer() or dtype.is_float()) and dtype not in BEYOND_ARROW
+
+
+def one_more_where(numbers: pl.Series, mask: pl.Series) -> pl.Series:
+    """Several times quicker than adding the mask, which must first be unpacked from bits."""
+    return (numbers + 1).zip_with(mask, numbers)
