@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, TypeVar
 
 from pltree.data.rows import Distributed
@@ -13,11 +14,13 @@ Result = TypeVar("Result")
 _TASKS_PER_SLOT = 3  # Enough to keep a worker busy while its last result is fetched.
 
 
-def count_slots(client: Any) -> int:
-    """How many tasks the cluster runs at once."""
+def list_slots(client: Any) -> list[str]:
+    """A worker's address for each task that the cluster runs at once, taking the workers in turn."""
     if not isinstance(client, import_extra("distributed", "dask").Client):
         raise OptionError(f"client must be a dask.distributed.Client, not a {type(client).__name__}.")
-    return max(1, sum(client.nthreads().values()))
+    threads = client.nthreads()
+    turns = range(max(threads.values(), default=0))
+    return [address for turn in turns for address, count in threads.items() if turn < count]
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,17 @@ class OnCluster(Distributed[Item]):
     client: Any
     items: Sequence[Any]  # Futures, or small descriptions of what to read.
     slots: int
+    homes: Sequence[str] = ()  # The workers that descriptions are dealt out to.
 
     def map(self, step: Callable[[Item], Result]) -> "OnCluster[Result]":
-        return OnCluster(self.client, self._submit(step, self.items), self.slots)
+        if not self.homes:
+            return OnCluster(self.client, self._submit(step, self.items), self.slots)
+        # Shards stay where they are made, so an uneven start would slow every pass. This is only a hint.
+        futures = [
+            self.client.submit(step, item, workers=[home], allow_other_workers=True, pure=False)
+            for item, home in zip(self.items, cycle(self.homes))
+        ]
+        return OnCluster(self.client, futures, self.slots)
 
     def collect(self, step: Callable[[Item], Result]) -> Iterator[Result]:
         futures = self._submit(step, self.items)[::-1]

@@ -9,7 +9,7 @@ import polars as pl
 
 from pltree.data.binning import Bins, choose_bins
 from pltree.data.budget import Budget
-from pltree.data.cluster import OnCluster, count_slots
+from pltree.data.cluster import OnCluster, list_slots
 from pltree.data.encode import Drafts, EncodingOptions, draft_columns, draft_part, finish, no_rows
 from pltree.data.encoding import Encoding
 from pltree.data.limits import within_limits
@@ -42,7 +42,7 @@ def load(
     source: Source, roles: Roles, options: EncodingOptions, budget: Budget, scratch: Scratch, client: Any
 ) -> Training:
     reader = Reader(roles, options.regression)
-    slots = 0 if client is None else count_slots(client)
+    slots = [] if client is None else list_slots(client)
     found = source.parts(
         roles.columns, part_rows=budget.shard_rows, memory=budget.row_bytes // 2, scratch=scratch.new_path
     )
@@ -62,7 +62,7 @@ def load(
         drafts = Local([draft_columns(reader, bins, keep_raw, None, whole, threads)], budget.threads)
     else:
         parts: Distributed[Part] = (
-            Local(found, threads) if client is None else OnCluster(client, found, slots)
+            Local(found, threads) if client is None else OnCluster(client, found, max(1, len(slots)), slots)
         )
         sample = draw_sample(parts, heights, [names[i] for i in ordered], reader.read, budget.sample_rows)
         bins = _choose_bins(sample, ordered, options, budget, threads, is_whole=False)

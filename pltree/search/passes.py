@@ -63,7 +63,8 @@ class Counter:
             blocks.append(_Block(features, most, len(features) * n_slots * most * n_classes))
 
         slots = per_node(self.nodes.height, chosen, places(n_slots).cast(code_dtype(n_slots)), n_slots)
-        step = partial(_count_bins, slots, n_slots, n_classes, blocks, widths, self.rulers, budget.threads)
+        threads = budget.threads if self.training.rows.is_local else 1  # Dask shares out a worker's cores.
+        step = partial(_count_bins, slots, n_slots, n_classes, blocks, widths, self.rulers, threads)
         totals = [Total(block.size) for block in blocks]
         for tallies in self.training.rows.collect(step):
             for total, counts in zip(totals, tallies, strict=True):

@@ -1,6 +1,7 @@
 """The two things a pass does with integer keys: counting rows by them, and looking them up."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import cast
 
 import polars as pl
@@ -16,6 +17,7 @@ _ALWAYS_DENSE = 2**16
 # Arrow's `mode` counts in an array up to this size, given this many rows. Past either it hashes.
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13
 _ROWS_PER_MODE = 20  # It also ranks the keys by count, which takes as long as counting this many rows.
+_NO_ROWS = pl.Series([0], dtype=pl.UInt32)
 _WORTH_STREAMING = 20_000
 _WORTH_ARROW = 160_000  # Its group_by is the quicker, but takes half a second to import.
 
@@ -35,12 +37,14 @@ def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series]) -> pl.DataF
         return _sum_by_key(keys.cast(key_dtype(size)), sums)
     if size <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, size * _ROWS_PER_MODE):
         key, n = map(pl.Series, pc.mode(keys.to_arrow(), n=size).flatten())
-        return pl.DataFrame({"n": pl.Series([0]).new_from_index(0, size).scatter(key, n)})
+        return pl.DataFrame(
+            {"n": _NO_ROWS.new_from_index(0, size).scatter(key, n.cast(pl.UInt32, wrap_numerical=True))}
+        )
     if size <= len(keys):
         # A histogram indexes an array where a group_by would hash. The two extra keys fix its range.
         padded = (keys + 1).append(pl.Series([0, size], dtype=keys.dtype))
         counts = padded.hist(bin_count=size, include_category=False, include_breakpoint=False)
-        n = counts.to_series().cast(pl.Int64)
+        n = counts.to_series()
         return pl.DataFrame({"n": n.scatter(0, n[0] - 1).scatter(size - 1, n[size - 1] - 1)})
     runs = keys.cast(key_dtype(size)).sort(multithreaded=False).rle().struct.unnest()
     return pl.DataFrame({"key": runs["value"].set_sorted(), "n": runs["len"].cast(pl.Int64)})
@@ -74,7 +78,8 @@ class Total:
 
     def add(self, counts: pl.DataFrame) -> None:
         if "key" not in counts.columns:
-            self._dense = counts["n"] if self._dense is None else self._dense + counts["n"]
+            n = counts["n"].cast(pl.Int64)  # 32 bits hold a shard's counts, but not their sum.
+            self._dense = n if self._dense is None else self._dense + n
             return
         self._sparse.append(counts)
         if sum(map(len, self._sparse)) > 4 * max(len(self._sparse[0]), 1000):
@@ -121,14 +126,16 @@ class Lookup:
     def __init__(self, keys: pl.Series, values: pl.Series, *, size: int, default: int, uses: int) -> None:
         dtype = code_dtype(max(default, cast(int, values.max() or 0)))
         self._keys, self._values, self._default = keys.cast(key_dtype(size)), values.cast(dtype), default
-        self._array = None
-        if size <= min(max(_ALWAYS_DENSE, 4 * uses), 2**22):
-            self._array = (
-                pl.Series([default], dtype=dtype).new_from_index(0, size).scatter(self._keys, self._values)
-            )
+        self._size, self._is_dense = size, size <= min(max(_ALWAYS_DENSE, 4 * uses), 2**22)
+
+    @cached_property
+    def _array(self) -> pl.Series:
+        """Made at first use, so that only the keys and values travel to a worker."""
+        defaults = pl.Series([self._default], dtype=self._values.dtype).new_from_index(0, self._size)
+        return defaults.scatter(self._keys, self._values)
 
     def __getitem__(self, keys: pl.Series) -> pl.Series:
-        if self._array is not None:
+        if self._is_dense:
             return gather(self._array, keys)
         return keys.cast(self._keys.dtype).replace_strict(
             self._keys, self._values, default=self._default, return_dtype=self._values.dtype
