@@ -1,6 +1,6 @@
 """Budgets so small that a table of a few dozen rows takes every path meant for a huge one."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -14,8 +14,8 @@ BUDGETS = {
     "coarse": COARSE,
     "fine": COARSE | {"sample_rows": 1000, "codes": 64, "most_bins": 4},
     "sharded": SHARDED,
-    "disk": SHARDED | {"row_bytes": 0},
-    "disk_then_memory": SHARDED | {"row_bytes": 1500},
+    "disk": SHARDED | {"row_bytes": 0, "is_roomy": True},
+    "disk_then_memory": SHARDED | {"row_bytes": 1500, "is_roomy": False},
     "few_cells": SHARDED | {"cells": 12},
 }
 
@@ -25,5 +25,9 @@ def budget(name, **more):
     def planned(*arguments):
         return replace(plan_budget(*arguments), **(BUDGETS[name] | more))
 
-    with mock.patch("pltree.learners.base.plan_budget", planned):
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch("pltree.learners.base.plan_budget", planned))
+        if name == "disk":  # This one also takes the kernels that are kept for long columns.
+            for module in "pltree.data.kernels", "pltree.search.tally":
+                patches.enter_context(mock.patch(f"{module}._WORTH_ARROW", 0))
         yield

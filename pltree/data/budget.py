@@ -20,8 +20,9 @@ _BYTES_PER_CELL = 130  # A cell of a counts table, with the copies made while it
 _BYTES_PER_VALUE_READ = 24  # A value in a shard that is being read and encoded.
 _BYTES_PER_CODE_IN_FLIGHT = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
-_MOST_SHARD_ROWS = 1_000_000
+MOST_SHARD_ROWS = 1_000_000
 _LEAST_SHARD_ROWS = 1_000
+_ROOMY_THIRD = 200_000_000  # With less, what the allocators hold on to takes all the slack.
 _MOST_CELLS = 24_000_000
 
 
@@ -33,6 +34,7 @@ class Budget:
     shard_rows: int
     cells: int  # The most cells in the counts of one level.
     threads: int  # How many shards are worked on at once.
+    is_roomy: bool = False  # Whether some tens of megabytes may be spent on speed.
     sample_rows: int = 65_000  # Bin edges come from this many rows.
     whole_values: int = 25_000_000  # A table of no more values is its own sample.
     # 31 * 128, so that with the bin for missing values a feature still has no more than 32, 64... bins.
@@ -55,16 +57,19 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
             f"The least that would do is memory_limit='{least}MB' (--memory-limit {least}MB)."
         )
     third = (limit - fixed) // 3  # One each for the rows at rest, the shards in flight and the counts.
+    is_roomy = third >= _ROOMY_THIRD
+    per_row = _BYTES_PER_ROW_IN_FLIGHT * (1 if is_roomy else 2)
     rows_in_flight = min(
         2 * third // (columns * _BYTES_PER_VALUE_READ),  # While rows are read, there are no counts yet.
-        third // (columns * _BYTES_PER_CODE_IN_FLIGHT + _BYTES_PER_ROW_IN_FLIGHT),
+        third // (columns * _BYTES_PER_CODE_IN_FLIGHT + per_row),
     )
     threads = max(1, min(pl.thread_pool_size(), rows_in_flight // 50_000))
     return Budget(
         row_bytes=third,
-        shard_rows=max(_LEAST_SHARD_ROWS, min(_MOST_SHARD_ROWS, rows_in_flight // threads)),
+        shard_rows=max(_LEAST_SHARD_ROWS, min(MOST_SHARD_ROWS, rows_in_flight // threads)),
         cells=min(_MOST_CELLS, third // _BYTES_PER_CELL),
         threads=threads,
+        is_roomy=is_roomy,
         sample_rows=max(_LEAST_SHARD_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )

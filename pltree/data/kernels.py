@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 BEYOND_ARROW = (pl.Int128, pl.UInt128)
 
-_WORTH_ARROW = 50_000  # Fewer rows do not repay the trip.
+_WORTH_ARROW = 200_000  # Fewer rows repay neither the trip nor the memory that a second allocator holds.
 
 
 def gather(values: pl.Series, places: pl.Series) -> pl.Series:

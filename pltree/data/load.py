@@ -1,7 +1,7 @@
 """Reading a source once into encoded rows, in memory, on disk or on a cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from pltree.data.limits import within_limits
 from pltree.data.parts import FramePart, Part
 from pltree.data.reading import Reader
 from pltree.data.roles import Roles
-from pltree.data.rows import Distributed, Local, Rows
+from pltree.data.rows import Distributed, Local, Rows, in_pairs
 from pltree.data.sampling import draw_sample
 from pltree.data.shards import Columns, Scratch, raw_name
 from pltree.data.sources import Source
@@ -36,6 +36,11 @@ class Training:
     n_rows: int  # How many are stored, with any that have reached a leaf.
     spare_bytes: int  # Room in memory for copies of rows...
     copied_bytes: int = 0  # ...and how much of it these rows take.
+
+    @property
+    def task_budget(self) -> Budget:
+        """For a step on one shard. On a cluster it keeps to one thread, since Dask shares out the cores."""
+        return self.budget if self.rows.is_local else replace(self.budget, threads=1)
 
 
 def load(
@@ -73,6 +78,8 @@ def load(
         draft = partial(draft_part, reader, bins, keep_raw, place)
         drafts = parts.map(within_limits(draft, roles) if client is None else draft)
     rows, encoding = finish(drafts, reader, bins, options, size)
+    if client is None and not resident and budget.is_roomy:
+        rows = in_pairs(rows, budget)
     spare = budget.row_bytes - resident * size * encoding.n_rows
     return Training(rows, encoding, budget, resident, encoding.n_rows, spare)
 

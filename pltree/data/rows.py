@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pltree.data.budget import Budget
+from pltree.data.budget import MOST_SHARD_ROWS, Budget
 from pltree.data.shards import Columns, Shard, join_rows
 from pltree.data.threads import in_threads
 
@@ -69,3 +69,11 @@ def in_memory(pieces: list[Columns], budget: Budget) -> Rows:
             batch.append(pieces.pop())
         shards.append(Shard.of(join_rows(batch)))
     return Local(shards, budget.threads)
+
+
+def in_pairs(on_disk: Rows, budget: Budget) -> Rows:
+    """A pass pays for each key in each shard, so larger shards are quicker."""
+    if 2 * budget.shard_rows > 1.25 * MOST_SHARD_ROWS:
+        return on_disk
+    shards = list(on_disk.collect(lambda shard: shard))
+    return Local([Shard.spanning(shards[i : i + 2]) for i in range(0, len(shards), 2)], budget.threads)

@@ -10,9 +10,10 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 import pyarrow as pa
@@ -22,6 +23,7 @@ from pltree.errors import LimitError, OptionError
 
 Columns = dict[str, pl.Series]
 
+_RAW = "raw"
 _FEW_CHUNKS = 8
 
 
@@ -30,7 +32,7 @@ def code_name(feature: int) -> str:
 
 
 def raw_name(feature: int) -> str:
-    return f"raw{feature}"
+    return f"{_RAW}{feature}"
 
 
 class Scratch:
@@ -90,22 +92,47 @@ class _File:
 
 
 @dataclass(frozen=True)
+class _Files:
+    """The same columns of several shards, end to end."""
+
+    files: tuple[_File, ...]
+
+    def read(self, names: list[str]) -> Columns:
+        pieces = [file.read(names) for file in self.files]
+        return {name: _ready_for_passes(name, pl.concat([each[name] for each in pieces])) for name in names}
+
+
+_Place = pl.Series | _File | _Files
+
+
+@dataclass(frozen=True)
 class Shard:
     height: int
-    stored: Mapping[str, pl.Series | _File]
+    stored: Mapping[str, _Place]
     scratch: Scratch | None = None  # Where new columns go. None keeps them in memory.
 
     @classmethod
     def of(cls, columns: Columns, scratch: Scratch | None = None) -> "Shard":
         return cls(len(columns["node"]), {}, scratch).with_columns(columns)
 
+    @classmethod
+    def spanning(cls, shards: Sequence["Shard"]) -> "Shard":
+        """One shard in place of several that are on disk. Nothing is copied."""
+        first, *others = shards
+        if not others:
+            return first
+        stored = {
+            name: _Files(tuple(cast(_File, shard.stored[name]) for shard in shards)) for name in first.stored
+        }
+        return cls(sum(shard.height for shard in shards), stored, first.scratch)
+
     def read(self, names: Iterable[str] | None = None) -> Columns:
         """The columns named, or all. Names that this shard lacks are passed over."""
         columns: Columns = {}
-        on_disk: dict[_File, list[str]] = {}
+        on_disk: dict[_File | _Files, list[str]] = {}
         for name in self.stored if names is None else dict.fromkeys(names):
             place = self.stored.get(name)
-            if isinstance(place, _File):
+            if isinstance(place, _File | _Files):
                 on_disk.setdefault(place, []).append(name)
             elif place is not None:
                 columns[name] = place
@@ -114,7 +141,7 @@ class Shard:
         return columns
 
     def with_columns(self, columns: Columns) -> "Shard":
-        new: Mapping[str, pl.Series | _File]
+        new: Mapping[str, _Place]
         if self.scratch is None or not columns:
             new = {name: _ready_for_passes(name, column) for name, column in columns.items()}
         else:
@@ -132,7 +159,7 @@ class Shard:
 
 def _ready_for_passes(name: str, column: pl.Series) -> pl.Series:
     """Raw values are most of the bytes and are seldom read, so a few chunks of them are not worth a copy."""
-    return column if name.startswith("raw") and column.n_chunks() <= _FEW_CHUNKS else column.rechunk()
+    return column if name.startswith(_RAW) and column.n_chunks() <= _FEW_CHUNKS else column.rechunk()
 
 
 def rows_at_nodes(shard: Shard, renumbered: pl.Series, nowhere: int) -> Columns:

@@ -116,8 +116,7 @@ def _finish_apart(
         for group in groups:
             yield grow(placement.only(training, n_nodes, group), rule, report, len(group), depth)
         return
-    budget = replace(training.budget, threads=1)  # Dask shares out a worker's cores.
-    bare = replace(training, rows=in_memory([], budget), budget=budget)
+    bare = replace(training, rows=in_memory([], training.task_budget), budget=training.task_budget)
     yield from training.rows.regroup(
         [
             (placement.taker(n_nodes, group), partial(_grow_on_worker, bare, rule, len(group), depth))

@@ -12,6 +12,7 @@ from typing import cast
 import polars as pl
 
 from pltree.data.binning import bin_count, bin_of, code_dtype
+from pltree.data.budget import Budget
 from pltree.data.kernels import gather
 from pltree.data.load import Training
 from pltree.data.ordinals import to_ordinals
@@ -51,7 +52,7 @@ class Counter:
 
     def count_bins(self, chosen: pl.Series, widths: Sequence[int]) -> pl.DataFrame:
         """The cells of the chosen nodes, with each feature's codes joined into bins of its width."""
-        encoding, budget = self.training.encoding, self.training.budget
+        encoding, budget = self.training.encoding, self.training.task_budget
         n_classes, n_slots = encoding.n_classes, len(chosen)
         bins = [bin_count(codes.count, width) for codes, width in zip(encoding.columns, widths, strict=True)]
         rows_at_once = min(int(self.nodes["n_rows"][chosen].sum()), budget.shard_rows)
@@ -63,14 +64,13 @@ class Counter:
             blocks.append(_Block(features, most, len(features) * n_slots * most * n_classes))
 
         slots = per_node(self.nodes.height, chosen, places(n_slots).cast(code_dtype(n_slots)), n_slots)
-        threads = budget.threads if self.training.rows.is_local else 1  # Dask shares out a worker's cores.
-        step = partial(_count_bins, slots, n_slots, n_classes, blocks, widths, self.rulers, threads)
+        step = partial(_count_bins, slots, n_slots, n_classes, blocks, widths, self.rulers, budget)
         totals = [Total(block.size) for block in blocks]
         for tallies in self.training.rows.collect(step):
             for total, counts in zip(totals, tallies, strict=True):
                 total.add(counts)
 
-        pieces = list(in_threads(Total.result, totals, budget.threads))
+        pieces = list(in_threads(Total.result, totals, self.training.budget.threads))
         del totals
         counts = pl.concat(pieces, how="vertical_relaxed", rechunk=True)
         numbers = places(len(blocks))
@@ -92,7 +92,7 @@ class Counter:
         lift = cast(int, bins["code"].max()) + 1
         last_place = places(bins.height).cast(key_dtype(size + lift)) * widest + (widest - 1)
         finders = self._finders(bins.with_columns(tag=last_place + lift - bins["code"]), widths)
-        step = partial(_count_codes, finders, lift, n_classes, size, self.rulers)
+        step = partial(_count_codes, finders, lift, n_classes, size, self.rulers, self.training.budget)
         counts = add_up(self.training.rows.collect(step), size)
         slot, inside, label = unpack(counts["key"], widest, n_classes)
         code = bins["code"][slot] + inside - (widest - 1)
@@ -139,7 +139,7 @@ def _count_bins(
     blocks: list[_Block],
     widths: Sequence[int],
     rulers: Rulers,
-    threads: int,
+    budget: Budget,
     shard: Shard,
 ) -> list[pl.DataFrame]:
     columns = shard.read(["node", "y", "w", *map(code_name, range(len(widths)))])
@@ -163,9 +163,9 @@ def _count_bins(
             key = bin_of(rows[code_name(feature)], widths[feature]).cast(dtype) * n_classes + base
             keys.append(key + place * n_slots * stride if place else key)
         sums = {name: pl.concat([column] * len(keys)) for name, column in ticks.items()}
-        return tally(pl.concat(keys), block.size, sums)
+        return tally(pl.concat(keys), block.size, sums, budget.is_roomy)
 
-    return list(in_threads(count, blocks, threads))
+    return list(in_threads(count, blocks, budget.threads))
 
 
 def _find_all(finders: list[Finder], shard: Shard, rulers: Rulers, raw: bool) -> list[Columns]:
@@ -183,7 +183,7 @@ def _find_all(finders: list[Finder], shard: Shard, rulers: Rulers, raw: bool) ->
 
 
 def _count_codes(
-    finders: list[Finder], lift: int, n_classes: int, size: int, rulers: Rulers, shard: Shard
+    finders: list[Finder], lift: int, n_classes: int, size: int, rulers: Rulers, budget: Budget, shard: Shard
 ) -> pl.DataFrame:
     found, dtype = _find_all(finders, shard, rulers, raw=False), narrow_key_dtype(max(size, lift))
     for rows in found:
@@ -191,7 +191,7 @@ def _count_codes(
         rows["place"] = tag + code - lift
     rows = _stack(found)
     keys = rows["place"] if rulers.regression else rows["place"] * n_classes + rows["y"]
-    return tally(keys, size, rulers.measure(rows))
+    return tally(keys, size, rulers.measure(rows), budget.is_roomy)
 
 
 def _count_values(finders: list[Finder], dtype: pl.DataType, rulers: Rulers, shard: Shard) -> pl.DataFrame:

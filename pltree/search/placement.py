@@ -67,7 +67,7 @@ def groups_to_finish_apart(
     )
     is_too_much = cells > budget.cells or keys >= 2**64
     if training.rows.is_local:
-        limit = -(-n_rows // _GROUPS) if is_too_much else None
+        limit = _local_group_rows(training, n_rows) if is_too_much else None
     else:
         fitting = budget.row_bytes // encoding.bytes_per_row
         is_deep = n_rows < _SMALL_ON_CLUSTER * len(node) and (levels_left is None or levels_left > 2)
@@ -81,6 +81,13 @@ def groups_to_finish_apart(
         return []
     runs = runs_within(sizes, limit)
     return [node.slice(*run) for run in runs] if len(runs) > 1 else [node[:-1], node[-1:]]
+
+
+def _local_group_rows(training: Training, n_rows: int) -> int:
+    """Few groups, since each costs a pass. But one that fits in memory need not be written out again."""
+    share = -(-n_rows // _GROUPS)
+    fitting = training.spare_bytes // (2 * training.encoding.bytes_per_row)
+    return min(share, fitting) if not training.resident and n_rows <= _GROUPS**2 * fitting else share
 
 
 def _renumbering(n_nodes: int, group: pl.Series) -> pl.Series:

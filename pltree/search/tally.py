@@ -19,7 +19,7 @@ _MODE_KEYS, _MODE_ROWS = 2**15, 2**13
 _ROWS_PER_MODE = 20  # It also ranks the keys by count, which takes as long as counting this many rows.
 _NO_ROWS = pl.Series([0], dtype=pl.UInt32)
 _WORTH_STREAMING = 20_000
-_WORTH_ARROW = 160_000  # Its group_by is the quicker, but takes half a second to import.
+_WORTH_ARROW = 250_000  # Its group_by is the quicker, but takes half a second and 60 MB to start.
 
 
 def key_dtype(size: int) -> pl.DataType:
@@ -31,10 +31,10 @@ def narrow_key_dtype(size: int) -> pl.DataType:
     return pl.UInt16() if size < 2**16 else key_dtype(size)
 
 
-def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series]) -> pl.DataFrame:
+def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series], is_roomy: bool = False) -> pl.DataFrame:
     """Count the rows of each key below `size`, and add up `sums`, by the quickest means. See `add_up`."""
     if sums:
-        return _sum_by_key(keys.cast(key_dtype(size)), sums)
+        return _sum_by_key(keys.cast(key_dtype(size)), sums, is_roomy)
     if size <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, size * _ROWS_PER_MODE):
         key, n = map(pl.Series, pc.mode(keys.to_arrow(), n=size).flatten())
         return pl.DataFrame(
@@ -50,8 +50,8 @@ def tally(keys: pl.Series, size: int, sums: Mapping[str, pl.Series]) -> pl.DataF
     return pl.DataFrame({"key": runs["value"].set_sorted(), "n": runs["len"].cast(pl.Int64)})
 
 
-def _sum_by_key(keys: pl.Series, sums: Mapping[str, pl.Series]) -> pl.DataFrame:
-    if len(keys) < _WORTH_ARROW:
+def _sum_by_key(keys: pl.Series, sums: Mapping[str, pl.Series], is_roomy: bool) -> pl.DataFrame:
+    if len(keys) < _WORTH_ARROW or not is_roomy:
         groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
         counted = groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums))
         return counted.collect(engine="streaming" if len(keys) > _WORTH_STREAMING else "in-memory")
