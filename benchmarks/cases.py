@@ -37,8 +37,8 @@ def binned(table: Table) -> Run:
     return Run("pltree, max_bins=255", ours.fit, table, {"max_depth": 8, "max_bins": 255})
 
 
-def capped(table: Table, depth: int = 8) -> Run:
-    return Run("pltree, memory_limit=1GB", ours.fit, table, {"max_depth": depth, "memory_limit": "1GB"})
+def capped(table: Table, depth: int = 8, limit: str = "1GB") -> Run:
+    return Run(f"pltree, memory_limit={limit}", ours.fit, table, {"max_depth": depth, "memory_limit": limit})
 
 
 def scikit_learn(table: Table, depth: int | None = 8) -> Run:
@@ -119,6 +119,8 @@ CASES: dict[str, Case] = {
     },
     "predict": {"depth 8": predicting(8), "fully grown": predicting(None)},
     "memory": {"two classes": [exact(rows(10 * M)), *(capped(rows(count)) for count in CAPPED_ROWS)]},
+    # Regression holds the most for each row, and these limits leave the least slack.
+    "tight": {"regression": [capped(Generated(standard, M, "score"), limit=s) for s in ("360MB", "500MB")]},
     "scoring": {
         "scan to sink": [
             Run("pltree", ours.score_to_file, rows(50 * M), {"trained_on": rows(M), "max_depth": 8})

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import sys
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -36,6 +38,14 @@ class MissingExtraError(PltreeError, ImportError):
 
 class PltreeWarning(UserWarning):
     """The result is right for the data as given, but the data may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    """Give a PltreeWarning that points at the caller's line, however deep in pltree it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PltreeWarning, stacklevel=level)
 
 
 def unknown_column(name: str, available: Iterable[str], role: str = "column") -> SchemaError:

@@ -178,3 +178,12 @@ def test_a_limit_is_noticed_before_the_rest_is_read(limit, target):
     ):
         fit("CART", rows, target)
     assert read.call_count == 3
+
+
+def test_warnings_point_at_the_callers_line(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text(",x,y\n1,a,p\n2,A,q\n3,b,\n")
+    with pytest.warns(pltree.PltreeWarning) as caught:
+        pltree.CART().fit(path, "y").evaluate(path)
+    assert len(caught) >= 4
+    assert {warning.filename for warning in caught} == {__file__}

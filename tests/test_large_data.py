@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import pltree
 from budgets import budget
 from comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
+from pltree.data.cluster import list_slots
 from pltree.search.tally import add_up
 
 FITS = {
@@ -97,6 +98,19 @@ def test_an_error_on_a_worker_comes_back_as_it_is(client):
         fit("cart", table, weight="w", client=client)
 
 
+def test_slots_take_the_workers_in_turn_by_their_threads(client, monkeypatch):
+    monkeypatch.setattr(client, "nthreads", lambda: {"a": 3, "b": 1, "c": 2})
+    assert list_slots(client) == ["a", "b", "c", "a", "c", "a"]
+
+
+@pytest.mark.parametrize("name", ["cart", "regression", "c45"])
+def test_groups_sized_to_fit_in_memory_give_the_same_tree(name):
+    table = mixed_table(120)
+    with budget("disk", shard_rows=40, row_bytes=2000, cells=40):
+        tree = fit(name, table)
+    assert_same_tree(tree, fit(name, table))
+
+
 def test_client_must_be_a_client():
     with pytest.raises(pltree.OptionError, match=r"dask\.distributed\.Client"):
         fit("cart", mixed_table(10), client="localhost")
@@ -131,7 +145,7 @@ def test_unused_columns_are_never_computed():
 @pytest.mark.parametrize("dense", [True, False])
 def test_counts_add_up_past_32_bits(dense):
     shard = pl.DataFrame({"key": pl.Series([0, 1], dtype=pl.UInt32), "n": [2**31, 7]})
-    total = add_up([shard.drop("key") if dense else shard] * 5, size=2)
+    total = add_up([shard.drop("key").cast(pl.UInt32) if dense else shard] * 5, size=2)
     assert total["n"].to_list() == [5 * 2**31, 35]
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pltree.data.kernels import gather
 from pltree.search.tally import add_up, tally
 
 
@@ -28,6 +29,24 @@ def test_integer_sums_wrap_round_so_that_their_differences_are_exact():
 def test_tally_counts_as_group_by_does(size, step, rows):
     keys = (pl.int_range(rows, eager=True) ** 2 * step % size).cast(pl.UInt32).alias("key")
     assert add_up([tally(keys, size, {})], size).rows() == keys.value_counts().sort("key").rows()
+
+
+@pytest.mark.parametrize("is_roomy", [False, True])
+def test_long_columns_are_summed_exactly(is_roomy):
+    row = pl.int_range(300_000, eager=True)
+    sums = {"s": (row % 3 - 1) * (2**44 + 1), "q": row}
+    totals = add_up([tally((row % 3).cast(pl.UInt16), 3, sums, is_roomy)], 3)
+    assert totals.rows() == [
+        (key, 100_000, (key - 1) * 100_000 * (2**44 + 1), sum(range(key, 300_000, 3))) for key in range(3)
+    ]
+
+
+@pytest.mark.parametrize("dtype", [pl.UInt8, pl.Int64, pl.Int128, pl.Float32, pl.String])
+def test_a_long_gather_keeps_types_and_nulls(dtype):
+    values, places = pl.Series([5, None, 7]).cast(dtype), pl.Series([2, 0, 1] * 100_000, dtype=pl.UInt8)
+    gathered = gather(values, places)
+    assert gathered.dtype == dtype
+    assert gathered.to_list() == [values[2], values[0], None] * 100_000
 
 
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])

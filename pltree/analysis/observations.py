@@ -1,13 +1,12 @@
 """New data as checked batches, read in one pass."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from pltree.data.sources import Source, reading
-from pltree.errors import DataError, PltreeWarning, SchemaError, unknown_column
+from pltree.errors import DataError, SchemaError, unknown_column, warn
 from pltree.nodes.columns import as_trained, check_columns, column, is_missing, used_features
 from pltree.nodes.model import Feature, Model
 
@@ -49,8 +48,7 @@ def observations(model: Model, source: Source, weight: str | None, *, labelled: 
                 yield Batch(rows.filter(counts), found.filter(counts))
     if unlabelled:
         count = f"{unlabelled:,} {'row' if unlabelled == 1 else 'rows'}"
-        message = f"Left out {count} whose target {target!r} is missing."
-        warnings.warn(message, PltreeWarning, stacklevel=4)
+        warn(f"Left out {count} whose target {target!r} is missing.")
 
 
 def _actual(model: Model, found: pl.DataType) -> pl.Expr:

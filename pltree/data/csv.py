@@ -1,7 +1,6 @@
 """CSV as people save it. One pass over the whole file decides the types, so no late cell is a surprise."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from pltree.data.csv_cells import Seen, check_date_format, tally_cells
 from pltree.data.csv_layout import CsvLayout, CsvOptions, csv_error
 from pltree.data.csv_types import Reading, choose_reading
 from pltree.data.paths import File, PathLike, check_same_columns, find_files, reading_files
-from pltree.errors import PltreeWarning, unknown_column
+from pltree.errors import unknown_column, warn
 
 
 def scan_csv(
@@ -131,7 +130,7 @@ class CsvSource(Source):
         for name in columns:
             if (warning := self._readings[name].warning) and name not in self._warned:
                 self._warned.add(name)
-                _warn(f"The column {name!r} of {where} {warning}")
+                warn(f"The column {name!r} of {where} {warning}")
 
 
 def _tally(cells: pl.LazyFrame, layout: CsvLayout, options: CsvOptions) -> list[dict[str, Seen]]:
@@ -156,12 +155,8 @@ def _check_margins(file: File, layout: CsvLayout, tallies: list[dict[str, Seen]]
     if any(is_stray[1:]):
         raise layout.explain_failure()
     if is_stray[0]:
-        _warn(f"The first column of {file.path} has no name, so it is taken for row labels and left out.")
+        warn(f"The first column of {file.path} has no name, so it is taken for row labels and left out.")
     if (total := tallies[0].get("total")) and total.cells == 1:
-        _warn(
+        warn(
             f"A row of {file.path} starts with {total.least!r} and is read as data. Delete it if it sums up."
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PltreeWarning, stacklevel=2)

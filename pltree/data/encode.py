@@ -15,7 +15,7 @@ from pltree.data.reading import Reader
 from pltree.data.rows import Distributed, Rows
 from pltree.data.shards import Columns, Scratch, Shard, code_name, keep_rows, raw_name
 from pltree.data.threads import in_threads
-from pltree.errors import DataError
+from pltree.errors import DataError, warn
 from pltree.nodes.model import label_dtype
 
 # From the sorted classes and the rows of each, to a factor for each one's weight.
@@ -144,7 +144,7 @@ def _merge(drafts: Drafts, reader: Reader) -> Found:
         raise no_rows(reader, total.unlabelled)
     if total.unlabelled:
         rows = "1 row was" if total.unlabelled == 1 else f"{total.unlabelled:,} rows were"
-        levels.warn(f"{rows} left out, because the target {roles.target!r} is missing there.")
+        warn(f"{rows} left out, because the target {roles.target!r} is missing there.")
     total.levels = {name: merged.sort() for name, merged in total.levels.items()}
     return total
 

@@ -4,14 +4,13 @@ Each shard first numbers the levels that it holds. Once all are known, the codes
 """
 
 import unicodedata
-import warnings
 
 import polars as pl
 import pyarrow.compute as pc
 
 from pltree.data.binning import Bins, code_dtype
 from pltree.data.kernels import gather
-from pltree.errors import DataError, LimitError, PltreeWarning
+from pltree.errors import DataError, LimitError, warn
 
 MOST_LEVELS = 1_000_000
 MOST_CLASSES = 65_535
@@ -100,7 +99,3 @@ def _warn_about_twins(name: str, labels: pl.Series) -> None:
                 f"Unicode spells them, such as {twin!a} and {label!a}. They count as different labels."
             )
             return
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, PltreeWarning, stacklevel=2)

@@ -4,12 +4,11 @@ A subtree in the ELSE of a CASE needs no CASE of its own. Putting the most deepl
 nesting grow with the logarithm of the leaves and not with the depth, which matters as parsers have limits.
 """
 
-import warnings
 from typing import Literal
 
 import polars as pl
 
-from pltree.errors import LimitError, OptionError, PltreeWarning, SchemaError, import_extra
+from pltree.errors import LimitError, OptionError, SchemaError, import_extra, warn
 from pltree.export.answers import blended, class_share
 from pltree.export.regions import Region, forks, narrow, paths
 from pltree.nodes.columns import used_features
@@ -118,11 +117,9 @@ def _blending_nodes(model: Model, cases: dict[int, Arms]) -> list[int]:
     nodes = [node for node in blended(model).arg_true() if any(child is None for _, child in cases[node])]
     if nodes:
         names = ", ".join(map(repr, model.nodes["feature"][nodes].unique(maintain_order=True)))
-        warnings.warn(
+        warn(
             f"C4.5 blends several subtrees for a row with a missing or unseen value in {names}. A CASE "
             "expression follows one branch, so the SQL gives NULL where such a row needs the blend. "
-            "Score those rows with predict(), or fit CART, whose SQL covers them.",
-            PltreeWarning,
-            stacklevel=4,
+            "Score those rows with predict(), or fit CART, whose SQL covers them."
         )
     return nodes

@@ -14,7 +14,7 @@ from pltree.data.reading import Reader
 from pltree.data.roles import Roles
 from pltree.data.shards import Shard, code_name
 from pltree.data.sources import Source, reading
-from pltree.errors import DataError, SchemaError, unknown_column
+from pltree.errors import DataError, SchemaError, unknown_column, warn
 from pltree.incremental.state import State, Vocabulary, merge_repeats
 from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text
 from pltree.nodes.model import Feature
@@ -44,7 +44,7 @@ def read_batch(source: Source, roles: Roles, state: State | None) -> Batch | Non
         drafts = [draft(FramePart(_in_known_types(frame, roles))) for frame in source.batches(roles.columns)]
     if unlabelled := sum(found.unlabelled for _, found in drafts):
         rows_were = "1 row was" if unlabelled == 1 else f"{unlabelled:,} rows were"
-        levels.warn(f"{rows_were} left out, because the target {roles.target!r} is missing there.")
+        warn(f"{rows_were} left out, because the target {roles.target!r} is missing there.")
     drafts = [(shard, found) for shard, found in drafts if found.rows]
     if not drafts:
         return None
