@@ -10,6 +10,7 @@ import pytest
 import pltree
 from pltree.data.binning import choose_bins
 from pltree.data.budget import plan_budget
+from pltree.data.grid import edges_below
 
 ROWS = 70_000
 BUDGET = plan_budget("1GB", 1)
@@ -17,6 +18,14 @@ SHAPES = {
     "normal": (pl.Float32, lambda rng: rng.gauss(0, 1)),
     "money": (pl.Float64, lambda rng: round(rng.lognormvariate(3, 1), 2)),
     "heavy tail": (pl.Float64, lambda rng: rng.paretovariate(0.5)),
+    "two heavy tails": (pl.Float32, lambda rng: rng.gauss(0, 1) / rng.gauss(0, 1)),
+    "debts": (pl.Float64, lambda rng: -round(rng.paretovariate(0.5) - 1, 2)),
+    "bytes sent": (pl.UInt64, lambda rng: min(int(rng.paretovariate(0.4)), 2**64 - 1)),
+    "beyond 32 bits": (pl.Float64, lambda rng: rng.choice([-1, 1]) * 10 ** rng.gauss(0, 20)),
+    "many infinities": (
+        pl.Float32,
+        lambda rng: rng.choice([-math.inf, -0.0, 0.0, math.inf, rng.gauss(0, 1)]),
+    ),
     "narrow": (pl.Float32, lambda rng: 1e6 + rng.random()),
     "tiny": (pl.Float32, lambda rng: rng.random() * 1e-40),
     "whole range": (pl.Float32, lambda rng: rng.uniform(-3e38, 3e38)),
@@ -42,6 +51,16 @@ def test_a_code_is_the_place_of_the_first_edge_not_below_the_value(shape, sample
     codes, complete = bins.encode(values)
     assert codes.to_list() == expected
     assert not complete or set(values.drop_nulls()) <= set(edges)
+
+
+@pytest.mark.parametrize("shape", ["heavy tail", "two heavy tails", "debts", "bytes sent"])
+def test_heavy_tails_need_no_binary_search(shape, monkeypatch):
+    (dtype, draw), rng = SHAPES[shape], random.Random(0)
+    values = pl.Series([draw(rng) for _ in range(ROWS)], dtype=dtype)
+    edges = values.sort().gather_every(50).unique(maintain_order=True)
+    expected = values.bin_intervals(edges, labels=False, right_closed=True)
+    monkeypatch.delattr(pl.Series, "bin_intervals")
+    assert edges_below(values, edges).to_list() == expected.to_list()
 
 
 def test_a_sample_shortened_by_nulls_is_not_taken_for_the_whole_column():

@@ -25,6 +25,17 @@ def test_importing_loads_no_optional_dependency(tmp_path):
     assert OPTIONAL.isdisjoint(loaded)
 
 
+def test_a_classifier_on_long_columns_does_not_load_pandas(tmp_path):
+    """Several pyarrow calls import it unasked, which takes longer than a fit of this size."""
+    script = """
+import sys, polars as pl, pltree
+row = pl.int_range(250_000)
+pltree.CART(max_depth=2).fit(pl.select(x=row.sin(), tail=row.tan(), y=row % 2), "y")
+print(*sys.modules)
+"""
+    assert "pandas" not in python(script, tmp_path).split()
+
+
 def test_the_core_works_with_none_installed_and_no_numpy(tmp_path):
     script = f"""
 import sys

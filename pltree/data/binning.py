@@ -1,17 +1,14 @@
 """Codes for an ordered feature: 0 for a missing value, and from 1 upwards in the order of the values."""
 
-import math
 from dataclasses import dataclass
-from typing import cast
 
 import polars as pl
 
 from pltree.data.budget import Budget
-from pltree.data.kernels import gather, one_more_where
+from pltree.data.grid import edges_below
+from pltree.data.kernels import gather, halved
 
 _MOST_CODES = 65_000  # A code rounded up to the end of its bin must still fit in 16 bits.
-_GRID_CELLS = 2**16
-_MOST_STEPS = 4
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64()}
 
 
@@ -24,10 +21,10 @@ def bin_count(codes: int, width: int) -> int:
 
 
 def bin_of(codes: pl.Series, width: int) -> pl.Series:
-    """Rounds up, so that the missing values' code 0 has a bin of its own."""
+    """`width` is a power of two. Rounds up, so that the missing values' code 0 has a bin of its own."""
     if width == 1:
         return codes
-    return ((codes.cast(pl.UInt32) if width > 512 else codes.cast(pl.UInt16)) + (width - 1)) // width
+    return halved(codes.cast(pl.UInt32 if width > 512 else pl.UInt16) + (width - 1), width.bit_length() - 1)
 
 
 @dataclass(frozen=True)
@@ -49,34 +46,10 @@ class Bins:
             inside = filled if complete else filled.clip(edges[0], edges[-1])
             place = (inside.cast(pl.Int32) if inside.dtype in (pl.Int8, pl.Int16) else inside) - edges[:1]
         else:
-            place = edges_below(filled, edges)
+            place = edges_below(filled, edges.head(-1))
             complete = self.may_be_complete and bool((gather(edges, place) == filled).all())
         codes = place.cast(code_dtype(len(edges) + 1), wrap_numerical=True) + 1
         return codes.zip_with(values.is_not_null(), codes[:1] * 0) if n_missing else codes, complete
-
-
-def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
-    """How many of the edges, the last aside, lie below each value.
-
-    An even grid tells that to within a step or two, unless the edges crowd together. Then it takes a search.
-    """
-    inner = edges.head(-1)
-    if len(values) >= _GRID_CELLS and len(inner) > 1 and 0 < (span := inner[-1] - inner[0]) < math.inf:
-
-        def cell_of(numbers: pl.Series) -> pl.Series:
-            real = numbers if numbers.dtype.is_float() else numbers.cast(pl.Float64)
-            scaled: pl.Series = (real - float(inner[0])) * ((_GRID_CELLS - 1) / span)
-            return scaled.cast(pl.UInt16, wrap_numerical=True)  # Saturates.
-
-        crowds = cell_of(inner).rle().struct.unnest()
-        if (steps := cast(int, crowds["len"].max())) <= _MOST_STEPS:
-            in_cell = pl.zeros(_GRID_CELLS, pl.UInt32, eager=True).scatter(crowds["value"], crowds["len"])
-            place = gather((in_cell.cum_sum() - in_cell).cast(code_dtype(len(edges))), cell_of(values))
-            limits = pl.concat([inner, pl.Series([values.max()], dtype=values.dtype)], rechunk=True)
-            for _ in range(steps):
-                place = one_more_where(place, values > gather(limits, place))
-            return place
-    return values.bin_intervals(inner, labels=False, right_closed=True)
 
 
 def choose_bins(sample: pl.Series, max_bins: int | None, budget: Budget, *, is_whole: bool) -> Bins:

@@ -23,6 +23,12 @@ def is_plain_number(dtype: pl.DataType) -> bool:
     return (dtype.is_integer() or dtype.is_float()) and dtype not in BEYOND_ARROW
 
 
+def halved(numbers: pl.Series, times: int) -> pl.Series:
+    """polars has no shift, and its division takes three times as long."""
+    places = pl.Series([times], dtype=numbers.dtype).to_arrow()[0]  # pa.scalar would import pandas.
+    return pl.Series(numbers.name, pc.shift_right(numbers.to_arrow(), places))
+
+
 def one_more_where(numbers: pl.Series, mask: pl.Series) -> pl.Series:
     """Several times quicker than adding the mask, which must first be unpacked from bits."""
     return (numbers + 1).zip_with(mask, numbers)

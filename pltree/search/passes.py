@@ -171,6 +171,8 @@ def _count_bins(
 def _find_all(finders: list[Finder], shard: Shard, rulers: Rulers, raw: bool) -> list[Columns]:
     common = shard.read(["node", "y", "w"])
     node = common["node"] if rulers.has_ticks else common.pop("node")
+    if all(finder.key_dtype == pl.UInt16 for finder in finders):  # Narrowed once, and not by each of them.
+        node = node.cast(pl.UInt16, wrap_numerical=True)
     names = [name(finder.feature) for finder in finders for name in (code_name, raw_name)[: 1 + raw]]
     columns = shard.read(names)
     found = []

@@ -57,9 +57,10 @@ def _sum_by_key(keys: pl.Series, sums: Mapping[str, pl.Series], is_roomy: bool) 
         return counted.collect(engine="streaming" if len(keys) > _WORTH_STREAMING else "in-memory")
     columns = {"key": keys.cast(pl.UInt64), **sums}  # Arrow hashes whole words fastest.
     rows = pa.table({name: column.to_arrow() for name, column in columns.items()})
-    totals = [([], "count_all"), *((name, "sum") for name in sums)]
-    table = rows.group_by("key", use_threads=False).aggregate(totals)
-    return pl.DataFrame(table.rename_columns(["key", "n", *sums])).cast({"key": keys.dtype})
+    wanted = [([], "count_all"), *((name, "sum") for name in sums)]
+    table = rows.group_by("key", use_threads=False).aggregate(wanted)
+    key, *totals = map(pl.Series, ["key", "n", *sums], table.columns)
+    return pl.DataFrame([key.cast(keys.dtype, wrap_numerical=True), *totals])
 
 
 def clustered(rows: Columns, by: str) -> Columns:
