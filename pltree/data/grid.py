@@ -1,4 +1,4 @@
-"""A value's place among sorted edges, read from an even grid and corrected by a step or two."""
+"""A value's place among sorted edges, read from an even or logarithmic grid and corrected in a few steps."""
 
 import math
 from collections.abc import Callable
