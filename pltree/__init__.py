@@ -1,6 +1,11 @@
 """Exact decision trees, grown in polars."""
 
-from pltree.data.csv import scan_csv
+from pltree.algorithms.c45.learner import C45
+from pltree.algorithms.cart.learner import CART, CARTRegressor
+from pltree.algorithms.chaid.learner import CHAID
+from pltree.algorithms.id3 import CLS, ID3
+from pltree.algorithms.incremental.learner import ID4, ID5R, resume
+from pltree.algorithms.scoring import score_features
 from pltree.errors import (
     DataError,
     LimitError,
@@ -11,14 +16,9 @@ from pltree.errors import (
     PltreeWarning,
     SchemaError,
 )
-from pltree.learners.c45 import C45
-from pltree.learners.cart import CART, CARTRegressor
-from pltree.learners.chaid import CHAID
-from pltree.learners.id3 import CLS, ID3
-from pltree.learners.incremental import ID4, ID5R, resume
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
-from pltree.scoring import score_features
-from pltree.selection import fit_pruned
+from pltree.selection.cross_validation import fit_pruned
+from pltree.sources.csv import scan_csv
 from pltree.tree import Tree, load
 
 __all__ = [

@@ -20,7 +20,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pltree import CART, CARTRegressor
-from pltree.learners.base import Learner
+from pltree.algorithms.base import Learner
 
 __all__ = ["TreeClassifier", "TreeRegressor"]
 

@@ -12,7 +12,6 @@ from pltree.analysis.evaluation import ClassificationScores, RegressionScores, e
 from pltree.analysis.importance import feature_importance
 from pltree.analysis.paths import explain
 from pltree.analysis.recount import node_stats
-from pltree.data.sources import Data, reading
 from pltree.errors import DataError, SchemaError
 from pltree.export.dot import to_dot
 from pltree.export.html import to_html
@@ -29,6 +28,7 @@ from pltree.pruning.collapse import prune_where
 from pltree.pruning.cost_complexity import prune_cost_complexity, pruning_path
 from pltree.pruning.loss import prune_loss
 from pltree.pruning.reduced_error import prune_reduced_error
+from pltree.sources.opening import Data, reading
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 

@@ -8,8 +8,8 @@ from textwrap import dedent
 import pytest
 
 import pltree
-from datasets import DATA, ROOT
 from pltree import cli
+from tests.support.datasets import DATA, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import pltree
-from datasets import DATA
 from pltree import cli
+from tests.support.datasets import DATA
 
 LOAN = DATA / "loan.parquet"
 OPTIONAL = {"scipy", "sqlglot", "sklearn", "dask", "distributed", "pandas", "duckdb"}

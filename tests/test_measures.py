@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from datasets import DATA
+from pltree.algorithms.scoring import score_features
 from pltree.errors import DataError
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
-from pltree.scoring import score_features
+from tests.support.datasets import DATA
 
 LOAN = pl.read_parquet(DATA / "loan.parquet")
 WORKED = pl.DataFrame(

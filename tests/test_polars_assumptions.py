@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pltree.data.kernels import gather
-from pltree.search.tally import add_up, tally
+from pltree.engine.tally import add_up, tally
+from pltree.runtime.kernels import gather
 
 
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.Float32, pl.Float64])

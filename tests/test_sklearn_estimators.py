@@ -13,8 +13,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 import pltree
-from datasets import DATA
 from pltree.sklearn import TreeClassifier, TreeRegressor
+from tests.support.datasets import DATA
 
 PENGUINS = pl.read_parquet(DATA / "penguins.parquet")
 X, Y = PENGUINS.drop("species"), PENGUINS["species"]

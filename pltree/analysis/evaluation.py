@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.analysis.observations import Batch, observations, pooled_moments
-from pltree.data.sources import Data, open_source
 from pltree.errors import DataError
 from pltree.nodes.model import Model
 from pltree.nodes.predict import leaf_id, predict, predict_proba
 from pltree.nodes.shares import class_shares
+from pltree.sources.opening import Data, open_source
 
 _weight, _actual, _predicted = pl.col("weight"), pl.col("actual"), pl.col("predicted")
 _n_rows = pl.len().cast(pl.Int64)
@@ -76,13 +76,13 @@ def _class_totals(model: Model, batches: Iterator[Batch]) -> Iterator[pl.DataFra
 
 
 def _classification_scores(totals: pl.DataFrame) -> ClassificationScores:
-    cells = totals.group_by(_actual, _predicted).sum().sort(_actual, _predicted, nulls_last=True)
-    scores = cells.select(
+    pairs = totals.group_by(_actual, _predicted).sum().sort(_actual, _predicted, nulls_last=True)
+    scores = pairs.select(
         pl.col("n_rows").sum(),
         accuracy=_weight.filter(_actual == _predicted).sum() / _weight.sum(),
         log_loss=pl.col("loss").sum() / _weight.sum(),
     )
-    confusion = cells.select(_actual, _predicted, "n_rows", _weight)
+    confusion = pairs.select(_actual, _predicted, "n_rows", _weight)
     return ClassificationScores(**scores.row(0, named=True), confusion=confusion)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.data.sources import Source, reading
 from pltree.errors import DataError, SchemaError, unknown_column, warn
 from pltree.nodes.columns import as_trained, check_columns, column, is_missing, used_features
 from pltree.nodes.model import Feature, Model
+from pltree.sources.opening import Source, reading
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.analysis.observations import Batch, observations, pooled_moments
-from pltree.data.sources import Data, open_source
 from pltree.nodes.blend import Descent
 from pltree.nodes.columns import Dtypes
 from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes
+from pltree.sources.opening import Data, open_source
 
 MERGE_EVERY = 64  # Partial counts held before they are added up.
 

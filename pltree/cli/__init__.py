@@ -12,8 +12,8 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from pltree.cli import evaluate, export, fit, predict, score_features, show
-from pltree.data.csv_layout import PYTHON_NOTE
 from pltree.errors import OptionError, PltreeError, PltreeWarning
+from pltree.sources.csv_layout import PYTHON_NOTE
 
 _COMMANDS = {
     "fit": fit,
@@ -101,11 +101,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _report(level: str, message: object) -> None:
+def _report(severity: str, message: object) -> None:
     """One line, with the library's keyword arguments spelled as flags."""
     text = str(message).replace(PYTHON_NOTE, "")
     text = re.sub(r"(?<= )(features|categorical)=(?=[ .,]|$)", r"--\1", text)
-    print(f"pltree: {level}: {' '.join(text.splitlines())}", file=sys.stderr)
+    print(f"pltree: {severity}: {' '.join(text.splitlines())}", file=sys.stderr)
 
 
 def _terminate(*_: object) -> NoReturn:

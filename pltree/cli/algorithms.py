@@ -7,9 +7,9 @@ from dataclasses import Field, fields
 from typing import Any
 
 import pltree
+from pltree.algorithms.base import Learner
 from pltree.cli.inputs import flag_of
 from pltree.errors import OptionError
-from pltree.learners.base import Learner
 
 _MEANINGS = {
     "max_depth": "the most splits on a path",

@@ -10,7 +10,7 @@ from pltree.cli.algorithms import add_learner, make_learner
 from pltree.cli.inputs import add_data, add_roles, open_data, role_options
 from pltree.cli.outputs import add_output, open_output
 from pltree.errors import OptionError, import_extra
-from pltree.selection import Selection, fit_pruned
+from pltree.selection.cross_validation import Selection, fit_pruned
 
 SUMMARY = "Grow a tree and print it."
 EXAMPLES = """

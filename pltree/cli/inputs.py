@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from pltree.data.csv import CsvSource
-from pltree.data.csv_layout import CsvOptions
-from pltree.data.sources import Source, open_source
 from pltree.errors import OptionError, unknown_column
 from pltree.nodes.columns import is_text
+from pltree.sources.csv import CsvSource
+from pltree.sources.csv_layout import CsvOptions
+from pltree.sources.opening import Source, open_source
 from pltree.tree import Tree
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import polars as pl
 
-from pltree.data.paths import FORMATS, find_files, reading
 from pltree.errors import DataError, OptionError
 from pltree.files import atomic_path
+from pltree.sources.paths import FORMATS, find_files, reading
 
 _POLL_SECONDS = 0.01
 

@@ -7,9 +7,9 @@ import polars.selectors as cs
 
 from pltree.cli.inputs import add_data, add_names, add_tree, column_names, open_data_for
 from pltree.cli.outputs import add_output, open_output
-from pltree.data.csv import CsvSource
 from pltree.errors import SchemaError
 from pltree.nodes.columns import check_columns, used_features
+from pltree.sources.csv import CsvSource
 from pltree.tree import load
 
 SUMMARY = "Add a tree's predictions to data of any size."

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 
 import polars as pl
 
+from pltree.algorithms.scoring import score_features
 from pltree.cli.inputs import add_data, add_roles, open_data, role_options
 from pltree.cli.outputs import add_output, aligned, open_output
-from pltree.data.sources import reading
 from pltree.errors import DataError
-from pltree.scoring import score_features
+from pltree.sources.opening import reading
 
 SUMMARY = "Rank the features by information gain, with gain ratio and Gini."
 EXAMPLES = """

@@ -6,7 +6,7 @@ from pltree.errors import LimitError
 from pltree.export.regions import Fork, forks
 from pltree.nodes.model import Model
 
-MAX_DEPTH = 200  # json, pickle, deepcopy and == all recurse, several frames to a level.
+MAX_DEPTH = 200  # json, pickle, deepcopy and == all recurse, several frames for each depth.
 
 
 def to_dict(model: Model) -> Any:
@@ -14,7 +14,7 @@ def to_dict(model: Model) -> Any:
     depth = model.nodes["depth"][-1]
     if depth > MAX_DEPTH:
         raise LimitError(
-            f"to_dict() nests at most {MAX_DEPTH} levels, so that Python can still write it as JSON, and "
+            f"to_dict() nests at most {MAX_DEPTH} deep, so that Python can still write it as JSON, and "
             f"this tree has {depth:,}. Use rules() or nodes, which are flat, or fit with max_depth."
         )
     subtrees = [

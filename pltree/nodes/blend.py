@@ -12,7 +12,7 @@ PARTS_AT_ONCE = 500_000  # A row with many missing values becomes as many parts 
 
 
 class Descent:
-    """Takes a batch of rows through the tree a level at a time, in parts where the tree blends."""
+    """Takes a batch of rows through the tree a depth at a time, in parts where the tree blends."""
 
     def __init__(self, model: Model, routes: Routes) -> None:
         self._routes = routes
@@ -45,7 +45,7 @@ class Descent:
 
     def _step(self, depth: int, parts: pl.DataFrame, inputs: pl.DataFrame) -> pl.DataFrame:
         routes, node = self._routes, pl.col("node")
-        if depth == len(routes.levels):
+        if depth == len(routes.tested_at):
             return parts.with_columns(next=node, ways=0)
         values = inputs.select(routes.needs(depth))[parts["row"]]
         return (

@@ -101,7 +101,7 @@ def takes_branch(
     categories: Sequence[str] | None,
     takes_missing: bool,
 ) -> pl.Expr:
-    """True for the rows that a branch names, and never null. A level that it does not list is False."""
+    """True for the rows that a branch names, and never null. A category that it does not list is False."""
 
     def build(dtypes: Dtypes) -> pl.Expr:
         values, found = column(feature.name), dtypes[feature.name]

@@ -53,10 +53,10 @@ def code_features(features: Sequence[Feature], found: Sequence[pl.DataType], bra
     if nominal:
         groups.append(_labelled(nominal, branches.filter(_tested.is_in(list(nominal)))))
     codings = {j: coding for group, _ in groups for j, coding in group.items()}
-    return codings, pl.concat(cells for _, cells in groups)
+    return codings, pl.concat(slots for _, slots in groups)
 
 
-def cells_of(branches: pl.DataFrame, code: pl.Expr) -> pl.DataFrame:
+def slots_of(branches: pl.DataFrame, code: pl.Expr) -> pl.DataFrame:
     return branches.select("node", "child", code=code.cast(pl.Int64))
 
 
@@ -71,12 +71,12 @@ def _cut_in_two(
     below = (
         pl.when(cuts.gather(intervals["node"]).is_null()).then(_upper.is_null()).otherwise(_lower.is_null())
     )
-    cells = [
-        cells_of(intervals.filter(below), pl.lit(BELOW)),
-        cells_of(intervals.filter(_upper.is_null()), pl.lit(ABOVE)),
+    slots = [
+        slots_of(intervals.filter(below), pl.lit(BELOW)),
+        slots_of(intervals.filter(_upper.is_null()), pl.lit(ABOVE)),
     ]
     coding = Coding(partial(native, dtype=found), MISSING, cuts.fill_null(0))
-    return dict.fromkeys(group, coding), pl.concat(cells)
+    return dict.fromkeys(group, coding), pl.concat(slots)
 
 
 def _ranked(j: int, found: pl.DataType, trained: pl.DataType, intervals: pl.DataFrame) -> Coded:
@@ -92,7 +92,7 @@ def _ranked(j: int, found: pl.DataType, trained: pl.DataType, intervals: pl.Data
     first = _lower.replace_strict(bounds, first_above, default=0)
     end = _upper.replace_strict(bounds, first_above, default=missing)
     codes = intervals.with_columns(code=pl.int_ranges(first, end)).explode("code", empty_as_null=False)
-    return {j: Coding(rank, missing)}, cells_of(codes, pl.col("code"))
+    return {j: Coding(rank, missing)}, slots_of(codes, pl.col("code"))
 
 
 def _labelled(dtypes: dict[int, tuple[pl.DataType, pl.DataType]], branches: pl.DataFrame) -> Coded:
@@ -102,17 +102,19 @@ def _labelled(dtypes: dict[int, tuple[pl.DataType, pl.DataType]], branches: pl.D
     by_feature = known.partition_by("tested", as_dict=True)
     codings = {}
     for j, (found, trained) in dtypes.items():
-        levels = by_feature.get((j,), known.clear())["label"]
-        codings[j] = Coding(_label_coder(found, trained, levels), missing=len(levels) + 1)
-    return codings, cells_of(listed.join(known, on=["tested", "label"]), pl.col("code"))
+        categories = by_feature.get((j,), known.clear())["label"]
+        codings[j] = Coding(_label_coder(found, trained, categories), missing=len(categories) + 1)
+    return codings, slots_of(listed.join(known, on=["tested", "label"]), pl.col("code"))
 
 
-def _label_coder(found: pl.DataType, trained: pl.DataType, levels: pl.Series) -> Callable[[pl.Expr], pl.Expr]:
-    dtype = pl.UInt8() if len(levels) < 255 else pl.UInt32()
+def _label_coder(
+    found: pl.DataType, trained: pl.DataType, categories: pl.Series
+) -> Callable[[pl.Expr], pl.Expr]:
+    dtype = pl.UInt8() if len(categories) < 255 else pl.UInt32()
 
     def by_label(values: pl.Expr) -> pl.Expr:
-        place = labels(values, found, trained).cast(pl.Enum(levels), strict=False).to_physical()
-        unseen = pl.lit(len(levels), dtype)
+        place = labels(values, found, trained).cast(pl.Enum(categories), strict=False).to_physical()
+        unseen = pl.lit(len(categories), dtype)
         otherwise = pl.when(is_missing(values, found)).then(unseen + pl.lit(1, dtype)).otherwise(unseen)
         return place.cast(dtype, wrap_numerical=True).fill_null(otherwise)
 
@@ -121,4 +123,4 @@ def _label_coder(found: pl.DataType, trained: pl.DataType, levels: pl.Series) ->
     # The type lists its values, so each is looked up once and not once for each row.
     every_value = pl.Series(found.categories if isinstance(found, pl.Enum) else [False, True], dtype=found)
     codes = pl.select(by_label(pl.lit(every_value))).to_series()
-    return lambda values: look_up(codes, values.to_physical()).fill_null(pl.lit(len(levels) + 1, dtype))
+    return lambda values: look_up(codes, values.to_physical()).fill_null(pl.lit(len(categories) + 1, dtype))

@@ -1,4 +1,4 @@
-"""Prediction as polars expressions. Each row carries its node in a struct, one step for each level."""
+"""Prediction as polars expressions. Each row carries its node in a struct, one step for each depth."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes, is_worth_hashing
 from pltree.nodes.shares import class_list, class_names, class_shares, spread_classes
 
-# polars plans a chain of struct updates in cubic time, so the levels are nested in short chains.
+# polars plans a chain of struct updates in cubic time, so the steps are nested in short chains.
 SHORTEST_CHAIN, LONGEST_CHAIN = 6, 10
 TIE = 1e-6  # C4.5 calls probabilities this close equal.
 
@@ -64,7 +64,7 @@ def _answer(model: Model, at_node: Callable[[pl.Expr], pl.Expr], blended: Blende
             return at_node(_root(model, dtypes))
         routes = Routes(model, dtypes)
         rows = pl.struct(*(x.alias(name) for name, x in routes.inputs.items()), node=_root(model, dtypes))
-        rows = _descend(routes, rows, range(len(routes.levels)))
+        rows = _descend(routes, rows, range(len(routes.tested_at)))
         if blended is None or model.info.unmatched != "blend":
             return at_node(rows.struct.field("node"))
         return _with_blend(model, routes, rows, at_node, blended)
@@ -81,7 +81,7 @@ def _root(model: Model, dtypes: Dtypes) -> pl.Expr:
 
 
 def _descend(routes: Routes, rows: pl.Expr, depths: range) -> pl.Expr:
-    """`rows`, a struct of `node` and the inputs, with `node` moved down through these levels."""
+    """`rows`, a struct of `node` and the inputs, with `node` moved down through these depths."""
     if len(depths) <= LONGEST_CHAIN:
         node, test = pl.field("node"), routes.test_of(depths[0], pl.field("node"))
         if depths[0] > 0:  # The root's test is a constant, which need not be carried.

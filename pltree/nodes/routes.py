@@ -1,7 +1,7 @@
-"""Each level of a tree as small lookup tables, so that one step takes every row one level down.
+"""Each depth of a tree as small lookup tables, so that one step takes every row one step down.
 
-A row carries the `test` of its node: which feature, which cut, and the first of a run of *cells*, one for
-each code that a row can have there. A cell holds a child's place in the next level. Place 0 of every level
+A row carries the `test` of its node: which feature, which cut, and the first of a run of *slots*, one for
+each code that a row can have there. A slot holds a child's place in the next depth. Place 0 of every depth
 stands for no node: it is where rows are once they have passed a leaf, or when no branch takes them. The
 cost of a step follows the number of features tested at that depth, and not the number of nodes.
 """
@@ -11,15 +11,15 @@ from collections.abc import Callable
 
 import polars as pl
 
-from pltree.nodes.codes import MISSING, cells_of, code_features
+from pltree.nodes.codes import MISSING, code_features, slots_of
 from pltree.nodes.columns import Dtypes, column, look_up, used_features
 from pltree.nodes.model import Model
 
 Read = Callable[[str], pl.Expr]  # pl.col in a frame, pl.field in a struct
 
 SMALL_TABLE, SPARSE_TABLE = 1 << 16, 16  # A table both larger and this many times emptier is hashed.
-CACHED_CELLS = 1 << 13  # Up to here, a table with an entry for each cell stays in the processor's cache.
-PICKING_COST = 0.2  # To pick the rows that test a feature at one level, if hashing all its labels costs 1.
+CACHED_SLOTS = 1 << 13  # Up to here, a table with an entry for each slot stays in the processor's cache.
+PICKING_COST = 0.2  # To pick the rows that test a feature at one depth, if hashing all its labels costs 1.
 
 
 def is_worth_hashing(size: int, filled: int) -> bool:
@@ -46,9 +46,9 @@ class Routes:
             node="parent_id",
             child=(pl.col("node_id") + 1 - pl.lit(pl.Series(self._starts)).gather("depth")).cast(pl.UInt32),
         ).slice(1)
-        self._codings, cells = code_features(features, [dtypes[f.name] for f in features], branches)
+        self._codings, slots = code_features(features, [dtypes[f.name] for f in features], branches)
         self._lay_out(
-            nodes, branches.filter("takes_missing"), cells, model.info.unmatched == "follow_missing"
+            nodes, branches.filter("takes_missing"), slots, model.info.unmatched == "follow_missing"
         )
         self.inputs = {
             f"x{j}": column(feature.name) if j in self._late else self._encode(j, column(feature.name))
@@ -56,18 +56,18 @@ class Routes:
         }
 
     def needs(self, *depths: int) -> list[str]:
-        return [f"x{j}" for j in sorted({j for depth in depths for j in self.levels[depth]})]
+        return [f"x{j}" for j in sorted({j for depth in depths for j in self.tested_at[depth]})]
 
     def test_of(self, depth: int, node: pl.Expr) -> pl.Expr:
         """The `test` of each row's node. A node above this depth has one of zeros."""
         if depth == 0:
-            root = self._level(0).struct.unnest()
+            root = self._tests_at(0).struct.unnest()
             return pl.struct(pl.lit(field[1], field.dtype).alias(field.name) for field in root)
-        return look_up(self._level(depth), (node - (self._starts[depth] - 1)).clip(lower_bound=0))
+        return look_up(self._tests_at(depth), (node - (self._starts[depth] - 1)).clip(lower_bound=0))
 
     def next_test(self, depth: int, test: pl.Expr, read: Read) -> pl.Expr:
         """The `test` of the child that each row goes to, whose field `leap` is as `next_leap`."""
-        return self._at_next_place(self._level(depth + 1), depth, test, read)
+        return self._at_next_place(self._tests_at(depth + 1), depth, test, read)
 
     def next_leap(self, depth: int, test: pl.Expr, read: Read) -> pl.Expr:
         """The id of the child that each row goes to less that of its node, or 0 if it stays."""
@@ -75,17 +75,17 @@ class Routes:
         return self._at_next_place(pl.concat([pl.Series([0], dtype=pl.Int32), leaps]), depth, test, read)
 
     def _survey(self, nodes: pl.DataFrame, found: list[pl.DataType]) -> None:
-        self.levels: list[list[int]] = [[] for _ in self._starts[2:]]  # The features tested at each depth.
+        self.tested_at: list[list[int]] = [[] for _ in self._starts[2:]]  # The features tested at each depth.
         cost_if_late: dict[int, float] = defaultdict(float)
         splits = nodes.select("depth", "tested", pl.col("weight") / nodes["weight"][0]).drop_nulls()
         for depth, j, share in splits.group_by("depth", "tested").sum().sort("tested").iter_rows():
-            self.levels[depth].append(j)
+            self.tested_at[depth].append(j)
             cost_if_late[j] += PICKING_COST + share
         # Hashing text costs as much as two steps, so where few rows need it, it is done for those alone.
         self._late = {j for j, dtype in enumerate(found) if dtype == pl.String and cost_if_late[j] < 1}
 
     def _lay_out(
-        self, nodes: pl.DataFrame, for_missing: pl.DataFrame, cells: pl.DataFrame, follow: bool
+        self, nodes: pl.DataFrame, for_missing: pl.DataFrame, slots: pl.DataFrame, follow: bool
     ) -> None:
         missing_code = pl.Series([self._codings[j].missing for j in sorted(self._codings)])
         self._code_dtype = missing_code.cast(pl.UInt32).shrink_dtype().dtype
@@ -99,49 +99,49 @@ class Routes:
             tested=(nodes["tested"] + 1).fill_null(0).shrink_dtype(),
             width=(missing_code.gather(nodes["tested"]) + 1).fill_null(0),
             default=default,
-        ).with_columns(first_cell=(width.cum_sum().over("depth") - width + 1) * (width > 0))
-        cells = pl.concat([cells, cells_of(for_missing, pl.lit(missing_code).gather(pl.col("tested")))])
-        owners = self._tests.select("depth", "first_cell")[cells["node"]]
-        cells = cells.select("child", depth=owners["depth"], cell=owners["first_cell"] + cells["code"])
-        self._cells = defaultdict(cells.clear, cells.partition_by("depth", as_dict=True))
+        ).with_columns(first_slot=(width.cum_sum().over("depth") - width + 1) * (width > 0))
+        slots = pl.concat([slots, slots_of(for_missing, pl.lit(missing_code).gather(pl.col("tested")))])
+        owners = self._tests.select("depth", "first_slot")[slots["node"]]
+        slots = slots.select("child", depth=owners["depth"], slot=owners["first_slot"] + slots["code"])
+        self._slots = defaultdict(slots.clear, slots.partition_by("depth", as_dict=True))
 
     def _size(self, depth: int) -> int:
         return self._starts[depth + 1] - self._starts[depth]
 
     def _is_hashed(self, depth: int) -> bool:
-        cells = self._tests["width"].slice(self._starts[depth], self._size(depth)).sum()
-        return is_worth_hashing(int(cells), len(self._cells[(depth,)]))
+        slots = self._tests["width"].slice(self._starts[depth], self._size(depth)).sum()
+        return is_worth_hashing(int(slots), len(self._slots[(depth,)]))
 
-    def _level(self, depth: int) -> pl.Series:
+    def _tests_at(self, depth: int) -> pl.Series:
         """The tests at one depth, after one of zeros. polars copies a table for every batch of rows."""
-        cuts = (self._codings[j].cuts for j in self.levels[depth])
+        cuts = (self._codings[j].cuts for j in self.tested_at[depth])
         fields = {table.name: table for table in cuts if table is not None}
-        for name in ("leap", "tested", "first_cell", *(["default"] if self._is_hashed(depth) else [])):
+        for name in ("leap", "tested", "first_slot", *(["default"] if self._is_hashed(depth) else [])):
             fields[name] = self._tests[name]
-        level = pl.DataFrame(fields).slice(self._starts[depth], self._size(depth))
-        zeros = pl.DataFrame([pl.Series(name, [0], dtype) for name, dtype in level.schema.items()])
-        return zeros.vstack(level).rechunk().to_struct()
+        tests = pl.DataFrame(fields).slice(self._starts[depth], self._size(depth))
+        zeros = pl.DataFrame([pl.Series(name, [0], dtype) for name, dtype in tests.schema.items()])
+        return zeros.vstack(tests).rechunk().to_struct()
 
     def _at_next_place(self, table: pl.Series, depth: int, test: pl.Expr, read: Read) -> pl.Expr:
-        """Each row's entry in `table`, which has one for each place of the next level."""
-        listed = self._cells[(depth,)]
-        cell = test.struct["first_cell"] + self._code(depth, test, read)
+        """Each row's entry in `table`, which has one for each place of the next depth."""
+        listed = self._slots[(depth,)]
+        slot = test.struct["first_slot"] + self._code(depth, test, read)
         if self._is_hashed(depth):
             return look_up(
-                table, cell.replace_strict(listed["cell"], listed["child"], default=test.struct["default"])
+                table, slot.replace_strict(listed["slot"], listed["child"], default=test.struct["default"])
             )
-        level = self._tests.slice(self._starts[depth], self._size(depth))
-        defaults = level["default"].repeat_by(level["width"]).explode(empty_as_null=False)
+        tests = self._tests.slice(self._starts[depth], self._size(depth))
+        defaults = tests["default"].repeat_by(tests["width"]).explode(empty_as_null=False)
         places = pl.concat([pl.Series([0], dtype=pl.UInt32), defaults], rechunk=True)
-        places.scatter(listed["cell"], listed["child"])
-        if len(places) <= CACHED_CELLS:
-            return look_up(table.gather(places), cell)
-        return look_up(table, look_up(places, cell))
+        places.scatter(listed["slot"], listed["child"])
+        if len(places) <= CACHED_SLOTS:
+            return look_up(table.gather(places), slot)
+        return look_up(table, look_up(places, slot))
 
     def _code(self, depth: int, test: pl.Expr, read: Read) -> pl.Expr:
         """A sum, in which only the term for the feature that the row's node tests is not zero."""
         above, terms = [], []
-        for j in self.levels[depth]:
+        for j in self.tested_at[depth]:
             is_tested, value, cuts = test.struct["tested"] == j + 1, read(f"x{j}"), self._codings[j].cuts
             if cuts is not None:
                 above.append(is_tested & (value > test.struct[cuts.name]))

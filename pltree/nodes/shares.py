@@ -35,6 +35,6 @@ def class_shares(model: Model) -> pl.DataFrame:
 
 def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[str]) -> pl.Series:
     """Long `shares` as a struct with a field for each class, and zero where nothing is listed."""
-    cell = shares["class_id"].cast(pl.Int64) * length + shares[index]
-    flat = pl.zeros(length * len(names), eager=True).scatter(cell, shares["share"])
+    place = shares["class_id"].cast(pl.Int64) * length + shares[index]
+    flat = pl.zeros(length * len(names), eager=True).scatter(place, shares["share"])
     return pl.DataFrame({name: flat.slice(k * length, length) for k, name in enumerate(names)}).to_struct()

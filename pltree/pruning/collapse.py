@@ -1,7 +1,7 @@
 """Turning inner nodes into leaves, which is how every kind of pruning ends.
 
 Nodes are numbered breadth-first, so a walk by rising id meets parents first and one by falling id meets
-children first. Either is linear in the nodes at any depth, which a plan per level would not be.
+children first. Either is linear in the nodes at any depth, which a plan for each depth would not be.
 """
 
 from collections.abc import Sequence

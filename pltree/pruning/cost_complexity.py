@@ -12,7 +12,7 @@ import polars as pl
 
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import collapse
-from pltree.pruning.risk import TIE, checked_alpha, level_ties, risk
+from pltree.pruning.risk import TIE, checked_alpha, equalize_ties, risk
 
 
 def prune_cost_complexity(model: Model, alpha: float) -> Model:
@@ -72,7 +72,7 @@ def weakest_links(model: Model) -> pl.DataFrame:
         if not is_leaf and not is_step[node]:
             alphas[node] = alphas[parents[node]]
     links = {"alpha": alphas, "is_step": is_step, "added_risk": added_risk, "lost_leaves": lost_leaves}
-    return pl.DataFrame(links).with_columns(alpha=level_ties(pl.col("alpha")))
+    return pl.DataFrame(links).with_columns(alpha=equalize_ties(pl.col("alpha")))
 
 
 def _merged(one: list[tuple[float, int]], other: list[tuple[float, int]]) -> list[tuple[float, int]]:

@@ -3,11 +3,11 @@
 import polars as pl
 
 from pltree.analysis.observations import observations
-from pltree.data.sources import Data, open_source
 from pltree.errors import DataError
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import cheapest_subtree
 from pltree.pruning.held_out import Walk, sum_by_node
+from pltree.sources.opening import Data, open_source
 
 
 def prune_reduced_error(model: Model, data: Data, *, weight: str | None = None) -> Model:

@@ -15,7 +15,7 @@ def risk() -> pl.Expr:
     return pl.when(weight > 0).then(weight / weight.first() * pl.col("impurity")).otherwise(0.0)
 
 
-def level_ties(score: pl.Expr) -> pl.Expr:
+def equalize_ties(score: pl.Expr) -> pl.Expr:
     """Make scores that differ only by rounding equal, so that the order of the rows decides nothing."""
     rising = score.sort()
     distinct = rising.filter((rising > rising.shift() * (1 + TIE)).fill_null(True))

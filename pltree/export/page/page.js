@@ -82,7 +82,7 @@ function row(node, index, indents) {
 function draw() {
   const first = Math.max(0, Math.floor(view.scrollTop / ROW_HEIGHT));
   const inView = listed.slice(first, first + Math.ceil(view.clientHeight / ROW_HEIGHT) + 1);
-  // Far down a deep tree, the levels that every row in view shares are left out of the indent.
+  // Far down a deep tree, the ancestors that every row in view shares are left out of the indent.
   const depths = inView.map((node) => node.depth);
   const skipped = Math.max(0, Math.min(Math.min(...depths), Math.max(...depths) - MOST_INDENTS));
   const squeeze = Math.min(1, MOST_INDENTS / Math.max(1, Math.max(...depths) - skipped));
@@ -178,7 +178,7 @@ for (const column of ["prediction", "spread", "rows"]) {
   view.style.setProperty(`--${column}`, Math.min(longest, 18));
 }
 
-// Start with the root open, and as many whole levels below it as make a screenful.
+// Start with the root open, and as many whole depths below it as make a screenful.
 const tooDeep = nodes[FIRST_ROWS]?.depth ?? Infinity;
 for (const node of nodes) node.open = !node.parent || node.depth + 1 < tooDeep;
 choose(nodes[0]);

@@ -1,0 +1,1 @@
+"""CART: two-way splits, for classes and for numbers."""

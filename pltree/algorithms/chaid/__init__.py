@@ -1,0 +1,1 @@
+"""CHAID: categories merged and features chosen by chi-square tests."""

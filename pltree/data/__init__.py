@@ -1,1 +1,0 @@
-"""From a user's data to shards of encoded rows."""

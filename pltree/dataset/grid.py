@@ -1,0 +1,71 @@
+"""A value's place among sorted edges, read from an even or logarithmic grid and corrected in a few steps."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pltree.runtime.kernels import gather, one_more_where
+
+_CELLS = 2**16
+_MOST_STEPS = 4
+
+Scale = Callable[[pl.Series], pl.Series]  # To floats. It may merge numbers, but never swaps them.
+
+
+def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
+    """How many edges lie below each value. Where they crowd together on every scale, it takes a search."""
+    if len(values) >= _CELLS and 1 < len(edges) < _CELLS:
+        for scale in _linear, partial(_logarithmic, edges):
+            if (place := _from_grid(values, edges, scale)) is not None:
+                return place
+    return values.bin_intervals(edges, labels=False, right_closed=True)
+
+
+def _from_grid(values: pl.Series, edges: pl.Series, scale: Scale) -> pl.Series | None:
+    scaled = scale(edges)
+    if not 0 < (span := scaled[-1] - scaled[0]) < math.inf:
+        return None
+
+    def cell_of(numbers: pl.Series) -> pl.Series:
+        cells: pl.Series = (numbers - scaled[0]) * ((_CELLS - 1) / span)
+        return cells.cast(pl.UInt16, wrap_numerical=True)  # Saturates.
+
+    crowds = cell_of(scaled).rle().struct.unnest()
+    if (steps := cast(int, crowds["len"].max())) > _MOST_STEPS:
+        return None
+    place = gather(_edges_before_cells(crowds["value"], crowds["len"]), cell_of(scale(values)))
+    limits = pl.concat([edges, pl.Series([values.max()], dtype=values.dtype)], rechunk=True)
+    for _ in range(steps):
+        place = one_more_where(place, values > gather(limits, place))
+    return place
+
+
+def _edges_before_cells(cells: pl.Series, n_edges: pl.Series) -> pl.Series:
+    """For every cell, from those that have edges. Decoding runs is six times as quick as a `cum_sum`."""
+    ends = pl.concat([cells.cast(pl.Int32), pl.Series([_CELLS], dtype=pl.Int32)]) + 1
+    before = pl.concat([n_edges[:1] * 0, n_edges.cum_sum()]).cast(pl.UInt16)
+    runs = pa.RunEndEncodedArray.from_buffers(  # from_arrays would import pandas.
+        pa.run_end_encoded(pa.int32(), pa.uint16()),
+        _CELLS,
+        [None],
+        children=[ends.to_arrow(), before.to_arrow()],
+    )
+    return pl.Series(pc.run_end_decode(runs))
+
+
+def _linear(numbers: pl.Series) -> pl.Series:
+    return numbers if numbers.dtype.is_float() else numbers.cast(pl.Float64)
+
+
+def _logarithmic(edges: pl.Series, numbers: pl.Series) -> pl.Series:
+    """For heavy tails. A float's bits rise with its logarithm, and unlike `log` they cost nothing."""
+    sizes, real = edges.cast(pl.Float32).abs(), numbers.cast(pl.Float32, wrap_numerical=True)
+    least = pl.Series([sizes.filter(sizes > 0).min() or 0.0], dtype=pl.Float32)
+    # Measured from the least edge, so that no cells are spent on the many floats nearer to zero.
+    bits = (real.abs() + least).reinterpret(dtype=pl.Int32) - least.reinterpret(dtype=pl.Int32)
+    return bits.zip_with(real > 0, -bits).cast(pl.Float32)

@@ -1,0 +1,76 @@
+"""A part's columns under the engine's own names, without the rows that do not count."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+import polars.selectors as cs
+
+from pltree.dataset.ordinals import physical
+from pltree.dataset.roles import Roles
+from pltree.errors import DataError, SchemaError
+from pltree.runtime.shards import Columns, keep_rows, raw_name
+from pltree.sources.parts import Part
+
+_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
+
+
+@dataclass(frozen=True)
+class Reader:
+    roles: Roles
+    regression: bool
+
+    def __post_init__(self) -> None:
+        dtype = self.roles.target_dtype
+        if self.regression and not (dtype.is_numeric() or dtype == pl.Boolean):
+            raise SchemaError(
+                f"The target {self.roles.target!r} has type {dtype}, but regression needs numbers. "
+                "To predict a class use CART (--algorithm cart)."
+            )
+
+    def read(
+        self, part: Part, names: Sequence[str], pick: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
+    ) -> Columns:
+        return self.read_and_count(part, names, pick)[0]
+
+    def read_and_count(
+        self, part: Part, names: Sequence[str], pick: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
+    ) -> tuple[Columns, int]:
+        """The target, the weight and the features named; and how many rows had no target."""
+        features = {raw_name(index): feature for index, feature in enumerate(self.roles.features)}
+        wanted = [self._column(features[name].name, features[name].dtype).alias(name) for name in names]
+        target = self._column(self.roles.target, self.roles.target_dtype)
+        wanted.append((target.cast(pl.Float64) if self.regression else target).alias("y"))
+        if self.roles.weight is not None:
+            wanted.append(cs.by_name(self.roles.weight).cast(pl.Float64).alias("w"))
+        columns = part.read(lambda rows: (pick(rows) if pick else rows).select(wanted)).to_dict()
+
+        columns |= {name: physical(columns[name]) for name in names if not features[name].nominal}
+        if columns["y"].dtype.is_float():
+            columns["y"] = columns["y"].fill_nan(None)
+        if "w" in columns:
+            columns = keep_rows(columns, self._checked(columns["w"], columns["y"]).fill_null(0) > 0)
+        unlabelled = columns["y"].null_count()
+        columns = keep_rows(columns, columns["y"].is_not_null())
+        if self.regression and columns["y"].is_infinite().any():
+            raise DataError(
+                f"The target {self.roles.target!r} holds an infinite value. Filter such rows out."
+            )
+        return columns, unlabelled
+
+    def _column(self, name: str, dtype: pl.DataType) -> pl.Expr:
+        column = cs.by_name(name).as_expr()
+        if isinstance(dtype, _TEXT):
+            # Categories of its own keep a column's codes small, and die with it.
+            return column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+        return column
+
+    def _checked(self, weight: pl.Series, target: pl.Series) -> pl.Series:
+        unusable = ~(weight.is_finite() & (weight >= 0)).fill_null(False) & target.is_not_null()
+        if unusable.any():
+            found = weight.filter(unusable)[0]
+            raise DataError(
+                f"The weight {self.roles.weight!r} holds {'null' if found is None else found}. "
+                "Every weight must be a finite number, zero or more."
+            )
+        return weight.zip_with(target.is_not_null(), pl.Series([1.0]))

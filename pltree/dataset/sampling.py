@@ -1,0 +1,56 @@
+"""A sample of the ordered features that is spread over all the data, without reading all of it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import polars as pl
+
+from pltree.runtime.distributed import Distributed
+from pltree.runtime.shards import Columns
+from pltree.sources.parts import Part
+
+# Reads the named columns of the rows of a part that a step picks, less the rows that do not count.
+Read = Callable[[Part, Sequence[str], Callable[[pl.LazyFrame], pl.LazyFrame]], Columns]
+
+_ENOUGH_HEADS = 8
+_MOST_DRIFT = 0.1
+
+
+def draw_sample(
+    parts: Distributed[Part], heights: Sequence[int], names: Sequence[str], read: Read, rows: int
+) -> Columns:
+    """The first rows of each part are cheap to read, and will do for a column that does not drift."""
+    sample: Columns = {}
+    if len(heights) >= _ENOUGH_HEADS:
+        heads = list(parts.collect(partial(_read_head, read, names, rows / sum(heights))))
+        columns = {name: [head[name] for head in heads] for name in names}
+        sample = {name: pl.concat(pieces) for name, pieces in columns.items() if not _drifts(pieces)}
+    if drifting := [name for name in names if name not in sample]:
+        spread = list(parts.collect(partial(_read_spread, read, drifting, rows / sum(heights))))
+        sample |= {name: pl.concat([piece[name] for piece in spread]) for name in drifting}
+    return sample
+
+
+def _read_head(read: Read, names: Sequence[str], share: float, part: Part) -> Columns:
+    return read(part, names, lambda rows: rows.head(1 + int(part.rows * share)))
+
+
+def _read_spread(read: Read, names: Sequence[str], share: float, part: Part) -> Columns:
+    # Picking by hash, as a fixed step could fall in with a cycle in the data.
+    chosen = pl.int_range(part.rows, eager=True).hash() <= int(min(share, 0.999999) * 2**64)
+    return read(part, names, lambda rows: rows.filter(chosen))
+
+
+def _drifts(heads: list[pl.Series]) -> bool:
+    """Whether the heads differ by more than chance, or run in order, as they do in a sorted column."""
+    known = [head for head in (head.drop_nulls() for head in heads) if len(head)]
+    if len(known) < len(heads):
+        return True
+    values = pl.concat(known).sort()
+    middle = values[len(values) // 2]
+    overall = (values <= middle).sum() / len(values)
+    return any(
+        abs((head <= middle).sum() / len(head) - overall) > _MOST_DRIFT + 2 / len(head) ** 0.5
+        or (len(head) > 1 and head.is_sorted())
+        for head in known
+    )

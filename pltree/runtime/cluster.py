@@ -1,0 +1,65 @@
+"""Items as Dask futures. Each step is a task, so Dask does all scheduling, spilling and recovery."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any, TypeVar
+
+from pltree.errors import OptionError, import_extra
+from pltree.runtime.distributed import Distributed
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_TASKS_PER_SLOT = 3  # Enough to keep a worker busy while its last result is fetched.
+
+
+def list_slots(client: Any) -> list[str]:
+    """A worker's address for each task that the cluster runs at once, taking the workers in turn."""
+    if not isinstance(client, import_extra("distributed", "dask").Client):
+        raise OptionError(f"client must be a dask.distributed.Client, not a {type(client).__name__}.")
+    threads = client.nthreads()
+    turns = range(max(threads.values(), default=0))
+    return [address for turn in turns for address, count in threads.items() if turn < count]
+
+
+@dataclass(frozen=True)
+class OnCluster(Distributed[Item]):
+    client: Any
+    items: Sequence[Any]  # Futures, or small descriptions of what to read.
+    slots: int
+    homes: Sequence[str] = ()  # The workers that descriptions are dealt out to.
+
+    def map(self, step: Callable[[Item], Result]) -> "OnCluster[Result]":
+        if not self.homes:
+            return OnCluster(self.client, self._submit(step, self.items), self.slots)
+        # Shards stay where they are made, so an uneven start would slow every pass. This is only a hint.
+        futures = [
+            self.client.submit(step, item, workers=[home], allow_other_workers=True, pure=False)
+            for item, home in zip(self.items, cycle(self.homes))
+        ]
+        return OnCluster(self.client, futures, self.slots)
+
+    def collect(self, step: Callable[[Item], Result]) -> Iterator[Result]:
+        futures = self._submit(step, self.items)[::-1]
+        while futures:
+            yield from self.client.gather([futures.pop() for _ in range(min(self.slots, len(futures)))])
+
+    def regroup(
+        self, jobs: Sequence[tuple[Callable[[Item], Any], Callable[[list[Any]], Result]]]
+    ) -> Iterator[Result]:
+        at_once = self.slots * _TASKS_PER_SLOT
+        for start in range(0, len(jobs), at_once):
+            yield from self.client.gather(
+                [
+                    self.client.submit(work, self._submit(take, self.items), pure=False)
+                    for take, work in jobs[start : start + at_once]
+                ]
+            )
+
+    @property
+    def is_local(self) -> bool:
+        return False
+
+    def _submit(self, step: Callable[[Item], Any], items: Sequence[Any]) -> list[Any]:
+        return list(self.client.map(step, items, pure=False))

@@ -1,0 +1,1 @@
+"""Choosing the size of a tree by cross-validation."""

@@ -1,0 +1,63 @@
+"""What every source of rows can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+import polars.selectors as cs
+import pyarrow as pa
+from polars.io.plugins import register_io_source
+
+from pltree.sources.parts import Part, Scratch, spool
+from pltree.sources.paths import reading
+
+_BATCH_CELLS = 2**20
+
+
+class Source(ABC):
+    schema: pl.Schema
+
+    @abstractmethod
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """One pass over `columns`, in memory that does not grow with the number of rows."""
+
+    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """A plan that streams `columns`, or all of them."""
+        names = list(self.schema if columns is None else columns)
+
+        def scan(
+            projected: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            for batch in self.batches(projected or names):
+                if n_rows is not None:
+                    batch = batch.head(n_rows)
+                    n_rows -= batch.height
+                yield batch if predicate is None else batch.filter(predicate)
+                if n_rows == 0:
+                    return
+
+        return register_io_source(scan, schema={name: self.schema[name] for name in names}, is_pure=True)
+
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+        """Every row once, in non-empty parts of about `part_rows`, holding at most `memory` bytes."""
+        with reading():
+            return spool(self.batches(columns), part_rows=part_rows, memory=memory, scratch=scratch)
+
+
+def batch_rows(columns: Sequence[str]) -> int:
+    return max(1024, min(65536, _BATCH_CELLS // len(columns)))
+
+
+def project(plan: pl.LazyFrame, columns: Sequence[str] | None) -> pl.LazyFrame:
+    return plan if columns is None else plan.select(cs.by_name(columns))
+
+
+def plan_batches(plan: pl.LazyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    return project(plan, columns).collect_batches(chunk_size=batch_rows(columns), engine="streaming")
+
+
+def arrow_batches(batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Convert a slice at a time, since polars copies text and a batch may be the whole table."""
+    batch, step = batch.select(list(columns)), batch_rows(columns)
+    for start in range(0, batch.num_rows, step):
+        yield pl.DataFrame(batch.slice(start, step))

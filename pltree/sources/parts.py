@@ -1,0 +1,102 @@
+"""Parts: runs of a source's rows that can be read again and again, each on its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+
+from pltree.runtime.shards import cannot_write
+from pltree.sources.paths import File, reading_files
+
+Select = Callable[[pl.LazyFrame], pl.LazyFrame]
+Scratch = Callable[[], Path]
+
+_SMALL_FRAME_ROWS = 10_000  # Below this, starting the streaming engine costs more than the work.
+_STRING_VIEW_BYTES = 16
+
+
+class Part(ABC):
+    rows: int
+    bytes_held: int = 0  # Memory that spooling holds for this part.
+
+    @abstractmethod
+    def read(self, select: Select) -> pl.DataFrame:
+        """Apply `select` to this part's rows, which are the same and in the same order each time."""
+
+
+@dataclass
+class FramePart(Part):
+    frame: pl.DataFrame
+    bytes_held: int = 0
+
+    def __post_init__(self) -> None:
+        self.rows = self.frame.height
+
+    def read(self, select: Select) -> pl.DataFrame:
+        return select(self.frame.lazy()).collect(
+            engine="in-memory" if self.rows < _SMALL_FRAME_ROWS else "streaming"
+        )
+
+
+@dataclass
+class FilePart(Part):
+    scan: Callable[[], pl.LazyFrame]
+    files: Sequence[File]
+    rows: int
+
+    def read(self, select: Select) -> pl.DataFrame:
+        with reading_files(self.files):
+            return select(self.scan()).collect()
+
+
+@dataclass(frozen=True)
+class _ScanSpooled:
+    path: Path
+
+    def __call__(self) -> pl.LazyFrame:
+        return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
+
+
+def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+    """Keep a stream as parts: in memory while they fit in `memory` bytes, and then on disk."""
+    parts: list[Part] = []
+    for frame in _regroup(batches, part_rows):
+        size = _bytes_of(frame)
+        if size <= memory:
+            memory -= size
+            parts.append(FramePart(frame.rechunk(), size))
+        else:
+            parts.append(_write(frame, scratch()))
+        del frame  # Or it would live on while the next one is gathered.
+    return parts
+
+
+def _regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.DataFrame]:
+    waiting: list[pl.DataFrame] = []
+    room = part_rows
+    for batch in batches:
+        while batch.height >= room:
+            yield pl.concat([*waiting, batch.head(room)], rechunk=False)
+            waiting, batch, room = [], batch.slice(room), part_rows
+        if batch.height:
+            waiting.append(batch)
+            room -= batch.height
+    if waiting:
+        yield pl.concat(waiting, rechunk=False)
+
+
+def _bytes_of(frame: pl.DataFrame) -> int:
+    views = len(cs.expand_selector(frame, cs.string())) * frame.height  # estimated_size leaves these out.
+    return int(frame.estimated_size()) + views * _STRING_VIEW_BYTES
+
+
+def _write(frame: pl.DataFrame, path: Path) -> Part:
+    try:
+        frame.write_ipc(path, compression="uncompressed")
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise cannot_write(path.parent, error) from error
+    file = File.at(path)
+    return FilePart(_ScanSpooled(file.path), [file], frame.height)

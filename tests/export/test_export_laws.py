@@ -1,0 +1,122 @@
+"""Rules, node filters and SQL send every row where prediction sends it."""
+
+import warnings
+
+import polars as pl
+import pytest
+from hypothesis import settings
+
+from pltree.errors import PltreeWarning
+from pltree.export.rules import node_filter, rules
+from pltree.export.sql import to_sql
+from pltree.nodes.predict import leaf_id, predict, predict_proba
+from tests.oracles.rule_reader import rows_matching
+from tests.support.databases import in_duckdb, in_sqlite, postgres_server
+from tests.support.datasets import DATA, public_set
+from tests.support.export_trees import LEARNERS, NOMINAL_ONLY, fit, fitted_case, random_case
+
+# Four seeds in a row use every hard column. `--hypothesis-profile=thorough` tries many more.
+SEEDS = range(settings().max_examples // 10)
+CASES = [
+    *((random_case, kind, seed) for kind in ("follow_missing", "blend", "stop", "labels") for seed in SEEDS),
+    *((fitted_case, learner, seed) for learner in LEARNERS for seed in SEEDS),
+]
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[1]}-{case[2]}")
+def case(request):
+    make, kind, seed = request.param
+    model, rows = make(kind, seed)
+    return model, rows, expected(model, rows)
+
+
+@pytest.fixture(scope="module")
+def in_postgres():
+    with postgres_server() as run:
+        yield run
+
+
+def expected(model, rows):
+    """What prediction says, and whether the row needs C4.5's blend of subtrees, which exports leave null."""
+    found = rows.select(leaf_id(model), predict(model))
+    if model.info.classes is not None:
+        found = found.with_columns(last_share=rows.select(predict_proba(model)).unnest("proba")[:, -1])
+    inner = model.nodes.filter(~pl.col("is_leaf"))
+    blending = inner["parent_id"].drop_nulls().to_list() if model.info.unmatched == "blend" else []
+    return found.with_columns(blends=pl.col("leaf_id").is_in(blending))
+
+
+def unless_blended(values, found):
+    return [None if blends else value for value, blends in zip(values, found["blends"], strict=True)]
+
+
+def check_sql(model, rows, found, dialect, run):
+    assert run(rows, to_sql(model, dialect, output="leaf_id")) == found["leaf_id"].to_list()
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always", PltreeWarning)
+        assert run(rows, to_sql(model, dialect)) == unless_blended(found["prediction"], found)
+        if model.info.classes is not None:
+            sql = to_sql(model, dialect, output="proba", label=model.info.classes[-1])
+            assert run(rows, sql) == pytest.approx(unless_blended(found["last_share"], found), abs=1e-12)
+    assert raised or not found["blends"].any()
+    assert not raised or model.info.unmatched == "blend"
+
+
+def test_every_row_matches_exactly_one_rule_and_it_gives_the_prediction(case):
+    model, rows, found = case
+    matched = [[] for _ in range(rows.height)]
+    for node, rule, prediction in rules(model).select("leaf_id", "rule", "prediction").iter_rows():
+        for row in pl.Series(rows_matching(rule, rows)).arg_true():
+            matched[row].append((node, prediction))
+    pairs = zip(found["leaf_id"], unless_blended(found["prediction"], found), strict=True)
+    assert matched == [[pair] for pair in pairs]
+
+
+def test_a_node_filter_keeps_the_rows_that_pass_through_the_node(case):
+    model, rows, found = case
+    parents, ends = model.nodes["parent_id"].to_list(), found["leaf_id"]
+
+    def passes(end, node):
+        return end is not None and (end == node or passes(parents[end], node))
+
+    for node in range(0, len(parents), max(1, len(parents) // 5)):
+        kept = rows.select(node_filter(model, node)).to_series().to_list()
+        assert kept == [passes(end, node) for end in ends]
+
+
+def test_duckdb_equals_predict(case):
+    check_sql(*case, "duckdb", in_duckdb)
+
+
+def test_sqlite_equals_predict(case):
+    check_sql(*case, "sqlite", in_sqlite)
+
+
+def test_postgres_equals_predict(case, in_postgres):
+    check_sql(*case, "postgres", in_postgres)
+
+
+@pytest.mark.parametrize(
+    ("learner", "name"),
+    [
+        *((learner, "penguins") for learner in LEARNERS if learner != "CARTRegressor"),
+        ("CART", "adult"),
+        ("CART", "credit_a"),
+        ("CARTRegressor", "auto_mpg"),
+        ("ID3", "vote"),
+        ("C45", "hypothyroid"),
+        ("CHAID", "titanic"),
+    ],
+)
+def test_sql_equals_predict_on_real_data(learner, name, in_postgres):
+    if name == "penguins":
+        rows = pl.read_parquet(DATA / "penguins.parquet").rename({"species": "target"})
+    else:
+        rows = public_set(name).head(2000)
+    if learner in NOMINAL_ONLY:
+        rows = rows.drop(pl.selectors.float())
+    model = fit(learner, rows.gather_every(2), "target", max_depth=8)
+    assert model.nodes.height > 3
+    found = expected(model, rows)
+    for dialect, run in {"postgres": in_postgres, "duckdb": in_duckdb, "sqlite": in_sqlite}.items():
+        check_sql(model, rows, found, dialect, run)

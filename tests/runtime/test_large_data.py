@@ -1,0 +1,184 @@
+"""The same tree in memory, on disk and on Dask, from any layout of files."""
+
+import os
+import signal
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pltree
+from pltree.engine.tally import add_up
+from pltree.runtime.cluster import list_slots
+from tests.support.budgets import budget
+from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
+
+FITS = {
+    "cart": (pltree.CART(max_depth=5), "y", ORDERED_AND_NOMINAL),
+    "entropy": (pltree.CART(criterion="entropy", class_weight="balanced"), "grade", ORDERED_AND_NOMINAL),
+    "regression": (pltree.CARTRegressor(max_depth=4), "score", ORDERED_AND_NOMINAL),
+    "id3": (pltree.ID3(), "y", ["level", "flag", "count"]),
+    "c45": (pltree.C45(), "y", ORDERED_AND_NOMINAL),
+    "chaid": (pltree.CHAID(min_samples_split=10, min_samples_leaf=4), "y", ORDERED_AND_NOMINAL),
+}
+
+
+def fit(name, data, **options):
+    learner, target, features = FITS[name]
+    return learner.fit(data, target, features=features, **options)
+
+
+@pytest.fixture(scope="module")
+def client():
+    from dask.distributed import Client, LocalCluster
+
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
+    )
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize("name", FITS)
+@settings(max_examples=2)
+@given(seed=st.integers(0, 10**6), weight=st.sampled_from([None, "w"]))
+def test_memory_disk_and_dask_give_one_tree(name, client, tmp_path_factory, seed, weight):
+    table, folder = mixed_table(90, seed), tmp_path_factory.mktemp("rows")
+    table.write_parquet(folder / "rows.parquet", row_group_size=30)
+    expected = fit(name, table, weight=weight)
+    with budget("disk", shard_rows=30):
+        assert_same_tree(fit(name, folder / "rows.parquet", weight=weight), expected)
+    with budget("sharded", shard_rows=30):
+        assert_same_tree(fit(name, folder / "rows.parquet", weight=weight, client=client), expected)
+
+
+@pytest.mark.parametrize("sizes", ["sharded", "disk"])
+def test_dropping_the_rows_of_leaves_does_not_spoil_subtraction(sizes):
+    table = mixed_table(90, seed=12084)
+    with budget(sizes, shard_rows=30):
+        tree = fit("cart", table)
+    assert_same_tree(tree, fit("cart", table))
+
+
+def test_a_frame_and_a_plan_reach_the_workers(client):
+    table = mixed_table(100)
+    with budget("sharded", shard_rows=40):
+        for data in table, table.lazy().filter(pl.col("w") > 0):
+            assert_same_tree(fit("cart", data, client=client), fit("cart", table))
+
+
+def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, monkeypatch):
+    from pltree.engine import grow
+
+    table = mixed_table(200)
+    table.write_parquet(tmp_path / "rows.parquet", row_group_size=40)
+    expected, count_level, levels = fit("cart", table), grow.count_level, []
+    client.wait_for_workers(2)
+    before = client.run(os.getpid)
+
+    def count_after_killing(*arguments):
+        levels.append(None)
+        if len(levels) == 2:
+            holder = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
+            os.kill(before[holder], signal.SIGKILL)
+        return count_level(*arguments)
+
+    monkeypatch.setattr(grow, "count_level", count_after_killing)
+    with budget("sharded", shard_rows=40, row_bytes=0):  # With no room for them, rows stay in their shards.
+        assert_same_tree(fit("cart", tmp_path / "rows.parquet", client=client), expected)
+    client.wait_for_workers(2)
+    assert len(levels) > 2
+    assert set(client.run(os.getpid).values()) != set(before.values())
+
+
+def test_an_error_on_a_worker_comes_back_as_it_is(client):
+    table = mixed_table(50).with_columns(w=pl.lit(-2.0))
+    with pytest.raises(pltree.DataError, match="'w' holds -2"):
+        fit("cart", table, weight="w", client=client)
+
+
+def test_slots_take_the_workers_in_turn_by_their_threads(client, monkeypatch):
+    monkeypatch.setattr(client, "nthreads", lambda: {"a": 3, "b": 1, "c": 2})
+    assert list_slots(client) == ["a", "b", "c", "a", "c", "a"]
+
+
+@pytest.mark.parametrize("name", ["cart", "regression", "c45"])
+def test_groups_sized_to_fit_in_memory_give_the_same_tree(name):
+    table = mixed_table(120)
+    with budget("disk", shard_rows=40, row_bytes=2000, cells=40):
+        tree = fit(name, table)
+    assert_same_tree(tree, fit(name, table))
+
+
+def test_client_must_be_a_client():
+    with pytest.raises(pltree.OptionError, match=r"dask\.distributed\.Client"):
+        fit("cart", mixed_table(10), client="localhost")
+
+
+@pytest.mark.parametrize("sizes", ["plain", "disk"])
+@pytest.mark.parametrize("layout", ["sorted by a feature", "sorted by the target", "hive", "join"])
+def test_layout_changes_nothing(layout, sizes, tmp_path):
+    table = mixed_table(150).with_columns(pl.col("level").fill_null("z"))
+    data = tmp_path
+    if layout == "hive":
+        table.write_parquet(tmp_path, partition_by="level")
+    elif layout == "join":
+        keyed = table.with_row_index().lazy()
+        data = keyed.drop("real").join(keyed.select("index", "real"), on="index").filter(pl.col("w") > 0)
+    else:  # A class, and a level, first appear in the last file.
+        in_order = table.sort("level", "real") if layout == "sorted by a feature" else table.sort("grade")
+        for index, piece in enumerate(in_order.iter_slices(25)):
+            piece.write_parquet(tmp_path / f"{index}.parquet")
+    with budget(sizes, shard_rows=50):
+        tree = fit("entropy", data)
+    assert_same_tree(tree, fit("entropy", table))
+
+
+def test_unused_columns_are_never_computed():
+    unreadable = pl.col("level").cast(pl.Int64).alias("unreadable")
+    table = mixed_table(50)
+    with budget("disk"):
+        assert_same_tree(fit("cart", table.lazy().with_columns(unreadable)), fit("cart", table))
+
+
+@pytest.mark.parametrize("dense", [True, False])
+def test_counts_add_up_past_32_bits(dense):
+    shard = pl.DataFrame({"key": pl.Series([0, 1], dtype=pl.UInt32), "n": [2**31, 7]})
+    total = add_up([shard.drop("key").cast(pl.UInt32) if dense else shard] * 5, size=2)
+    assert total["n"].to_list() == [5 * 2**31, 35]
+
+
+@pytest.mark.parametrize("name", ["cart", "entropy", "id3"])
+def test_a_fit_on_counts_past_32_bits_has_the_same_splits(name, monkeypatch):
+    """Every count is multiplied, as if each row stood for 2**32 copies of itself."""
+    from pltree.engine import passes, summary
+
+    table = mixed_table(80).drop("real").with_columns(real=pl.col("count") % 7)
+    learner, target, features = FITS[name]
+    learner = type(learner)(criterion=learner.criterion, max_depth=3)
+    expected = pl.from_arrow(learner.fit(table, target, features=features).nodes)
+    tally = passes.tally
+
+    def multiplied(*arguments):
+        return tally(*arguments).with_columns(pl.col("n").cast(pl.Int64) * 2**32)
+
+    for module in passes, summary:
+        monkeypatch.setattr(module, "tally", multiplied)
+    nodes = pl.from_arrow(learner.fit(table, target, features=features).nodes)
+    assert nodes["condition"].to_list() == expected["condition"].to_list()
+    assert nodes["n_rows"].to_list() == [rows * 2**32 for rows in expected["n_rows"]]
+
+
+def test_a_limit_too_small_names_the_least_that_would_do():
+    table = mixed_table(20)
+    with pytest.raises(pltree.LimitError, match=r"memory_limit='(\d+MB)'") as refusal:
+        fit("cart", table, memory_limit="10MB")
+    least = str(refusal.value).rpartition("--memory-limit ")[2].rstrip(").")
+    assert_same_tree(fit("cart", table, memory_limit=least), fit("cart", table))
+
+
+@pytest.mark.parametrize("limit", ["lots", "1 parsec", -1, 0, True, float("nan")])
+def test_a_limit_that_is_no_size_is_refused(limit):
+    with pytest.raises(pltree.OptionError, match="memory_limit"):
+        fit("cart", mixed_table(5), memory_limit=limit)

@@ -1,0 +1,165 @@
+import math
+from itertools import count
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.io.plugins import register_io_source
+from polars.testing import assert_frame_equal
+
+import pltree
+from pltree.dataset.roles import resolve_roles
+from pltree.selection import error_curve, folds
+from pltree.sources.opening import open_source
+from tests.support.datasets import DATA
+
+
+def noisy(rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z, c = rng.integers(12, size=rows), rng.normal(size=rows).round(1), rng.integers(4, size=rows)
+    score = (x > 5) * 2 + z + (c == 1) + rng.normal(size=rows) * 0.7
+    frame = pl.DataFrame({"x": x, "z": z, "c": np.array(list("pqrs"))[c], "score": score})
+    return frame.with_columns(
+        *(pl.when(pl.Series(rng.random(rows) > 0.15)).then(name) for name in "xc"),
+        y=pl.Series(np.array(list("abc"))[np.digitize(score, [0.5, 2])]),
+        w=pl.Series(rng.uniform(0.5, 3, rows)),
+    )
+
+
+def dealt(data, target, k, *, part_rows=1000, seed=0, **roles):
+    """The training and held-out frames of each fold."""
+    source = folds.Remembered(open_source(data), scratch=None)
+    source.parts(source.schema.names(), part_rows=part_rows, memory=10**9, scratch=None)
+    pairs = folds.Folds(source, resolve_roles(source.schema, target, **roles), seed).split(k)
+    return [[pl.concat(side.batches(source.schema.names())) for side in pair] for pair in pairs]
+
+
+def by_refitting(learner, data, target, k, class_weight=None, **options):
+    """Prune each fold's tree at each alpha, and predict."""
+    grown = learner.fit(data, target, **options)
+    alphas = grown.pruning_path()["alpha"].unique().sort().to_list()
+    tried = [math.sqrt(a * b) for a, b in zip(alphas, alphas[1:], strict=False)] + [math.inf]  # noqa: RUF007
+    fits = [
+        (learner.fit(train, target, **options), rest) for train, rest in dealt(data, target, k, **options)
+    ]
+    rows = []
+    for alpha, middle in zip(alphas, tried, strict=True):
+        scored = pl.concat(tree.prune_cost_complexity(middle).transform(rest) for tree, rest in fits)
+        actual, predicted = scored[target].to_numpy(), scored["prediction"].to_numpy()
+        loss = actual != predicted if grown.classes else (actual - predicted) ** 2
+        weight = scored["w"].to_numpy() if "weight" in options else np.ones(len(loss))
+        weight = weight * [(class_weight or {}).get(label, 1) for label in actual]
+        error = np.average(loss, weights=weight)
+        spread = np.sqrt(np.sum((weight * (loss - error)) ** 2)) / weight.sum()
+        rows.append((alpha, grown.prune_cost_complexity(middle).n_leaves, error, spread))
+    return pl.DataFrame(rows, schema=["alpha", "n_leaves", "error", "standard_error"], orient="row")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "target", "fit_options"),
+    [
+        ("CART", {"max_depth": 3}, "y", {}),
+        ("CART", {"max_depth": 2, "class_weight": {"a": 4, "c": 0.5}}, "y", {"weight": "w"}),
+        ("CARTRegressor", {"max_depth": 3}, "score", {"weight": "w"}),
+        ("ID3", {}, "y", {"features": ["x", "c"]}),
+        ("CLS", {}, "y", {"features": ["c", "x"]}),
+        ("C45", {"prune": False, "min_samples_leaf": 4}, "y", {"weight": "w"}),
+        ("CHAID", {"min_samples_split": 10, "min_samples_leaf": 5, "alpha_split": 0.9}, "y", {}),
+    ],
+)
+def test_the_table_equals_refitting_and_predicting(name, options, target, fit_options, monkeypatch):
+    monkeypatch.setattr(error_curve, "BLENDED_CELLS", 150)
+    learner, fit_options = getattr(pltree, name)(**options), {"features": ["x", "z", "c"]} | fit_options
+    expected = by_refitting(learner, noisy(), target, 3, options.get("class_weight"), **fit_options)
+    found = pltree.fit_pruned(learner, noisy(), target, folds=3, **fit_options)
+    assert len(expected) > 2
+    assert_frame_equal(found.table, expected, rel_tol=1e-9)
+
+    best = expected.filter(pl.col("error") == pl.col("error").min()).row(-1, named=True)
+    near = expected.filter(pl.col("error") <= best["error"] + best["standard_error"])
+    assert found.tree.n_leaves == near["n_leaves"][-1]
+
+
+def test_the_min_rule_takes_the_smallest_tree_of_least_error():
+    found = pltree.fit_pruned(
+        pltree.CARTRegressor(max_depth=4), noisy().drop("y"), "score", rule="min", folds=3
+    )
+    assert found.tree.n_leaves == found.table.sort("error", "n_leaves")["n_leaves"][0]
+
+
+@pytest.mark.parametrize("ranked_rows", [0, 1000])
+def test_folds_share_out_the_usable_rows_evenly_whatever_the_parts(ranked_rows, monkeypatch):
+    monkeypatch.setattr(folds, "_RANKED_ROWS", ranked_rows)
+    data = pl.select(id=pl.int_range(60)).with_columns(
+        y=pl.when(pl.col("id") > 3).then(1), w=pl.col("id") % 9
+    )
+    usable = data.drop_nulls().filter(pl.col("w") > 0)
+    pairs = dealt(data, "y", 4, part_rows=7, weight="w")
+    assert sorted(len(rest) for _, rest in pairs) == [12, 12, 13, 13]
+    assert_frame_equal(pl.concat(rest for _, rest in pairs).sort("id"), usable)
+    for (train, rest), (_, in_one_part) in zip(pairs, dealt(usable, "y", 4, weight="w"), strict=True):
+        assert_frame_equal(pl.concat([train, rest]).sort("id"), usable)
+        assert_frame_equal(rest, in_one_part)
+    assert not pairs[0][1].equals(dealt(data, "y", 4, seed=1, weight="w")[0][1])
+
+
+@pytest.mark.parametrize("ranked_rows", [0, 1000])
+def test_copies_of_a_row_are_spread_over_the_folds(ranked_rows, monkeypatch):
+    monkeypatch.setattr(folds, "_RANKED_ROWS", ranked_rows)
+    data = pl.DataFrame({"p": [0, 0, 1, 1] * 50, "q": [0, 1, 0, 1] * 50, "y": list("abba") * 50})
+    found = pltree.fit_pruned(pltree.CART(), data, "y", folds=4)
+    assert (found.tree.n_leaves, found.table["error"][0]) == (4, 0)
+
+
+def test_a_plan_that_changes_its_order_runs_once_and_gives_the_frames_answer(tmp_path):
+    data, runs = noisy().drop("score", "w").cast({"c": pl.Categorical}), count()
+
+    def shuffled(columns, *_):
+        yield data.select(columns or data.columns).sample(fraction=1, shuffle=True, seed=next(runs))
+
+    learner, plan = pltree.CART(max_depth=3), register_io_source(shuffled, schema=data.schema)
+    found = pltree.fit_pruned(learner, plan, "y", folds=3, temp_dir=tmp_path)
+    assert next(runs) == 1
+    assert_frame_equal(found.table, pltree.fit_pruned(learner, data, "y", folds=3).table)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_scale_of_the_weights_changes_nothing(scale):
+    data, learner = noisy().drop("score", "w"), pltree.CART(max_depth=2)
+    weighted = pltree.fit_pruned(learner, data.with_columns(w=scale), "y", folds=2, weight="w")
+    assert_frame_equal(weighted.table, pltree.fit_pruned(learner, data, "y", folds=2).table)
+
+
+def test_awkward_names_and_a_missing_target_that_warns_once():
+    data = pl.DataFrame({"*": [1, 2, 3, 7, 8, 9, 5], "weight": list("uuuvvvu"), "^a.*$": [*"aaabbb", None]})
+    with pytest.warns(pltree.PltreeWarning, match="1 row") as caught:
+        found = pltree.fit_pruned(pltree.CART(), data, "^a.*$", folds=6)
+    assert len(caught) == 1
+    assert found.table["error"].to_list() == [0, 1]
+
+
+def test_a_weighted_class_may_be_absent_from_a_fold():
+    data = pl.DataFrame({"x": [1, 2, 3, 4, 9], "y": list("aaaab")})
+    found = pltree.fit_pruned(pltree.CART(class_weight={"b": 2}), data, "y")
+    assert found.table["error"].to_list() == pytest.approx([2 / 6, 2 / 6])
+
+
+@pytest.mark.parametrize(("labels", "errors"), [("a", [None]), ("aaa", [0]), ("ab", [1, 1])])
+def test_tiny_tables_give_one_leaf(labels, errors):
+    found = pltree.fit_pruned(pltree.CART(), pl.DataFrame({"x": range(len(labels)), "y": list(labels)}), "y")
+    assert (found.tree.n_leaves, found.table["error"].to_list()) == (1, errors)
+
+
+def test_loan_from_a_file_keeps_its_three_leaves():
+    found = pltree.fit_pruned(pltree.CART(), DATA / "loan.parquet", "approved", rule="min")
+    assert found.table["alpha"].to_list() == pytest.approx([0, 0.24])
+    assert found.tree.n_leaves == 3
+
+
+@pytest.mark.parametrize(
+    "bad", [{"folds": 1}, {"folds": 2.5}, {"rule": "best"}, {"seed": -1}, {"learner": "cart"}]
+)
+def test_bad_options_are_refused(bad):
+    with pytest.raises(pltree.OptionError, match=next(iter(bad))):
+        pltree.fit_pruned(**{"learner": pltree.CART(), "data": noisy(), "target": "y"} | bad)

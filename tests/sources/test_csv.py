@@ -1,0 +1,256 @@
+import csv
+import datetime as dt
+import io
+import re
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from pltree.errors import DataError, OptionError, PltreeWarning, SchemaError
+from pltree.sources.csv import scan_csv
+from pltree.sources.opening import open_source
+from tests.support.datasets import DATA
+
+PENGUINS = pl.read_parquet(DATA / "penguins.parquet").with_columns(pl.col("island").replace("Dream", "Rêve"))
+CLEAN = PENGUINS.write_csv()
+SEMICOLONS = CLEAN.replace(",", ";")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def assert_penguins(plan):
+    assert_frame_equal(plan.collect(), PENGUINS, check_dtypes=False)
+    assert [dtype.is_numeric() for dtype in plan.collect_schema().dtypes()] == [
+        dtype.is_numeric() for dtype in PENGUINS.dtypes
+    ]
+
+
+HARMLESS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "byte-order mark": "\ufeff" + PENGUINS.write_csv(quote_style="always"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "cr cr lf": CLEAN.replace("\n", "\r\r\n"),
+    "no last line end": CLEAN.rstrip(),
+    "blank lines": "\n\n" + CLEAN.replace("\n", "\n\n  \n,,,\n"),
+    "spaces": CLEAN.replace(",", " ,\u00a0 ").replace("\n", " \n "),
+    "spaces before quotes": PENGUINS.write_csv(quote_style="always").replace(",", ", "),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "separator ends each row": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "empty first column": "," + CLEAN.replace("\n", "\n,"),
+    "short rows": re.sub(",+\n", "\n", CLEAN),
+}
+
+
+@pytest.mark.parametrize("form", HARMLESS)
+def test_forms_that_need_no_option(form, save):
+    assert_penguins(open_source(save(HARMLESS[form])).lazy())
+
+
+NEEDING_OPTIONS = {
+    "title": ("Penguins, 2009\n\n" + SEMICOLONS, "--skip-rows 2", {"skip_rows": 2}),
+    "padded title": ("Penguins,,,,,,,\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
+    "decimal commas": (SEMICOLONS.replace(".", ","), "--decimal-comma", {"decimal_comma": True}),
+    "NA": (PENGUINS.write_csv(null_value="NA"), "--null NA", {"null": "NA"}),
+    "?": (PENGUINS.write_csv(null_value=" ?"), "--null '?'", {"null": ["?"]}),
+    "a word": (PENGUINS.write_csv(null_value="lost"), "--null lost", {"null": ["lost"]}),
+    "thousands": (re.sub(r";(\d)(\d{3})", r";\1,\2", SEMICOLONS), "--thousands ','", {"thousands": ","}),
+    "spaced": (re.sub(r";(\d)(\d{3})", ";\\1\u202f\\2", SEMICOLONS), "--thousands ' '", {"thousands": " "}),
+    "cp1252": (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    "utf-16 unmarked": (CLEAN.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
+}
+
+
+@pytest.mark.parametrize("form", NEEDING_OPTIONS)
+def test_the_message_names_the_option_that_reads_the_file(form, save):
+    content, flag, options = NEEDING_OPTIONS[form]
+    path = save(content)
+    with pytest.raises(DataError, match=re.escape(flag)):
+        scan_csv(path)
+    assert_penguins(scan_csv(path, **options))
+
+
+def column(save, cells, **options):
+    path = save("x;y\n" + "".join(f"{cell};a\n" for cell in cells))
+    return scan_csv(path, **options).collect()["x"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1"] * 50_000 + ["1.5"], {}, [1.0] * 50_000 + [1.5]),
+        ([2**53 + 1, "NaN", "+2"], {}, [2**53 + 1, None, 2]),
+        ([2**64 + 1, -1], {}, [2**64 + 1, -1]),
+        (["1e3", "-inf", ".5"], {}, [1000.0, float("-inf"), 0.5]),
+        (["TRUE", "false", ""], {}, [True, False, None]),
+        (["", ""], {}, [None, None]),
+        (["-999", "5"], {"null": [-999]}, [None, 5]),
+        (["007", "8"], {"text": "x"}, ["007", "8"]),
+        (["1.250", "950"], {"decimal_comma": True, "thousands": "."}, [1250, 950]),
+        (["1.250", "950"], {"thousands": ","}, [1.25, 950.0]),
+        (["1st", "2nd", "10-19"], {}, ["1st", "2nd", "10-19"]),
+        (["2024-02-29"], {}, [dt.date(2024, 2, 29)]),
+        (["01/02/2024"], {"date_format": "%d/%m/%Y"}, [dt.date(2024, 2, 1)]),
+        (["01/02/2024 3:04"], {"date_format": "%m/%d/%Y %H:%M"}, [dt.datetime(2024, 1, 2, 3, 4)]),
+        (
+            ["2024-02-29", "2024-02-29T01:02:03.5"],
+            {},
+            [dt.datetime(2024, 2, 29), dt.datetime(2024, 2, 29, 1, 2, 3, 500000)],
+        ),
+        (
+            ["2024-02-29T01:00:00Z", "2024-02-29 03:00:00+02:00"],
+            {},
+            [dt.datetime(2024, 2, 29, 1, tzinfo=dt.UTC)] * 2,
+        ),
+        (["01:02:03"], {}, [dt.time(1, 2, 3)]),
+    ],
+)
+def test_types(cells, options, expected, save):
+    values = column(save, cells, **options).to_list()
+    assert values == expected
+    assert list(map(type, values)) == list(map(type, expected))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["1"] * 50_000 + ["l2"], {}, "holds numbers, but also 'l2'.*--text x"),
+        (["NA"] * 9 + ["1"], {}, "--null NA"),
+        (["1", "-"], {}, "--null=-"),
+        (["1,250"], {}, "--decimal-comma or --thousands ','"),
+        (["1.250", "950"], {}, "marks thousands"),
+        (["1,5", "2.5"], {"decimal_comma": True}, "no --decimal-comma"),
+        (["1,5"], {"thousands": ","}, "--decimal-comma"),
+        *[([cell], {}, "numbers written like") for cell in ("$5", "5 €", "12%", "(3.5)", "\u22124")],
+        *[([cell], {}, "--date-format") for cell in ("01/02/2024", "1.2.24", "1 Feb 2024", "Feb 1, 2024")],
+        (["01/02/2024", "02/13/2024"], {"date_format": "%d/%m/%Y"}, "02/13/2024"),
+        (["2024-02-29", "NA"], {}, "holds dates, but also 'NA'"),
+        (["2024-02-29 01:00:00", "2024-02-29 01:00:00Z"], {}, "two forms"),
+    ],
+)
+def test_numbers_and_dates_never_become_categories_silently(cells, options, message, save):
+    with pytest.raises(DataError, match=message):
+        column(save, cells, **options)
+    assert column(save, cells, text="x", **options).to_list() == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["male", "NA"], "--null NA"),
+        (["male", "nan"], "--null nan"),
+        (["lost", "lost", "lost", "1.5"], "--null lost"),
+        (["5 kg", "7kg"], "not a bare number"),
+    ],
+)
+def test_doubtful_text_gets_a_warning(cells, message, save):
+    with pytest.warns(PltreeWarning, match=message):
+        assert column(save, cells).to_list() == cells
+    assert column(save, cells, text="x").to_list() == cells
+
+
+def test_an_unused_column_raises_no_doubt(save):
+    source = open_source(save("when,x\n01/02/2024,5\n"))
+    [part] = source.parts(["x"], part_rows=10, memory=1000, scratch=None)
+    assert part.read(lambda rows: rows).rows() == [(5,)]
+    with pytest.raises(DataError, match="'when'"):
+        source.parts(["when"], part_rows=10, memory=1000, scratch=None)
+
+
+def test_a_row_of_totals_gets_a_warning(save):
+    with pytest.warns(PltreeWarning, match="starts with 'Total'"):
+        assert scan_csv(save("x,y\na,1\nb,2\nTotal,3\n")).collect().height == 3
+
+
+def test_row_labels_are_left_out_with_a_warning(save):
+    with pytest.warns(PltreeWarning, match="row labels"):
+        assert_penguins(scan_csv(save(PENGUINS.to_pandas().to_csv())))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,a\n1,2\n", "2 columns named 'a'"),
+        ("a,b\n1,2\n1,2,3\n", "Line 3 .* '3' in column 3"),
+        ("a,b\n" + "1,2\n" * 500 + "1,2,3\n", "Line 502"),
+        ("a,b,\n" + "1,2,\n" * 500 + "1,2,3\n", "Line 502"),
+        ('a,b\n1,"x\n2,y\n', "quotation mark"),
+        ('a,b\n1,5" pipe\n2,6" pipe\n3,7" pipe\n', "quotation mark"),
+        (b"a,b\n" + b"1,x\n" * 300_000 + b"1,\xe9\n", "--encoding"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_broken_files(content, message, save):
+    with pytest.raises(DataError, match=message):
+        scan_csv(save(content))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"separator": "ab"},
+        {"skip_rows": -1},
+        {"encoding": "martian"},
+        {"thousands": "."},
+        {"date_format": "%H"},
+    ],
+)
+def test_bad_options(options, save):
+    with pytest.raises(OptionError):
+        scan_csv(save(CLEAN), **options)
+
+
+def test_a_mistyped_text_column_gets_a_suggestion(save):
+    with pytest.raises(SchemaError, match="Did you mean 'island'"):
+        scan_csv(save(CLEAN), text="iland")
+
+
+def test_one_column_and_no_rows(save):
+    assert scan_csv(save("x\n1\n2\n")).collect().rows() == [(1,), (2,)]
+    assert scan_csv(save("x;y\n")).collect().shape == (0, 2)
+    assert scan_csv(save("x,y")).collect().shape == (0, 2)
+
+
+def test_many_files_share_their_types_and_may_be_partitioned(save, tmp_path):
+    save("x,y\n1,a\n2,\n", "k=1/0.csv")
+    save("y;x\nb;1.5\n;3\n", "k=2/0.csv")
+    assert scan_csv(tmp_path).collect().rows() == [(1, "a", 1), (2, None, 1), (1.5, "b", 2), (3, None, 2)]
+    assert scan_csv(tmp_path).select("k").collect().height == 4
+    save("x,z\n1,a\n", "k=3/0.csv")
+    with pytest.raises(SchemaError, match=r"'y' is in .*k=1.* but not in .*k=3"):
+        scan_csv(tmp_path)
+
+
+AWKWARD = st.text("ab ,;|\"'\n*^$年", min_size=1, max_size=5).filter(lambda text: text == text.strip())
+
+
+@given(
+    names=st.lists(AWKWARD, min_size=3, max_size=3, unique=True),
+    rows=st.lists(st.tuples(AWKWARD, AWKWARD, AWKWARD), min_size=1, max_size=5),
+    separator=st.sampled_from(",;\t|"),
+)
+def test_text_written_by_the_csv_module_reads_back(names, rows, separator, tmp_path_factory):
+    content = io.StringIO()
+    csv.writer(content, delimiter=separator).writerows([names, *rows])
+    path = tmp_path_factory.mktemp("csv") / "table.csv"
+    path.write_bytes(content.getvalue().encode())
+    frame = scan_csv(path, separator=separator).collect()
+    assert (frame.columns, frame.rows()) == (names, rows)
