@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pltree.errors import OptionError
+from pltree.errors import LimitError, OptionError
 
 
 @contextmanager
@@ -29,3 +29,10 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(final)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def cannot_write(folder: Path, error: Exception) -> LimitError:
+    return LimitError(
+        f"Cannot write scratch files in {folder}: {error}. "
+        "Free some space there, or choose another folder with temp_dir= (--temp-dir)."
+    )

@@ -1,12 +1,19 @@
 """Entropy, Gini and the measures built on them, as expressions for `select` or `group_by().agg()`.
 
 Logarithms are in base 2. Every distinct value is a category, and so is missing (null and NaN together).
+The *cost* of a set of rows is its weight times its impurity. Every split search scores with the costs here.
 """
+
+import sys
+from typing import TypeVar
 
 import polars as pl
 import polars.selectors as cs
 
 IntoExpr = str | pl.Expr
+Column = TypeVar("Column", pl.Expr, pl.Series)  # A formula over these serves a plan and an eager step alike.
+
+_LEAST_FLOAT = sys.float_info.min
 
 
 def information(p: IntoExpr | float) -> pl.Expr:
@@ -46,22 +53,39 @@ def gain_ratio(target: IntoExpr, given: IntoExpr, weight: IntoExpr | None = None
     return ratio_of(information_gain(target, given, weight), entropy(given, weight)).alias("gain_ratio")
 
 
+def entropy_cost(weight: Column, sum_of_x_log_x: Column) -> Column:
+    """Weight times entropy, from the sum of `x_log_x` over the weights of the classes."""
+    return x_log_x(weight) - sum_of_x_log_x
+
+
+def gini_cost(weight: Column, sum_of_squares: Column) -> Column:
+    """Weight times Gini impurity, from the sum of the squared weights of the classes."""
+    return (weight * weight - sum_of_squares) / weight
+
+
+def squared_error(weight: Column, total: Column, sum_of_squares: Column) -> Column:
+    """Weight times variance, from the weighted sums of the numbers and of their squares."""
+    return sum_of_squares - total * total / weight
+
+
+def x_log_x(x: Column) -> Column:
+    """x * log2(x), which is 0 at 0."""
+    return x * (x + _LEAST_FLOAT).log(2)
+
+
 def entropy_of_weights(weights: pl.Expr) -> pl.Expr:
     """The entropy of a group that has one row for each category."""
-    return 0.0 - x_log_x(weights / weights.sum()).sum()
+    return entropy_cost(pl.lit(1.0), x_log_x(weights / weights.sum()).sum())
 
 
 def gini_of_weights(weights: pl.Expr) -> pl.Expr:
+    """The Gini impurity of a group that has one row for each category."""
     share = weights / weights.sum()
-    return (share * (1.0 - share)).sum()
+    return share.sum() * gini_cost(pl.lit(1.0), (share * share).sum())  # An empty group has none.
 
 
 def ratio_of(gain: pl.Expr, split_information: pl.Expr) -> pl.Expr:
     return pl.when(split_information == 0).then(0.0).otherwise(gain / split_information)
-
-
-def x_log_x(x: pl.Expr) -> pl.Expr:
-    return pl.when(x == 0).then(0.0).otherwise(x * x.log(2))
 
 
 def nan_to_null(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -78,6 +102,7 @@ def _value_weights(columns: list[IntoExpr], weight: IntoExpr | None) -> pl.Expr:
     if weight is None:
         return pl.struct(keys).unique_counts().cast(pl.Float64)
     rows = _column(weight).cast(pl.Float64).fill_null(0.0)
-    rows = pl.when(rows < 0).then(float("nan")).otherwise(rows)  # Or it could hide in a positive sum.
+    # A negative weight becomes NaN, so that it cannot cancel against the others.
+    rows = pl.when(rows < 0).then(float("nan")).otherwise(rows)
     totals = rows.sum().over(keys)
     return totals.filter(pl.struct(keys).is_first_distinct() & (totals != 0))

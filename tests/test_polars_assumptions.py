@@ -1,12 +1,18 @@
 """Behaviour that the engine relies on, and that polars marks as unstable or does not promise."""
 
-import polars as pl
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import re
 
-from pltree.engine.tally import add_up, tally
-from pltree.runtime.kernels import gather
+import polars as pl
+import pyarrow as pa
+import pytest
+from polars.io.plugins import register_io_source
+
+import pltree
+from pltree.runtime.kernels import cumulative_sum, stable_order
+from pltree.runtime.runs import Runs
+from tests.support.all_learners import LEARNERS, fit
+from tests.support.budgets import budget
+from tests.support.comparing import mixed_table
 
 
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.Float32, pl.Float64])
@@ -25,28 +31,99 @@ def test_integer_sums_wrap_round_so_that_their_differences_are_exact():
     assert (sums - sums.shift()).to_list()[1:] == [2**62] * 4
 
 
-@given(size=st.integers(1, 3000), step=st.integers(1, 50), rows=st.sampled_from([10, 5000, 50_000]))
-def test_tally_counts_as_group_by_does(size, step, rows):
-    keys = (pl.int_range(rows, eager=True) ** 2 * step % size).cast(pl.UInt32).alias("key")
-    assert add_up([tally(keys, size, {})], size).rows() == keys.value_counts().sort("key").rows()
+def test_arrows_integer_sums_wrap_round_too():
+    sums = cumulative_sum(pl.Series([2**62] * 5))
+    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 4
 
 
-@pytest.mark.parametrize("is_roomy", [False, True])
-def test_long_columns_are_summed_exactly(is_roomy):
-    row = pl.int_range(300_000, eager=True)
-    sums = {"s": (row % 3 - 1) * (2**44 + 1), "q": row}
-    totals = add_up([tally((row % 3).cast(pl.UInt16), 3, sums, is_roomy)], 3)
-    assert totals.rows() == [
-        (key, 100_000, (key - 1) * 100_000 * (2**44 + 1), sum(range(key, 300_000, 3))) for key in range(3)
-    ]
+@pytest.mark.parametrize("dtype", [pl.UInt8, pl.UInt32, pl.Int64])
+def test_a_gather_checks_its_positions(dtype):
+    """The engine has no unchecked gather, which would read foreign memory silently."""
+    with pytest.raises(pl.exceptions.OutOfBoundsError):
+        pl.Series([5.0, 7.0])[pl.Series([0, 1] * 150_000 + [2], dtype=dtype)]
 
 
-@pytest.mark.parametrize("dtype", [pl.UInt8, pl.Int64, pl.Int128, pl.Float32, pl.String])
-def test_a_long_gather_keeps_types_and_nulls(dtype):
-    values, places = pl.Series([5, None, 7]).cast(dtype), pl.Series([2, 0, 1] * 100_000, dtype=pl.UInt8)
-    gathered = gather(values, places)
-    assert gathered.dtype == dtype
-    assert gathered.to_list() == [values[2], values[0], None] * 100_000
+@pytest.mark.parametrize("span", [7, 2**40])
+@pytest.mark.parametrize("length", [100, 200_000])
+def test_equal_keys_keep_their_order_and_nulls_come_first(length, span):
+    keys = [None if row % 11 == 0 else row * row % 13 * span // 7 for row in range(length)]
+    expected = sorted(range(length), key=lambda row: (keys[row] is not None, keys[row]))
+    assert stable_order(pl.Series(keys)).to_list() == pl.Series(keys).arg_sort().to_list() == expected
+
+
+def test_sums_of_narrow_lists_are_widened():
+    assert Runs.of_sizes(pl.Series([300, 0])).sum(pl.Series([1] * 300, dtype=pl.UInt8)).to_list() == [300, 0]
+
+
+def test_nan_is_above_every_number_but_is_no_maximum():
+    gains = pl.Series([0.5, float("nan")])
+    assert (gains.max(), (gains >= 0.5).to_list()) == (0.5, [True, True])
+
+
+def test_pipe_with_dtype_runs_while_a_query_is_planned_and_leaves_no_python_in_it():
+    seen = []
+
+    def doubled(column, dtype):
+        seen.append(dtype)
+        return column * 2
+
+    plan = pl.LazyFrame({"x": [1.5]}).select(pl.col("x").pipe_with_dtype(doubled))
+    assert "python" not in plan.explain().lower()
+    assert plan.collect().item() == 3
+    assert set(seen) == {pl.Float64}
+
+
+def test_collect_batches_gives_every_row_once_and_in_order():
+    batches = list(pl.LazyFrame({"x": range(2500)}).collect_batches(chunk_size=1000, engine="streaming"))
+    assert max(map(len, batches)) <= 1000
+    assert pl.concat(batches)["x"].to_list() == list(range(2500))
+
+
+def test_an_io_source_is_told_the_columns_and_is_read_only_when_collected():
+    asked = []
+
+    def scan(columns, predicate, n_rows, batch_size):
+        asked.append(columns)
+        yield pl.DataFrame({"x": [1], "y": [2]}).select(columns)
+
+    plan = register_io_source(scan, schema={"x": pl.Int64, "y": pl.Int64}, is_pure=True).select("y")
+    assert not asked
+    assert plan.collect().rows() == [(2,)]
+    assert asked == [["y"]]
+
+
+def test_private_categories_number_their_labels_from_zero():
+    pl.Series(["elsewhere"], dtype=pl.Categorical)
+    column = pl.Series(["b", "a", "b"]).cast(pl.Categorical(pl.Categories.random()))
+    assert sorted(column.to_physical().unique()) == [0, 1]
+    assert column.dtype.categories.to_series()[column.to_physical()].to_list() == ["b", "a", "b"]
+
+
+def test_concat_arr_lets_each_row_pick_its_own_column():
+    rows = pl.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0], "pick": [1, 0]})
+    assert rows.select(pl.concat_arr("a", "b").arr.get(pl.col("pick"))).to_series().to_list() == [3, 2]
+
+
+def test_the_oldest_arrow_types_are_plain_strings_and_lists():
+    schema = pl.DataFrame({"text": [["a"]]}).to_arrow(compat_level=pl.CompatLevel.oldest()).schema
+    assert schema.field("text").type == pa.large_list(pa.large_string())
+
+
+def test_every_unstable_call_is_pinned_above(tmp_path):
+    table = mixed_table(60).drop("score", "w", "grade")
+    table.write_ipc(tmp_path / "rows.arrow")
+    with pl.Config(warn_unstable=True), pytest.warns(pl.exceptions.UnstableWarning) as caught:
+        for name in "CART", "C45", "CHAID":
+            for sizes in "default", "disk":
+                with budget(sizes):
+                    tree = fit(name, table.lazy())
+            LEARNERS[name].candidate_splits(tmp_path / "rows.arrow", "y").collect()
+            table.select(tree.predict(), tree.predict_proba(), tree.explain(), pltree.entropy("y"))
+            tree.evaluate(table), tree.node_stats(table), tree.rules(), tree.nodes
+        fit("ID5R", table.drop("real"))
+        pltree.fit_pruned(pltree.CART(max_depth=2), table, "y", folds=2)
+    used = {re.search(r"`([\w.]+)", str(warning.message))[1].rpartition(".")[2] for warning in caught}
+    assert used <= {"bin_intervals", "pipe_with_dtype", "collect_batches", "register_io_source", "concat_arr"}
 
 
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])

@@ -1,25 +1,26 @@
-"""What all learners share: `fit`, which reads the data once and runs the growth loop with their rule."""
+"""What all learners share. `fit` encodes the data as a `Dataset`, and runs the engine with a `Rule`."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import polars as pl
 
 from pltree.algorithms.options import check_whole, is_number, is_whole
-from pltree.dataset.encode import EncodingOptions
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.load import Training, load
-from pltree.dataset.roles import Columns, Roles, resolve_roles
-from pltree.engine.grow import Report, Rule, grow
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.load import EncodingOptions, load
+from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
+from pltree.engine.grow import Rule, grow
+from pltree.engine.grown import Grown
+from pltree.engine.rows import Rows
 from pltree.engine.table import to_model
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.runtime.budget import plan_budget
-from pltree.runtime.progress import progress_line
-from pltree.runtime.shards import Scratch
-from pltree.sources.opening import Data, open_source, reading
+from pltree.runtime.progress import Report, progress_line
+from pltree.runtime.store import Scratch
+from pltree.sources.opening import Data, Source, open_source
 from pltree.tree import Tree
 
 
@@ -39,8 +40,8 @@ class Learner(ABC):
         data: Data,
         target: str,
         *,
-        features: Columns | None = None,
-        categorical: Columns = (),
+        features: ColumnNames | None = None,
+        categorical: ColumnNames = (),
         weight: str | None = None,
         memory_limit: int | str | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
@@ -61,42 +62,66 @@ class Learner(ABC):
         """
         source = open_source(data)
         roles = self._roles(source.schema, target, features, categorical, weight)
-        budget = plan_budget(memory_limit, len(roles.columns))
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
-            with reading():
-                training = load(source, roles, self._encoding_options(), budget, scratch, client)
-            return Tree(self._learn(training, self._info(roles, training.encoding.classes), report))
+            dataset = self._load(source, roles, memory_limit, scratch, client)
+            [model] = self._learn(dataset, roles, [None], report)
+        return Tree(model)
 
     def candidate_splits(
         self,
         data: Data,
         target: str,
         *,
-        features: Columns | None = None,
-        categorical: Columns = (),
+        features: ColumnNames | None = None,
+        categorical: ColumnNames = (),
         weight: str | None = None,
     ) -> pl.LazyFrame:
-        """The split search of a node that holds all of `data`: one row for each candidate, with its score."""
+        """The split search of a node that holds all of `data`: one row for each candidate, with its score.
+
+        It is the plan that `fit` runs, and reads nothing until it is collected.
+        """
         source = open_source(data)
         roles = self._roles(source.schema, target, features, categorical, weight)
         return self._candidates(source.lazy(roles.columns), roles)
 
     @abstractmethod
-    def _rule(self, encoding: Encoding) -> Rule:
-        """The criterion, the kind of split and when to stop."""
+    def _rule(self, rows: Rows) -> Rule:
+        """The objective, the kind of split and when to stop."""
 
     @abstractmethod
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
 
-    def _learn(self, training: Training, info: TreeInfo, report: Report | None) -> Model:
-        return to_model(grow(training, self._rule(training.encoding), report), training.encoding, info)
+    def _load(
+        self, source: Source, roles: Roles, memory_limit: int | str | None, scratch: Scratch, client: Any
+    ) -> Dataset:
+        budget = plan_budget(memory_limit, len(roles.columns))
+        return load(source, roles, self._encoding_options(), budget, scratch, client)
+
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[Model]:
+        """A tree from each choice of rows. Small trees are grown together, to share each depth's cost."""
+        info = self._info(roles, dataset.encoding.classes)
+        together = max(1, dataset.budget.shard_rows // 4 // dataset.n_rows)
+        for start in range(0, len(choices), together):
+            some = choices[start : start + together]
+            rows = self._rows(dataset, roles, some)
+            grown = grow(rows, self._rule(rows), report)
+            del rows
+            yield from (self._model(grown.tree(root), dataset, info) for root in range(len(some)))
+
+    def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
+        return Rows.at_roots(dataset, choices)
+
+    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        return to_model(grown, dataset.encoding, info)
 
     def _roles(
         self,
         schema: pl.Schema,
         target: str,
-        features: Columns | None,
-        categorical: Columns,
+        features: ColumnNames | None,
+        categorical: ColumnNames,
         weight: str | None,
     ) -> Roles:
         return resolve_roles(schema, target, features=features, categorical=categorical, weight=weight)

@@ -1,20 +1,49 @@
 """ID3 and its ancestor CLS: every feature is nominal, and a split has a branch for each value."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 import polars as pl
 
 from pltree.algorithms.base import Learner
 from pltree.algorithms.options import check_choice, check_number
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.roles import Columns, Roles
-from pltree.engine.candidates import multiway_candidates
-from pltree.engine.criteria import ENTROPY
-from pltree.engine.grow import Rule
-from pltree.engine.multiway import best_multiway_splits
+from pltree.dataset.roles import ColumnNames, Roles
+from pltree.engine import plan
+from pltree.engine.grow import Rule, Stopping
+from pltree.engine.multiway import score_multiway, with_shares
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.one_node import count_one_node
+from pltree.engine.rows import Rows
+from pltree.engine.splitter import Splitter
 from pltree.errors import SchemaError
+from pltree.measures import ratio_of
+
+TIE = 1e-12
+
+
+@dataclass(frozen=True)
+class MultiwaySplitter(Splitter):
+    """A branch for each value that is present at the node, with missing as one more value."""
+
+    score: Literal["gain", "gain_ratio"] | None  # None takes the first feature that has two values or more.
+    least_score: float = 0.0
+
+    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+        return self.scores(with_shares(counts, nodes))
+
+    def scores(self, shares: pl.LazyFrame) -> pl.LazyFrame:
+        usable = score_multiway(shares).filter(pl.col("n_branches") > 1)
+        ratio = ratio_of(pl.col("gain"), pl.col("split_information"))
+        return usable.select(
+            "node", "feature", "categories", "n_branches", "gain", "split_information", gain_ratio=ratio
+        )
+
+    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+        if self.score is not None:
+            reaches = pl.col("gain").max().over("node") >= self.least_score - TIE
+            is_best = plan.is_near_best(pl.col("node"), tolerance=TIE)
+            candidates = candidates.with_columns(gain=self.score).filter(is_best, reaches)
+        return plan.first_of_each_node(candidates, "feature")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +52,8 @@ class NominalLearner(Learner):
         self,
         schema: pl.Schema,
         target: str,
-        features: Columns | None,
-        categorical: Columns,
+        features: ColumnNames | None,
+        categorical: ColumnNames,
         weight: str | None,
     ) -> Roles:
         roles = super()._roles(schema, target, features, categorical, weight)
@@ -37,7 +66,24 @@ class NominalLearner(Learner):
         return replace(roles, features=tuple(replace(feature, nominal=True) for feature in roles.features))
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-        return multiway_candidates(rows, roles)
+        node = count_one_node(rows, roles, Entropy(None))
+        splitter = MultiwaySplitter(Entropy(None), node.is_nominal, None)
+        found = plan.candidates(node.counts, node.summary, splitter, shortlist=False).sort("feature")
+        return found.select(
+            node.feature_name(),
+            pl.col("n_branches").alias("branches"),
+            "gain",
+            "split_information",
+            "gain_ratio",
+        )
+
+    def _rule(self, rows: Rows) -> Rule:
+        return Rule(
+            self._splitter(Entropy.of(rows), rows.dataset.encoding.is_category), Stopping(self.max_depth)
+        )
+
+    def _splitter(self, objective: Entropy, is_nominal: pl.Series) -> MultiwaySplitter:
+        return MultiwaySplitter(objective, is_nominal, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,13 +98,10 @@ class ID3(NominalLearner):
         check_choice(self, "criterion", ("gain", "gain_ratio"))
         check_number(self, "min_gain")
 
-    def _rule(self, encoding: Encoding) -> Rule:
-        return Rule(ENTROPY, partial(best_multiway_splits, self.criterion, self.min_gain), self.max_depth)
+    def _splitter(self, objective: Entropy, is_nominal: pl.Series) -> MultiwaySplitter:
+        return MultiwaySplitter(objective, is_nominal, self.criterion, self.min_gain)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CLS(NominalLearner):
     """Hunt's Concept Learning System: splits on the first feature that has two values or more."""
-
-    def _rule(self, encoding: Encoding) -> Rule:
-        return Rule(ENTROPY, partial(best_multiway_splits, None, 0.0), self.max_depth)

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import polars as pl
+
 from pltree.errors import OptionError
 
 
@@ -47,9 +49,19 @@ def check_size(learner: object, name: str, least: int) -> None:
         )
 
 
-def rows_meant(size: float, n_rows: int) -> int:
-    """A size that passed `check_size`, as a number of rows."""
-    return int(size) if is_whole(size) else math.ceil(size * n_rows)
+def rows_meant(size: float, n_rows: pl.Expr) -> pl.Expr:
+    """A size that passed `check_size`, as a number of rows, in a tree that has `n_rows` at its root."""
+    return (
+        pl.lit(min(int(size), 2**61), pl.Int64)
+        if is_whole(size)
+        else (n_rows * float(size)).ceil().cast(pl.Int64)
+    )
+
+
+def size_limits(min_samples_split: float, min_samples_leaf: float) -> dict[str, pl.Expr]:
+    """The state that a root needs for these two options: `least_rows` of a branch, and `split_rows`."""
+    leaf, split = (rows_meant(size, pl.col("n_rows")) for size in (min_samples_leaf, min_samples_split))
+    return {"least_rows": leaf, "split_rows": pl.max_horizontal(leaf * 2, split)}
 
 
 def refusal(name: str, value: object, wanted: str) -> OptionError:

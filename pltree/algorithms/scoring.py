@@ -1,13 +1,16 @@
 """Every feature's worth as the first split of a tree, as one lazy plan: count, branch, score."""
 
-from collections import defaultdict
-
 import polars as pl
-import polars.selectors as cs
 
-from pltree.dataset.roles import Columns, Roles, resolve_roles
+from pltree.algorithms.cart.splitter import TwoWaySplitter
+from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
+from pltree.engine import plan
+from pltree.engine.multiway import score_multiway, with_shares
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.one_node import OneNode, count_one_node
 from pltree.errors import DataError
-from pltree.measures import entropy_of_weights, gini_of_weights, nan_to_null, ratio_of, x_log_x
+from pltree.measures import nan_to_null, ratio_of
+from pltree.nodes.columns import column
 from pltree.sources.opening import Data, open_source, reading
 
 _TIE = 1e-12
@@ -19,54 +22,38 @@ def score_features(
     data: Data,
     target: str,
     *,
-    features: Columns | None = None,
-    categorical: Columns = (),
+    features: ColumnNames | None = None,
+    categorical: ColumnNames = (),
     weight: str | None = None,
 ) -> pl.LazyFrame:
     """One row per feature: `conditional_entropy`, `gain`, `split_information`, `gain_ratio` and `gini`.
 
-    A nominal feature has one branch per level. An ordered one has two, at the cut of largest gain, so
+    A nominal feature has one branch per category. An ordered one has two, at the cut of largest gain, so
     that a column of distinct numbers does not win by default. Missing values make one more branch.
     Rows with a missing target are left out.
     """
     source = open_source(data)
     roles = resolve_roles(source.schema, target, features=features, categorical=categorical, weight=weight)
-    rows = _rename(source.lazy(roles.columns), roles)
+    rows = source.lazy(roles.columns)
     _check_values(rows, roles)
-    rows = rows.filter(_weight > 0).cache()
-
-    alike: dict[tuple[pl.DataType, bool], list[str]] = defaultdict(list)
-    for index, feature in enumerate(roles.features):
-        alike[(pl.String() if feature.nominal else feature.dtype), feature.nominal].append(str(index))
-    scores = []
-    for (_, nominal), columns in alike.items():
-        counts = _count(rows, columns)
-        scores.append(_score(counts if nominal else _branch_at_best_cut(counts)))
-
-    names = pl.Series([feature.name for feature in roles.features])
-    index_of_feature = pl.col("feature").cast(pl.UInt32)
-    return (
-        pl.concat(scores).sort(index_of_feature).with_columns(feature=pl.lit(names).gather(index_of_feature))
+    node = count_one_node(rows, roles, Entropy(None))
+    scores = score_multiway(with_shares(_branch_at_best_cuts(node), node.summary)).sort("feature")
+    return scores.select(
+        node.feature_name(),
+        "conditional_entropy",
+        "gain",
+        "split_information",
+        ratio_of(pl.col("gain"), pl.col("split_information")).alias("gain_ratio"),
+        "gini",
     )
-
-
-def _rename(rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-    """The labelled rows, with features named by position so that no name can clash with ours."""
-    features = [
-        cs.by_name(f.name).cast(pl.String)
-        if f.nominal
-        else nan_to_null(cs.by_name(f.name).as_expr(), f.dtype)
-        for f in roles.features
-    ]
-    return rows.select(
-        *(feature.alias(str(index)) for index, feature in enumerate(features)),
-        label=nan_to_null(cs.by_name(roles.target).as_expr(), roles.target_dtype),
-        weight=pl.lit(1.0) if roles.weight is None else cs.by_name(roles.weight).cast(pl.Float64),
-    ).filter(pl.col("label").is_not_null())
 
 
 def _check_values(rows: pl.LazyFrame, roles: Roles) -> None:
     """Read the weights and a float target now: a lazy plan could not say what is wrong with them."""
+    weight = pl.lit(1.0) if roles.weight is None else column(roles.weight).cast(pl.Float64)
+    rows = rows.select(label=nan_to_null(column(roles.target), roles.target_dtype), weight=weight).drop_nulls(
+        "label"
+    )
     faults = {}
     if roles.weight is not None:
         message = (
@@ -86,57 +73,22 @@ def _check_values(rows: pl.LazyFrame, roles: Roles) -> None:
                 raise DataError(message)
 
 
-def _count(rows: pl.LazyFrame, columns: list[str]) -> pl.LazyFrame:
-    """The share of the weight in each (feature, value, label)."""
-    cells = rows.unpivot(columns, index=["label", "weight"], variable_name="feature")
-    counts = cells.group_by("feature", "value", "label").agg(_weight.sum())
-    return counts.with_columns(_weight / _weight.sum().over("feature"))
-
-
-def _branch_at_best_cut(counts: pl.LazyFrame) -> pl.LazyFrame:
-    """Replace each value by whether it is at or below its feature's best cut."""
-
-    def entropy_mass(*, reverse: bool) -> pl.Expr:
-        # Weight times entropy of the cells up to here. One cell changes one class's term, so sum the changes.
-        in_class = _weight.cum_sum(reverse=reverse).over("label")
-        changes = x_log_x(in_class) - x_log_x((in_class - _weight).clip(0.0))
-        return (x_log_x(_weight.cum_sum(reverse=reverse)) - changes.cum_sum(reverse=reverse)).over("feature")
-
-    cost = pl.col("below") + pl.col("above").shift(-1)
-    is_cut = (_value != _value.shift(-1)) & (pl.col("feature") == pl.col("feature").shift(-1))
-    best_cuts = (
-        counts.drop_nulls("value")
-        .sort("feature", "value", "label")
-        .with_columns(below=entropy_mass(reverse=False), above=entropy_mass(reverse=True))
-        .with_columns(cost=cost)
-        .filter(is_cut)
+def _branch_at_best_cuts(node: OneNode) -> pl.LazyFrame:
+    """The counts with each ordered value replaced by its side of its feature's best cut."""
+    is_nominal = pl.lit(node.is_nominal).gather(pl.col("feature"))
+    nodes = node.summary.with_columns(least_rows=1, tolerance=_TIE / pl.col("impurity"))
+    known = node.counts.filter(~is_nominal).drop_nulls("value").sort(plan.KEYS)
+    best = (
+        plan.score_cuts(known, nodes, TwoWaySplitter(Entropy(None), node.is_nominal))
+        .filter("is_admissible")
+        .filter(plan.is_near_best(pl.col("feature")))
         .group_by("feature")
-        .agg(cut=_value.filter(pl.col("cost") <= pl.col("cost").min() + _TIE).min())
+        .agg(cut=_value.min())
     )
+    side = (_value > pl.col("cut").fill_null(_value)).cast(node.value_dtype) + 1
     return (
-        counts.join(best_cuts, on="feature", how="left")
-        .group_by("feature", "label", value=_value <= pl.col("cut").fill_null(_value))
-        .agg(_weight.sum())
-    )
-
-
-def _score(counts: pl.LazyFrame) -> pl.LazyFrame:
-    classes = counts.group_by("feature", "label").agg(_weight.sum())
-    before = classes.group_by("feature").agg(entropy=entropy_of_weights(_weight))
-    branches = counts.group_by("feature", "value").agg(
-        _weight.sum(), entropy=entropy_of_weights(_weight), gini=gini_of_weights(_weight)
-    )
-    after = branches.group_by("feature").agg(
-        conditional_entropy=(_weight * pl.col("entropy")).sum(),
-        split_information=entropy_of_weights(_weight),
-        gini=(_weight * pl.col("gini")).sum(),
-    )
-    gain = (pl.col("entropy") - pl.col("conditional_entropy")).clip(0.0)
-    return after.join(before, on="feature").select(
-        "feature",
-        "conditional_entropy",
-        gain.alias("gain"),
-        "split_information",
-        ratio_of(gain, pl.col("split_information")).alias("gain_ratio"),
-        "gini",
+        node.counts.join(best, on="feature", how="left")
+        .with_columns(value=pl.when(is_nominal).then(_value).otherwise(side))
+        .group_by(plan.KEYS)
+        .agg(pl.sum("w"))
     )

@@ -1,4 +1,4 @@
-"""What the codes in the shards stand for."""
+"""What the codes in a dataset stand for."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,22 +7,33 @@ from typing import Literal
 
 import polars as pl
 
-from pltree.dataset.ordinals import needs_128_bits, to_ordinals
+from pltree.dataset.ordinals import ordinal_dtype, to_ordinals
 from pltree.nodes.model import Feature
+from pltree.runtime.kernels import joined, or_else
 
-# exact   each code is one value or level
-# raw     a code may hold several values, which the shards keep as well
-# binned  a code may hold several values, and is never cut
-Grain = Literal["exact", "raw", "binned"]
+# What one code of a feature stands for:
+#   category  a label, or one of CHAID's intervals. The feature is split by its categories, and never cut
+#   value     one value
+#   quantile  a range of values. The raw values are kept too, so that a cut can fall inside the range
+#   bin       a range of values that is never cut, because of `max_bins`
+Kind = Literal["category", "value", "quantile", "bin"]
+
+
+def code_name(feature: int) -> str:
+    return f"code{feature}"
+
+
+def raw_name(feature: int) -> str:
+    return f"raw{feature}"
 
 
 @dataclass(frozen=True)
 class Codes:
-    """Code 0 is a missing value. Code i is `values[i - 1]`: a label, a value, or the upper edge of a bin."""
+    """Code 0 is a missing value. Code i is `values[i - 1]`: a label, a value, or a range's upper edge."""
 
     feature: Feature
     values: pl.Series
-    grain: Grain
+    kind: Kind
     has_missing: bool
 
     @property
@@ -33,44 +44,46 @@ class Codes:
 
 @dataclass(frozen=True)
 class Encoding:
-    columns: tuple[Codes, ...]
-    classes: pl.Series | None  # Sorted. A row's `y` is a place in this list, or for regression a number...
-    target_scale: float  # ...that has been divided by this power of two, so that its square is finite.
-    weighted: bool
-    n_rows: int
-    weight: float
-    bytes_per_row: int
-
-    @property
-    def n_classes(self) -> int:
-        """Regression counts as one class."""
-        return 1 if self.classes is None else len(self.classes)
+    features: tuple[Codes, ...]
+    classes: pl.Series | None  # Sorted. A row's `y` is a position in this list. None for a numeric target.
+    target_scale: float = 1.0  # A numeric `y` is divided by this power of two, so that its square is finite.
 
     @cached_property
-    def nominal(self) -> pl.Series:
-        return pl.Series([codes.feature.nominal for codes in self.columns], dtype=pl.Boolean)
+    def is_category(self) -> pl.Series:
+        return pl.Series([codes.kind == "category" for codes in self.features], dtype=pl.Boolean)
 
     @cached_property
-    def ordinal_dtype(self) -> pl.DataType:
-        return pl.Int128() if any(needs_128_bits(c.feature.dtype) for c in self.columns) else pl.Int64()
+    def n_codes(self) -> pl.Series:
+        return pl.Series([codes.count for codes in self.features], dtype=pl.UInt32)
 
-    def ordinal_of(self, feature: pl.Expr, code: pl.Expr) -> pl.Expr:
-        """The value or upper edge of a code. Null if missing, nominal or known only to the shards."""
-        return self._ordinals.look_up(feature, code)
+    @cached_property
+    def value_dtype(self) -> pl.DataType:
+        """The type of the engine's `value` columns, which hold an ordinal or a category's code."""
+        return ordinal_dtype([codes.feature.dtype for codes in self.features if not codes.feature.nominal])
 
-    def label_of(self, feature: pl.Expr, code: pl.Expr) -> pl.Expr:
-        """The level that a code stands for. Null if missing or ordered."""
-        labels = [codes.values if codes.feature.nominal else None for codes in self.columns]
+    def value_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
+        """The `value` that each code stands for: for a range its upper edge, and null if missing."""
+        edge = self.edge_of(feature, code).set(self.is_category[feature], None)
+        return or_else(edge, code.cast(self.value_dtype)).set(code == 0, None)
+
+    def edge_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
+        """The ordinal of each code's value or upper edge. Null if missing or a label."""
+        return self._edges.look_up(feature, code)
+
+    def ordinals(self, feature: int) -> pl.Series:
+        """`values` of an ordered feature as ordinals."""
+        return to_ordinals(self.features[feature].values, self.value_dtype)
+
+    def label_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
+        """The label that each code stands for. Null if missing or ordered."""
+        labels = [codes.values if codes.feature.nominal else None for codes in self.features]
         return _Lists.of(labels, pl.String()).look_up(feature, code)
 
     @cached_property
-    def _ordinals(self) -> "_Lists":
-        dtype = self.ordinal_dtype
-        known = [not codes.feature.nominal and codes.grain != "raw" for codes in self.columns]
-        return _Lists.of(
-            [to_ordinals(c.values, dtype) if k else None for c, k in zip(self.columns, known, strict=True)],
-            dtype,
-        )
+    def _edges(self) -> "_Lists":
+        is_listed = [not codes.feature.nominal and len(codes.values) for codes in self.features]
+        lists = [self.ordinals(feature) if listed else None for feature, listed in enumerate(is_listed)]
+        return _Lists.of(lists, self.value_dtype)
 
 
 @dataclass(frozen=True)
@@ -83,15 +96,9 @@ class _Lists:
     @classmethod
     def of(cls, lists: list[pl.Series | None], dtype: pl.DataType) -> "_Lists":
         starts = accumulate((0 if each is None else len(each) for each in lists), initial=0)
-        return cls(
-            pl.Series(
-                [None if each is None else start for each, start in zip(lists, starts, strict=False)],
-                dtype=pl.UInt32,
-            ),
-            pl.concat(
-                [pl.Series([None], dtype=dtype), *(each for each in lists if each is not None)], rechunk=True
-            ),
-        )
+        listed = [None if each is None else start for each, start in zip(lists, starts, strict=False)]
+        values = joined([pl.Series(dtype=dtype), *(each for each in lists if each is not None)])
+        return cls(pl.Series(listed, dtype=pl.UInt32), values)
 
-    def look_up(self, feature: pl.Expr, code: pl.Expr) -> pl.Expr:
-        return pl.lit(self.values).gather(pl.lit(self.starts).gather(feature) + pl.when(code > 0).then(code))
+    def look_up(self, feature: pl.Series, code: pl.Series) -> pl.Series:
+        return self.values[(self.starts[feature] + code - 1).set(code == 0, None)]

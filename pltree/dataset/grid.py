@@ -1,4 +1,8 @@
-"""A value's place among sorted edges, read from an even or logarithmic grid and corrected in a few steps."""
+"""A value's place among sorted edges, without a binary search.
+
+The range of the edges is divided into equal *slots*, on a linear or a logarithmic scale. A table gives the
+number of edges before a value's slot, and a few comparisons add those that share the slot.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,9 +13,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pltree.runtime.kernels import gather, one_more_where
+from pltree.runtime.kernels import one_more_where
 
-_CELLS = 2**16
+_SLOTS = 2**16
 _MOST_STEPS = 4
 
 Scale = Callable[[pl.Series], pl.Series]  # To floats. It may merge numbers, but never swaps them.
@@ -19,7 +23,7 @@ Scale = Callable[[pl.Series], pl.Series]  # To floats. It may merge numbers, but
 
 def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
     """How many edges lie below each value. Where they crowd together on every scale, it takes a search."""
-    if len(values) >= _CELLS and 1 < len(edges) < _CELLS:
+    if len(values) >= _SLOTS and 1 < len(edges) < _SLOTS:
         for scale in _linear, partial(_logarithmic, edges):
             if (place := _from_grid(values, edges, scale)) is not None:
                 return place
@@ -31,27 +35,29 @@ def _from_grid(values: pl.Series, edges: pl.Series, scale: Scale) -> pl.Series |
     if not 0 < (span := scaled[-1] - scaled[0]) < math.inf:
         return None
 
-    def cell_of(numbers: pl.Series) -> pl.Series:
-        cells: pl.Series = (numbers - scaled[0]) * ((_CELLS - 1) / span)
-        return cells.cast(pl.UInt16, wrap_numerical=True)  # Saturates.
+    def slot_of(numbers: pl.Series) -> pl.Series:
+        slots: pl.Series = (numbers - scaled[0]) * ((_SLOTS - 1) / span)
+        return slots.cast(
+            pl.UInt16, wrap_numerical=True
+        )  # Numbers beyond the grid get its first or last slot.
 
-    crowds = cell_of(scaled).rle().struct.unnest()
+    crowds = slot_of(scaled).rle().struct.unnest()
     if (steps := cast(int, crowds["len"].max())) > _MOST_STEPS:
         return None
-    place = gather(_edges_before_cells(crowds["value"], crowds["len"]), cell_of(scale(values)))
+    place = _edges_before_slots(crowds["value"], crowds["len"])[slot_of(scale(values))]
     limits = pl.concat([edges, pl.Series([values.max()], dtype=values.dtype)], rechunk=True)
     for _ in range(steps):
-        place = one_more_where(place, values > gather(limits, place))
+        place = one_more_where(place, values > limits[place])
     return place
 
 
-def _edges_before_cells(cells: pl.Series, n_edges: pl.Series) -> pl.Series:
-    """For every cell, from those that have edges. Decoding runs is six times as quick as a `cum_sum`."""
-    ends = pl.concat([cells.cast(pl.Int32), pl.Series([_CELLS], dtype=pl.Int32)]) + 1
+def _edges_before_slots(slots: pl.Series, n_edges: pl.Series) -> pl.Series:
+    """For every slot, from those that have edges. Decoding runs is six times as quick as a `cum_sum`."""
+    ends = pl.concat([slots.cast(pl.Int32), pl.Series([_SLOTS], dtype=pl.Int32)]) + 1
     before = pl.concat([n_edges[:1] * 0, n_edges.cum_sum()]).cast(pl.UInt16)
     runs = pa.RunEndEncodedArray.from_buffers(  # from_arrays would import pandas.
         pa.run_end_encoded(pa.int32(), pa.uint16()),
-        _CELLS,
+        _SLOTS,
         [None],
         children=[ends.to_arrow(), before.to_arrow()],
     )
@@ -66,6 +72,6 @@ def _logarithmic(edges: pl.Series, numbers: pl.Series) -> pl.Series:
     """For heavy tails. A float's bits rise with its logarithm, and unlike `log` they cost nothing."""
     sizes, real = edges.cast(pl.Float32).abs(), numbers.cast(pl.Float32, wrap_numerical=True)
     least = pl.Series([sizes.filter(sizes > 0).min() or 0.0], dtype=pl.Float32)
-    # Measured from the least edge, so that no cells are spent on the many floats nearer to zero.
+    # Measured from the least edge, so that no slots are spent on the many floats nearer to zero.
     bits = (real.abs() + least).reinterpret(dtype=pl.Int32) - least.reinterpret(dtype=pl.Int32)
     return bits.zip_with(real > 0, -bits).cast(pl.Float32)

@@ -1,4 +1,4 @@
-"""Reading a source once into encoded rows, in memory, on disk or on a cluster."""
+"""Reading a source once into a `Dataset`, in memory, on disk or on a cluster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,111 +7,134 @@ from typing import Any
 
 import polars as pl
 
-from pltree.dataset.binning import Bins, choose_bins
-from pltree.dataset.encode import Drafts, EncodingOptions, draft_columns, draft_part, finish, no_rows
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.limits import within_limits
+from pltree.dataset.categories import Seen
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.edges import Edges, choose_edges
+from pltree.dataset.encode import Draft, Encoder, no_rows
+from pltree.dataset.encoding import raw_name
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.dataset.sampling import draw_sample
 from pltree.runtime.budget import Budget
 from pltree.runtime.cluster import OnCluster, list_slots
-from pltree.runtime.distributed import Distributed, Local, Rows, in_pairs
-from pltree.runtime.shards import Columns, Scratch, raw_name
+from pltree.runtime.distributed import Distributed, Local
+from pltree.runtime.kernels import Columns
+from pltree.runtime.runs import batches
+from pltree.runtime.store import Scratch, Store
 from pltree.runtime.threads import in_threads
-from pltree.sources.opening import Source
+from pltree.sources.opening import Source, reading
 from pltree.sources.parts import FramePart, Part
 
 _WORTH_THREADS = 20_000
 
 
 @dataclass(frozen=True)
-class Training:
-    """Encoded rows, with what is needed to work on them."""
-
-    rows: Rows
-    encoding: Encoding
-    budget: Budget
-    resident: bool  # Whether the rows are in this process's memory.
-    n_rows: int  # How many are stored, with any that have reached a leaf.
-    spare_bytes: int  # Room in memory for copies of rows...
-    copied_bytes: int = 0  # ...and how much of it these rows take.
-
-    @property
-    def task_budget(self) -> Budget:
-        """For a step on one shard. On a cluster it keeps to one thread, since Dask shares out the cores."""
-        return self.budget if self.rows.is_local else replace(self.budget, threads=1)
+class EncodingOptions:
+    regression: bool = False
+    max_bins: int | None = None
 
 
 def load(
     source: Source, roles: Roles, options: EncodingOptions, budget: Budget, scratch: Scratch, client: Any
-) -> Training:
-    reader = Reader(roles, options.regression)
+) -> Dataset:
+    """The rows that have a target and a weight above zero, in the order of the source's parts."""
+    loader = _Loader(Reader(roles, options.regression), options.max_bins, budget)
     slots = [] if client is None else list_slots(client)
-    found = source.parts(
-        roles.columns, part_rows=budget.shard_rows, memory=budget.row_bytes // 2, scratch=scratch.new_path
-    )
-    heights = [part.rows for part in found]
-    if not sum(heights):
-        raise no_rows(reader, 0)
-    names = [raw_name(index) for index in range(len(roles.features))]
-    ordered = [index for index, feature in enumerate(roles.features) if not feature.nominal]
-    keep_raw = options.max_bins is None
-    threads = budget.threads if sum(heights) >= _WORTH_THREADS else 1
-    drafts: Drafts
-
-    if client is None and sum(heights) * len(roles.columns) <= budget.whole_values:
-        whole = reader.read_and_count(_as_one(found), names)
-        bins = _choose_bins(whole[0], ordered, options, budget, threads, is_whole=True)
-        size, resident = _bytes_per_row(roles, bins, keep_raw), True
-        drafts = Local([draft_columns(reader, bins, keep_raw, None, whole, threads)], budget.threads)
-    else:
-        parts: Distributed[Part] = (
-            Local(found, threads) if client is None else OnCluster(client, found, max(1, len(slots)), slots)
+    with reading():
+        parts = source.parts(
+            roles.columns, part_rows=budget.part_rows, memory=budget.row_bytes // 2, scratch=scratch.new_path
         )
-        sample = draw_sample(parts, heights, [names[i] for i in ordered], reader.read, budget.sample_rows)
-        bins = _choose_bins(sample, ordered, options, budget, threads, is_whole=False)
-        size = _bytes_per_row(roles, bins, keep_raw)
-        held = sum(part.bytes_held for part in found)
-        resident = client is None and held + size * sum(heights) <= budget.row_bytes
-        place = None if resident or client is not None else scratch
-        draft = partial(draft_part, reader, bins, keep_raw, place)
-        drafts = parts.map(within_limits(draft, roles) if client is None else draft)
-    rows, encoding = finish(drafts, reader, bins, options, size)
-    if client is None and not resident and budget.is_roomy:
-        rows = in_pairs(rows, budget)
-    spare = budget.row_bytes - resident * size * encoding.n_rows
-    return Training(rows, encoding, budget, resident, encoding.n_rows, spare)
+        for number, part in enumerate(parts):
+            part.number = number
+        if not (n_rows := sum(part.rows for part in parts)):
+            raise no_rows(roles, 0)
+        if client is not None:
+            encoder, drafts = loader.on_cluster(parts, OnCluster(client, parts, max(1, len(slots)), slots))
+        elif n_rows * len(roles.columns) <= budget.whole_values:
+            encoder, drafts = loader.at_once(parts)
+        else:
+            encoder, drafts = loader.part_by_part(parts, scratch)
+        shards, encoding, n_rows = encoder.finish(drafts)
+    del drafts
+    if isinstance(shards, Local):
+        shards = Local(_join_shards(shards.items, budget.shard_rows), budget.threads)
+    else:
+        shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
+    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)
 
 
-def _as_one(parts: Sequence[Part]) -> Part:
-    return (
-        parts[0]
-        if len(parts) == 1
-        else FramePart(pl.concat([part.read(pl.LazyFrame.lazy) for part in parts]))
-    )
+@dataclass(frozen=True)
+class _Loader:
+    reader: Reader
+    max_bins: int | None
+    budget: Budget
+
+    def at_once(self, parts: Sequence[Part]) -> tuple[Encoder, Distributed[Draft]]:
+        """A table that fits in memory as it is, and so can be its own sample."""
+        whole = (
+            parts[0] if len(parts) == 1 else FramePart(pl.concat(p.read(pl.LazyFrame.lazy) for p in parts))
+        )
+        columns, unlabelled = self.reader.read_and_count(whole)
+        threads = self.budget.threads if whole.rows >= _WORTH_THREADS else 1
+        if whole.rows <= self.budget.few_rows and self.max_bins is None:
+            # Sorted lists will grow the whole tree from raw values, so finer codes would never be used.
+            edges = {index: Edges(columns[raw_name(index)].clear(), False) for index in self._ordered}
+            encoder = Encoder(self.reader, edges)
+        else:
+            encoder = self._encoder(columns, threads, is_whole=True)
+        return encoder, Local([encoder.draft_columns(columns, unlabelled)], threads)
+
+    def part_by_part(self, parts: Sequence[Part], scratch: Scratch) -> tuple[Encoder, Distributed[Draft]]:
+        local = Local(parts, self.budget.readers)
+        encoder = self._encoder(self._sample(parts, local), self.budget.readers, is_whole=False)
+        size = sum(part.bytes_held + part.rows * self._bytes_per_row(encoder) for part in parts)
+        if size > self.budget.row_bytes:
+            encoder = replace(encoder, scratch=scratch)
+        return encoder, local.map(partial(_draft_within_limits, encoder, Seen(self.reader.roles)))
+
+    def on_cluster(
+        self, parts: Sequence[Part], spread: Distributed[Part]
+    ) -> tuple[Encoder, Distributed[Draft]]:
+        encoder = replace(self._encoder(self._sample(parts, spread), 1, is_whole=False), threads=1)
+        return encoder, spread.map(encoder.draft)
+
+    @property
+    def _ordered(self) -> list[int]:
+        return [index for index, feature in enumerate(self.reader.roles.features) if not feature.nominal]
+
+    def _sample(self, parts: Sequence[Part], spread: Distributed[Part]) -> Columns:
+        heights, names = [part.rows for part in parts], list(map(raw_name, self._ordered))
+        return draw_sample(spread, heights, names, self.reader.read, self.budget.sample_rows)
+
+    def _encoder(self, sample: Columns, threads: int, *, is_whole: bool) -> Encoder:
+        def choose(index: int) -> Edges:
+            return choose_edges(sample[raw_name(index)], self.max_bins, self.budget, is_whole=is_whole)
+
+        edges = dict(zip(self._ordered, in_threads(choose, self._ordered, threads), strict=True))
+        return Encoder(self.reader, edges, self.max_bins is None, threads=threads)
+
+    def _bytes_per_row(self, encoder: Encoder) -> int:
+        target_weight_and_tree, code = 8 + 8 + 12, 2
+        with_raw = (edges for edges in encoder.edges.values() if encoder.keeps_raw and edges.is_in_doubt)
+        raw = sum(int(edges.values.head(1).estimated_size()) for edges in with_raw)
+        return target_weight_and_tree + code * len(self.reader.roles.features) + raw
 
 
-def _choose_bins(
-    sample: Columns,
-    ordered: list[int],
-    options: EncodingOptions,
-    budget: Budget,
-    threads: int,
-    *,
-    is_whole: bool,
-) -> dict[int, Bins]:
-    chosen = in_threads(
-        lambda i: choose_bins(sample[raw_name(i)], options.max_bins, budget, is_whole=is_whole),
-        ordered,
-        threads,
-    )
-    return dict(zip(ordered, chosen, strict=True))
+def _draft_within_limits(encoder: Encoder, seen: Seen, part: Part) -> Draft:
+    """Refuses too many categories as soon as they have been read, and not only after the last part."""
+    draft = encoder.draft(part)
+    seen.add(draft.contents.categories)
+    return draft
 
 
-def _bytes_per_row(roles: Roles, bins: dict[int, Bins], keep_raw: bool) -> int:
-    node_target_and_weight, code = 4 + 8 + 8, 2
-    raw = sum(
-        int(each.edges.head(1).estimated_size()) for each in bins.values() if keep_raw and each.is_in_doubt
-    )
-    return node_target_and_weight + code * len(roles.features) + raw
+def _join_shards(shards: Sequence[Shard], most_rows: int) -> list[Shard]:
+    """A pass pays for each count in each shard, so fewer and longer shards are quicker."""
+    assert isinstance(shards, list)
+    groups = [shards[batch] for batch in batches(pl.Series([shard.height for shard in shards]), most_rows)]
+    shards.clear()  # Each group is freed as soon as it has been copied, so that no row is held twice.
+    return [_compact(*groups.pop(0)) for _ in range(len(groups))]
+
+
+def _compact(*shards: Shard) -> Shard:
+    store = Store.end_to_end([shard.store for shard in shards])
+    return replace(shards[0], store=store, height=sum(shard.height for shard in shards))

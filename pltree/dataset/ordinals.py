@@ -1,11 +1,17 @@
-"""Every ordered type as integers in the same order, so that one column holds any feature exactly."""
+"""Every ordered type as *ordinals*: integers in the same order, so that one column holds any feature exactly.
 
-import math
-import struct
+An integer, a decimal or a time is the integer behind it. A float is its bits, which rise with its size, with
+its sign. So both zeros are 0.
+"""
+
+from decimal import Decimal
 
 import polars as pl
 
-_MAGNITUDE = 2**63 - 1
+from pltree.measures import Column
+from pltree.runtime.kernels import cast_unchecked, float_bits
+
+_SIGN_BIT = pl.Series([-(2**63)])
 
 
 def physical(column: pl.Series) -> pl.Series:
@@ -16,35 +22,48 @@ def physical(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.is_nan().any() else column
 
 
-def needs_128_bits(dtype: pl.DataType) -> bool:
-    return dtype.is_decimal() or dtype in (pl.UInt64, pl.Int128, pl.UInt128)
+def ordinal_dtype(dtypes: list[pl.DataType]) -> pl.DataType:
+    """The type that holds the ordinals of all these."""
+    is_wide = any(dtype.is_decimal() or dtype in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in dtypes)
+    return pl.Int128() if is_wide else pl.Int64()
 
 
 def to_ordinals(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """A float's bits rise with its size, so giving them its sign puts them in order. Both zeros become 0."""
+    """The ordinals of `physical` values.
+
+    >>> to_ordinals(pl.Series([-5e-324, -0.0, 0.0, 5e-324]), pl.Int64()).to_list()
+    [-1, 0, 0, 1]
+    """
     if values.dtype.is_float():
-        bits = values.cast(pl.Float64).reinterpret(dtype=pl.Int64)
-        values = bits.zip_with(bits >= 0, 0 - (bits & _MAGNITUDE))
-    return values.cast(dtype)
+        bits = float_bits(values.cast(pl.Float64))
+        values = bits.zip_with(bits >= 0, _SIGN_BIT - bits)
+    return values.cast(dtype) if values.dtype == pl.UInt128 else cast_unchecked(values, dtype)
 
 
-def to_floats(ordinals: pl.Expr) -> pl.Expr:
+def ordinals(column: pl.Expr, found: pl.DataType, dtype: pl.DataType) -> pl.Expr:
+    """The ordinals of a user's column in a plan, with null for NaN."""
+    if not found.is_float():
+        return column.to_physical().cast(dtype)
+    real = column.cast(pl.Float64).fill_nan(None)
+    return (real.abs().reinterpret(dtype=pl.Int64) * real.sign().cast(pl.Int64)).cast(dtype)
+
+
+def to_floats(ordinals: Column) -> Column:
     """The values of a float feature, back from their ordinals."""
     return ordinals.abs().cast(pl.Int64).reinterpret(dtype=pl.Float64) * ordinals.sign().cast(pl.Float64)
 
 
-def cut_between(dtype: pl.DataType, below: int, above: int | None) -> str:
-    """As exact text, a number in [below, above): the midpoint if there is one, and otherwise `below`."""
-    above = below if above is None else above
+def from_ordinals(ordinals: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """The values of a feature of any ordered type, back from their ordinals."""
+    if isinstance(dtype, pl.Decimal):
+        unit = pl.lit(Decimal(1).scaleb(-dtype.scale), dtype)
+        return (ordinals.cast(pl.Decimal(38, 0)) * unit).cast(dtype)
     if dtype.is_float():
-        low, high = _to_float(below), _to_float(above)
-        middle = (low + high) / 2
-        return repr(middle if math.isfinite(middle) and middle < high else low)
-    places = (dtype.scale if isinstance(dtype, pl.Decimal) else 0) + 1
-    whole, fraction = divmod(abs(below + above) * 5, 10**places)
-    return f"{'-' if below + above < 0 else ''}{whole}.{fraction:0{places}}".rstrip("0").rstrip(".")
+        return to_floats(ordinals).cast(dtype)
+    return ordinals.cast(pl.Series(dtype=dtype).to_physical().dtype).cast(dtype)
 
 
-def _to_float(ordinal: int) -> float:
-    size: float = struct.unpack("<d", struct.pack("<q", abs(ordinal)))[0]
-    return -size if ordinal < 0 else size
+def midpoint(below: pl.Expr, above: pl.Expr) -> pl.Expr:
+    """The float halfway between two others, or the lower one where that overflows or rounds to the upper."""
+    middle = (below + above) / 2
+    return pl.when(middle.is_finite() & (middle < above)).then(middle).otherwise(below)

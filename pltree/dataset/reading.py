@@ -1,16 +1,17 @@
 """A part's columns under the engine's own names, without the rows that do not count."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 import polars.selectors as cs
 
+from pltree.dataset.encoding import raw_name
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
-from pltree.runtime.shards import Columns, keep_rows, raw_name
-from pltree.sources.parts import Part
+from pltree.runtime.kernels import Columns, keep_rows
+from pltree.sources.parts import Part, Select
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 
@@ -28,16 +29,15 @@ class Reader:
                 "To predict a class use CART (--algorithm cart)."
             )
 
-    def read(
-        self, part: Part, names: Sequence[str], pick: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
-    ) -> Columns:
+    def read(self, part: Part, names: Sequence[str], pick: Select | None = None) -> Columns:
         return self.read_and_count(part, names, pick)[0]
 
     def read_and_count(
-        self, part: Part, names: Sequence[str], pick: Callable[[pl.LazyFrame], pl.LazyFrame] | None = None
+        self, part: Part, names: Sequence[str] | None = None, pick: Select | None = None
     ) -> tuple[Columns, int]:
-        """The target, the weight and the features named; and how many rows had no target."""
+        """The target, the weight, and the features named or all; and how many rows had no target."""
         features = {raw_name(index): feature for index, feature in enumerate(self.roles.features)}
+        names = list(features) if names is None else names
         wanted = [self._column(features[name].name, features[name].dtype).alias(name) for name in names]
         target = self._column(self.roles.target, self.roles.target_dtype)
         wanted.append((target.cast(pl.Float64) if self.regression else target).alias("y"))
@@ -61,7 +61,7 @@ class Reader:
     def _column(self, name: str, dtype: pl.DataType) -> pl.Expr:
         column = cs.by_name(name).as_expr()
         if isinstance(dtype, _TEXT):
-            # Categories of its own keep a column's codes small, and die with it.
+            # With a private set of categories, the column's codes stay small and the set is freed with it.
             return column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
         return column
 

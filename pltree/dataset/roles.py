@@ -9,7 +9,7 @@ import polars.selectors as cs
 from pltree.errors import OptionError, SchemaError, unknown_column
 from pltree.nodes.model import Feature
 
-Columns = str | Iterable[str] | cs.Selector
+ColumnNames = str | Iterable[str] | cs.Selector
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ def resolve_roles(
     schema: pl.Schema,
     target: str,
     *,
-    features: Columns | None = None,
-    categorical: Columns = (),
+    features: ColumnNames | None = None,
+    categorical: ColumnNames = (),
     weight: str | None = None,
 ) -> Roles:
     """Check every name and type before a row is read. Features keep the order in which they are named."""
@@ -74,7 +74,7 @@ def _dtype_of(schema: pl.Schema, name: object, role: str) -> pl.DataType:
     return schema[name]
 
 
-def column_names(schema: pl.Schema, columns: Columns, option: str, role: str) -> list[str]:
+def column_names(schema: pl.Schema, columns: ColumnNames, option: str, role: str) -> list[str]:
     if isinstance(columns, pl.Expr):
         try:
             return list(cs.expand_selector(schema, columns, strict=False))

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.shards import Columns
+from pltree.runtime.kernels import Columns
 from pltree.sources.parts import Part
 
 # Reads the named columns of the rows of a part that a step picks, less the rows that do not count.

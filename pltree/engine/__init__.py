@@ -1,1 +1,5 @@
-"""The split search: counts, criteria, bounds, the kinds of split and the level loop."""
+"""The one engine that grows every learner's trees.
+
+`grow.py` is the loop, and `plan.py` defines its split search as a query plan. All that is under
+`accelerations/` gives the same splits as that plan, sooner.
+"""

@@ -1,150 +1,115 @@
-"""The one growth loop: count, score, choose and route, once per level for all open nodes together.
+"""The one growth loop. At each depth, for all nodes together, it
 
-A learner gives it a `Rule`. Where a level's counts would not fit the budget, or are as large as the rows
-themselves on a cluster, the open nodes are divided into groups and the same loop finishes each group.
+1. summarises the rows at each node, and asks the stopping rule which nodes are *open* to a split;
+2. searches the open nodes for their best splits (`search.py`);
+3. routes their rows to the children (`routing.py`).
+
+A learner gives it a `Rule`. Open nodes with few rows are handed over to the same loop, which finishes their
+subtrees in memory with sorted lists as its search.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
 
-from pltree.dataset.load import Training
-from pltree.engine import placement
-from pltree.engine.criteria import Criterion
-from pltree.engine.grown import Grown, graft, join_parts
-from pltree.engine.level import Level, count_level, plan_level
-from pltree.engine.route import Router, children_of
-from pltree.engine.splits import LEVELS, Splits
-from pltree.engine.summary import summarize
-from pltree.engine.tally import per_node, places
-from pltree.runtime.distributed import in_memory
-from pltree.runtime.shards import Columns
+from pltree.dataset.dataset import Dataset
+from pltree.engine.accelerations.sorted_lists import handover
+from pltree.engine.accelerations.sorted_lists.search import SortedLists
+from pltree.engine.grown import Grown, GrownParts
+from pltree.engine.routing import route
+from pltree.engine.rows import Rows
+from pltree.engine.search import Counting, Search
+from pltree.engine.splitter import Splitter
+from pltree.runtime.kernels import Columns, positions, repeated, take_rows, true_positions
+from pltree.runtime.progress import Report
 
-Report = Callable[[int, int, int], None]  # Is told a level's depth, open nodes and rows.
 
-_NO_SPLITS = Splits(pl.DataFrame(schema={"node": pl.UInt32, "feature": pl.UInt32, "gain": pl.Float64}))
+@dataclass(frozen=True)
+class Stopping:
+    """When a node that is not pure becomes a leaf without being searched."""
+
+    max_depth: int | None = None
+    can_split: pl.Expr = field(default_factory=lambda: pl.lit(True))  # Over a node's SUMMARY and its state.
+
+    def is_open(self) -> pl.Expr:
+        is_open = self.can_split & ~pl.col("is_pure")
+        return is_open if self.max_depth is None else is_open & (pl.col("depth") < self.max_depth)
+
+    def pass_down(self, parents: pl.DataFrame, tests: pl.DataFrame) -> Columns:
+        """For each split, the columns of state that its children are to have in place of their parent's."""
+        return {}
 
 
 @dataclass(frozen=True)
 class Rule:
-    criterion: Criterion | None  # None for squared error.
-    choose: Callable[[Level], Splits]
-    max_depth: int | None
-    can_split: pl.Expr = field(default_factory=lambda: pl.lit(True))  # Over the summary of an impure node.
-    coarsen: bool = False  # Whether `choose` can work from bins of several codes.
-    max_splits: int | None = None  # Growth need only go as far as best-first order would with this many.
+    splitter: Splitter
+    stopping: Stopping
+    # Columns that each root works out from its SUMMARY, and that children inherit. `least_rows` is 1 by
+    # default.
+    state: Mapping[str, pl.Expr] = field(default_factory=dict)
 
 
-def grow(
-    training: Training, rule: Rule, report: Report | None = None, roots: int = 1, depth: int = 0
-) -> Grown:
-    """Grow a tree from each of the first `roots` nodes of the rows."""
-    parts: list[Grown] = []
-    family = pl.DataFrame({"parent": places(0).clear(roots), "branch": places(0).clear(roots)})
-    first, first_parent, parents = 0, 0, None
-    best_first = _BestFirst(rule.max_splits, roots) if rule.max_splits is not None else None
+def grow(rows: Rows, rule: Rule, report: Report | None = None, depths: pl.Series | None = None) -> Grown:
+    """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
+    depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
+    roots = {"root": positions(rows.n_nodes), "depth": depths}
+    return _grow(rows, roots, rule, Counting(rule.splitter), report).breadth_first()
+
+
+def _grow(rows: Rows, state: Columns, rule: Rule, search: Search, report: Report | None) -> Grown:
+    grown = GrownParts()
+    parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     while True:
-        summary = summarize(training.rows, family.height, training.encoding, rule.criterion)
-        levels_left = None if rule.max_depth is None else rule.max_depth - depth
-        is_open = rule.can_split & ~pl.col("is_pure") & (levels_left != 0)
-        if best_first is not None:
-            is_open &= best_first.may_come_up()
-        nodes = summary.nodes.hstack(family).with_columns(is_open=is_open)
-        splits, groups = _NO_SPLITS, []
+        summary = rule.splitter.objective.summarize(rows)
+        if "least_rows" not in state:
+            initial = {"least_rows": pl.lit(1, pl.Int64), **rule.state}
+            state = state | summary.nodes.with_columns(**initial)[list(initial)].to_dict()
+        nodes = pl.DataFrame(state | summary.nodes.to_dict() | {"parent": parent, "branch": branch})
+        nodes = nodes.with_columns(is_open=rule.stopping.is_open(), tolerance=rule.splitter.tolerance)
+        first_id = grown.add_nodes(nodes, summary.classes)
 
-        if nodes["is_open"].any():
-            n_stored, training = training.n_rows, placement.settle(training, nodes, levels_left)
-            if parents is not None and training.n_rows < n_stored:
-                parents = parents.without(nodes["parent"].filter(~nodes["is_open"]))
-            is_large, widths, cells = plan_level(training, nodes, rule.coarsen)
-            groups = placement.groups_to_finish_apart(training, nodes, cells, levels_left)
-            if not groups:
-                level = count_level(training, nodes, is_large, widths, parents)
-                splits, parents = rule.choose(level), level.inheritance()
-                del level
-                if report is not None:
-                    report(depth, int(nodes["is_open"].sum()), placement.open_rows(nodes))
+        groups = handover.choose_groups(rows, nodes, rule.splitter, rule.stopping.max_depth)
+        if groups:
+            search.make_room()
+            for group, subtrees in zip(groups, _finish(rows, state, groups, rule, report), strict=True):
+                grown.graft(subtrees, group + first_id)
+            nodes = nodes.with_columns(is_open=nodes["is_open"].clone().scatter(pl.concat(groups), False))
 
-        parts.append(_record(nodes, summary.classes, splits, depth, first, first_parent))
+        open_nodes = true_positions(nodes["is_open"])
+        if open_nodes.is_empty():
+            return grown.joined()
+        splits, n_rows = search.best_splits(rows, nodes), int(nodes["n_rows"][open_nodes].sum())
+        if report is not None:
+            report(nodes["depth"][open_nodes[0]], len(open_nodes), n_rows)
         if splits.tests.is_empty():
-            break
-        router = Router.of(splits, nodes.height, training.encoding, training.n_rows)
-        training = replace(training, rows=training.rows.map(router.route))
-        family = children_of(splits.tests)
-        if best_first is not None:
-            best_first.advance(splits.tests, family["parent"])
-        first, first_parent, depth = first + nodes.height, first, depth + 1
+            return grown.joined()
+        grown.add_splits(splits, first_id)
 
-    del parents
-    free = first + nodes.height
-    for group, subtrees in zip(
-        groups, _finish_apart(training, rule, report, nodes.height, groups, depth), strict=True
-    ):
-        parts.append(graft(subtrees, group + first, free))
-        free += parts[-1].nodes.height
-    return join_parts(parts)
+        rows, test, branch = route(rows, splits, n_rows)
+        splitting = splits.tests["node"]
+        inherited = take_rows(state, splitting) | rule.stopping.pass_down(nodes[splitting], splits.tests)
+        state = take_rows(inherited | {"depth": inherited["depth"] + 1}, test)
+        parent = splitting[test] + first_id
+        search.follow(splitting[test], branch)
 
 
-def _record(
-    nodes: pl.DataFrame, classes: pl.DataFrame, splits: Splits, depth: int, first: int, first_parent: int
-) -> Grown:
-    def renumbered(table: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame(table.to_dict() | {"node": table["node"] + first})
-
-    kept = {
-        name: nodes[name]
-        for name in ("branch", "n_rows", "weight", "impurity", "mean")
-        if name in nodes.columns
-    }
-    place = {
-        "node": nodes["node"] + first,
-        "parent": nodes["parent"] + first_parent,
-        "depth": nodes["node"] * 0 + depth,
-    }
-    levels = splits.levels[LEVELS.names()] if splits.levels.columns != LEVELS.names() else splits.levels
-    return Grown(
-        pl.DataFrame(place | kept), renumbered(classes), renumbered(splits.tests), renumbered(levels)
-    )
-
-
-def _finish_apart(
-    training: Training, rule: Rule, report: Report | None, n_nodes: int, groups: list[pl.Series], depth: int
+def _finish(
+    rows: Rows, state: Columns, groups: list[pl.Series], rule: Rule, report: Report | None
 ) -> Iterator[Grown]:
-    if training.rows.is_local:
-        for group in groups:
-            yield grow(placement.only(training, n_nodes, group), rule, report, len(group), depth)
-        return
-    bare = replace(training, rows=in_memory([], training.task_budget), budget=training.task_budget)
-    yield from training.rows.regroup(
-        [
-            (placement.taker(n_nodes, group), partial(_grow_on_worker, bare, rule, len(group), depth))
-            for group in groups
-        ]
+    """The subtrees below each group of nodes. On a cluster, each group is grown on one of the workers."""
+    dataset, report = handover.without_rows(rows.dataset), report if rows.parts.is_local else None
+    return rows.regroup(
+        (
+            partial(handover.take, group, dataset.budget.threads),
+            partial(_grow_in_lists, dataset, take_rows(state, group), rule, report),
+        )
+        for group in groups
     )
 
 
-def _grow_on_worker(bare: Training, rule: Rule, roots: int, depth: int, pieces: list[Columns]) -> Grown:
-    return grow(placement.gathered(bare, list(pieces)), rule, None, roots, depth)
-
-
-class _BestFirst:
-    """Best-first growth reaches a node only after every split whose path's weakest gain is stronger."""
-
-    def __init__(self, max_splits: int, roots: int) -> None:
-        self._max_splits = max_splits
-        self._weakest = pl.repeat(float("inf"), roots, eager=True)
-        self._strongest_paths = pl.Series(dtype=pl.Float64)
-
-    def may_come_up(self) -> pl.Series:
-        full = len(self._strongest_paths) >= self._max_splits
-        return self._weakest >= (self._strongest_paths[-1] * (1 - 1e-9) if full else float("-inf"))
-
-    def advance(self, tests: pl.DataFrame, parent: pl.Series) -> None:
-        above = self._weakest[tests["node"]]
-        paths = above.zip_with(above < tests["gain"], tests["gain"])
-        self._weakest = per_node(len(self._weakest), tests["node"], paths, None)[parent]
-        self._strongest_paths = (
-            pl.concat([self._strongest_paths, paths]).sort(descending=True).head(self._max_splits)
-        )
+def _grow_in_lists(
+    dataset: Dataset, state: Columns, rule: Rule, report: Report | None, pieces: list[handover.Piece]
+) -> Grown:
+    return _grow(Rows.here(dataset, handover.join(pieces)), state, rule, SortedLists(rule.splitter), report)

@@ -1,41 +1,97 @@
-"""A tree as the level loop leaves it: in codes, before it is written out as the node table."""
+"""Trees as the loop leaves them: in codes and ordinals, before they are written out as node tables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from pltree.engine.splitter import CATEGORIES, SPLITS, Splits
+from pltree.nodes.assemble import breadth_first
+from pltree.runtime.kernels import inverse, joined, positions, scattered, stable_order, true_positions
+
+GROWN_NODES = pl.Schema(
+    {
+        "root": pl.UInt32,  # Row i describes node i. This is the tree that it belongs to.
+        "parent": pl.UInt32,  # Null at a root.
+        "branch": pl.UInt32,  # Which of its parent's branches leads to it.
+        "depth": pl.UInt32,  # Its number of ancestors.
+        "n_rows": pl.Int64,  # This and the next three are as in SUMMARY.
+        "weight": pl.Float64,
+        "impurity": pl.Float64,
+        "mean": pl.Float64,
+    }
+)
+
 
 @dataclass(frozen=True)
 class Grown:
-    """Four tables whose `node` is a number across the whole tree. Row i of `nodes` is node i."""
+    """Four tables whose `node` is a row of `nodes`."""
 
-    nodes: pl.DataFrame  # node, parent, branch, depth, n_rows, weight, impurity, and for regression mean
-    classes: pl.DataFrame  # node, label, weight
-    tests: pl.DataFrame  # As in Splits.
-    levels: pl.DataFrame
+    nodes: pl.DataFrame  # GROWN_NODES
+    classes: pl.DataFrame  # CLASSES
+    tests: pl.DataFrame  # SPLITS
+    categories: pl.DataFrame  # CATEGORIES
+
+    def breadth_first(self) -> "Grown":
+        """With the roots first, and siblings adjacent in order of branch."""
+        order = breadth_first(self.nodes["parent"])
+        return self._renumbered(order, inverse(order))
+
+    def tree(self, root: int) -> "Grown":
+        """One of several trees that were grown together."""
+        kept = true_positions(self.nodes["root"] == root)
+        if len(kept) == self.nodes.height:
+            return self
+        return self._renumbered(kept, scattered(self.nodes.height, kept, positions(len(kept)), None))
+
+    def _renumbered(self, order: pl.Series, number: pl.Series) -> "Grown":
+        def renumbered(table: pl.DataFrame) -> pl.DataFrame:
+            node = number[table["node"]]
+            rows = stable_order(node).slice(node.null_count())
+            return _with(table[rows], node=node[rows])
+
+        nodes = self.nodes[order]
+        tables = map(renumbered, (self.classes, self.tests, self.categories))
+        return Grown(_with(nodes, parent=number[nodes["parent"]]), *tables)
 
 
-def join_parts(parts: Sequence[Grown]) -> Grown:
-    return Grown(
-        pl.concat([part.nodes for part in parts], rechunk=True),
-        pl.concat([part.classes for part in parts], rechunk=True),
-        pl.concat([part.tests for part in parts], how="diagonal", rechunk=True),
-        pl.concat([part.levels for part in parts], rechunk=True),
-    )
+class GrownParts:
+    """Collects a `Grown`, a depth or a group of subtrees at a time."""
+
+    def __init__(self) -> None:
+        self._nodes: list[pl.DataFrame] = []
+        self._classes: list[pl.DataFrame] = []
+        self._tests: list[pl.DataFrame] = []
+        self._categories = [CATEGORIES.to_frame()]
+        self._n_nodes = 0
+
+    def add_nodes(self, nodes: pl.DataFrame, classes: pl.DataFrame) -> int:
+        """Gives the number of the first of them."""
+        first, self._n_nodes = self._n_nodes, self._n_nodes + nodes.height
+        self._nodes.append(pl.DataFrame([nodes[name] for name in GROWN_NODES if name in nodes.columns]))
+        self._classes.append(_with(classes, node=classes["node"] + first))
+        return first
+
+    def add_splits(self, splits: Splits, first: int) -> None:
+        self._tests.append(_with(splits.tests, node=splits.tests["node"] + first))
+        self._categories.append(_with(splits.categories, node=splits.categories["node"] + first))
+
+    def graft(self, subtrees: Grown, roots: pl.Series) -> None:
+        """Add what has been grown below some nodes that are here already, and are the first of `subtrees`."""
+        below = subtrees.nodes.slice(len(roots))
+        number = joined([roots, positions(below.height) + self._n_nodes])
+        self._nodes.append(_with(below, parent=number[below["parent"]]))
+        self._n_nodes += below.height
+        classes = subtrees.classes[true_positions(subtrees.classes["node"] >= len(roots))]
+        self._classes.append(_with(classes, node=number[classes["node"]]))
+        self._categories.append(_with(subtrees.categories, node=number[subtrees.categories["node"]]))
+        if subtrees.tests.height:
+            self._tests.append(_with(subtrees.tests, node=number[subtrees.tests["node"]]))
+
+    def joined(self) -> Grown:
+        tables = self._nodes, self._classes, self._tests or [SPLITS.to_frame()], self._categories
+        return Grown(*(pl.concat(pieces).rechunk() for pieces in tables))
 
 
-def graft(subtrees: Grown, roots: pl.Series, first_free: int) -> Grown:
-    """Renumber subtrees that were grown apart from the known nodes `roots`, and leave those roots out."""
-    below = subtrees.nodes.height - len(roots)
-    number = pl.concat([roots, pl.int_range(first_free, first_free + below, dtype=pl.UInt32, eager=True)])
-
-    def renumbered(table: pl.DataFrame, *names: str) -> pl.DataFrame:
-        return table.with_columns(number[table[name]].alias(name) for name in names)
-
-    return Grown(
-        renumbered(subtrees.nodes.slice(len(roots)), "node", "parent"),
-        renumbered(subtrees.classes.filter(pl.col("node") >= len(roots)), "node"),
-        renumbered(subtrees.tests, "node"),
-        renumbered(subtrees.levels, "node"),
-    )
+def _with(table: pl.DataFrame, **columns: pl.Series) -> pl.DataFrame:
+    """`with_columns` for columns that are ready, which need no query plan."""
+    return pl.DataFrame(table.to_dict() | columns)

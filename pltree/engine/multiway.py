@@ -1,64 +1,60 @@
-"""ID3's kind of split: one branch for each value of a feature that is present at the node."""
+"""The score of a split with one branch for each category, which ID3, C4.5 and `score_features` all use."""
 
 import polars as pl
 
-from pltree.engine.criteria import entropy_term
-from pltree.engine.level import Level
-from pltree.engine.splits import Splits
+from pltree.measures import entropy_cost, gini_cost, x_log_x
 
-TIE = 1e-12
+MULTIWAY = pl.Schema(
+    {
+        "node": pl.UInt32(),  # As in COUNTS.
+        "feature": pl.UInt32(),  # As in COUNTS.
+        "categories": pl.List(pl.UInt32),  # The codes present, in order, with 0 for missing values last.
+        "shares": pl.List(pl.Float64),  # Each one's share of the node's weight.
+        "n_branches": pl.UInt32(),  # How many they are.
+        "known": pl.Float64(),  # The sum of their shares. The next four are scaled by it.
+        "conditional_entropy": pl.Float64(),  # In bits, like the next two.
+        "gain": pl.Float64(),  # The information gain.
+        "split_information": pl.Float64(),  # The entropy of the branches' sizes.
+        "gini": pl.Float64(),  # The Gini impurity that is left.
+    }
+)
+
+_share = pl.col("share")
 
 
-def score_features(cells: pl.LazyFrame, weight: pl.Expr) -> pl.LazyFrame:
-    """node, feature, branches, gain, split_information and gain_ratio, from the cells of nominal features."""
-    share, whole = pl.col("share"), pl.lit(1.0)
-    real = weight.cast(pl.Float64)
-    cells = cells.with_columns(share=real / real.sum().over("node", "feature"))
-
-    def entropy_of(*columns: str) -> pl.LazyFrame:
-        groups = cells.group_by("node", "feature", *columns).agg(share.sum())
-        return groups.group_by("node", "feature").agg(
-            entropy_term(share, whole).sum().abs().alias("_".join(columns)),
-            pl.len().alias(f"n_{'_'.join(columns)}"),
-        )
-
-    # The gain is the mutual information H(label) + H(value) - H(value, label).
-    gain = (pl.col("label") + pl.col("code") - pl.col("code_label")).clip(0.0)
-    return (
-        entropy_of("code")
-        .join(entropy_of("label"), on=["node", "feature"])
-        .join(entropy_of("code", "label"), on=["node", "feature"])
-        .select(
-            "node",
-            "feature",
-            branches="n_code",
-            gain=gain,
-            split_information="code",
-            gain_ratio=pl.when(pl.col("code") > 0).then(gain / pl.col("code")).otherwise(0.0),
+def score_multiway(counts: pl.LazyFrame) -> pl.LazyFrame:
+    """From counts that have a `share` of their node's weight."""
+    entropy = entropy_cost(_share.sum(), pl.sum("term"))
+    term = x_log_x(_share)
+    before = (
+        counts.group_by("node", "feature", "label")
+        .agg(_share.sum())
+        .with_columns(term=term)
+        .group_by("node", "feature")
+        .agg(before=entropy)
+    )
+    after = (
+        counts.with_columns(term=term, square=_share * _share)
+        .group_by("node", "feature", "value")
+        .agg(_share.sum(), entropy=entropy, gini=gini_cost(_share.sum(), pl.sum("square")))
+        .sort("value", nulls_last=True)
+        .with_columns(term=term, code=pl.col("value").fill_null(0).cast(pl.UInt32))
+        .group_by("node", "feature")
+        .agg(
+            pl.sum("gini"),
+            categories="code",
+            shares=_share,
+            n_branches=pl.len().cast(pl.UInt32),
+            known=_share.sum(),
+            conditional_entropy=pl.sum("entropy"),
+            split_information=entropy,
         )
     )
+    gain = (pl.col("before") - pl.col("conditional_entropy")).clip(0.0)
+    return after.join(before, on=["node", "feature"]).with_columns(gain=gain).select(MULTIWAY.names())
 
 
-def best_features(scores: pl.LazyFrame, score: str | None, least: float) -> pl.LazyFrame:
-    """Each node's first feature of best score, or with no `score` its first that has two values or more."""
-    usable = scores.filter(pl.col("branches") > 1)
-    if score is not None:
-        best = pl.col(score).max().over("node")
-        usable = usable.filter(pl.col(score) >= best - TIE, best >= least - TIE).with_columns(gain=score)
-    first = usable.filter(pl.col("feature") == pl.col("feature").min().over("node"))
-    return first.select("node", "feature", "gain", "branches").sort("node")
-
-
-def best_multiway_splits(score: str | None, least: float, level: Level) -> Splits:
-    cells = level.cells.lazy()
-    weight = pl.col("w" if level.encoding.weighted else "n")
-    tests = best_features(score_features(cells, weight), score, least).collect(engine="in-memory")
-    code = pl.col("code")
-    levels = (
-        cells.join(tests.lazy(), on=["node", "feature"], how="semi")
-        .select("node", "code")
-        .unique()
-        .sort("node", code - 1)  # Code 0 wraps round, which puts the branch for missing values last.
-        .with_columns(branch=pl.int_range(pl.len(), dtype=pl.UInt32).over("node"))
+def with_shares(counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    return counts.join(nodes.select("node", "total_w"), on="node").with_columns(
+        share=pl.col("w") / pl.col("total_w")
     )
-    return Splits(tests, levels.collect(engine="in-memory"))

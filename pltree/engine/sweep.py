@@ -1,103 +1,87 @@
-"""Scoring every cut of every lane at once.
+"""Scoring every cut of sorted counts with running sums.
 
-A *lane* is one node's cells for one feature in some order, and a cut is a place between two of its
-*positions*. Cells come in that order, with columns `lane` and `position` that change where those do.
+A *run* is a stretch of adjacent rows that belong together: here, the counts of one feature at one node.
+The sums to the left of a cut are the running sums of its run, and those to its right are what remains.
+
+    run  value  n    left_n  right_n
+    0    1.5    2    2       4
+    0    4.0    3    5       1
+    0    7.0    1    6       0         <- the end of the run, which is no cut
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-
-def left(name: str) -> pl.Expr:
-    return pl.col(f"left_{name}")
-
-
-def right(name: str) -> pl.Expr:
-    return pl.col(f"right_{name}")
+if TYPE_CHECKING:
+    from pltree.engine.objectives.base import Objective
 
 
-def within(name: str) -> pl.Expr:
-    """The sum in the position just before a cut. `sweep` gives it on request."""
-    return pl.col(f"within_{name}")
+def is_first(*keys: str | pl.Expr) -> pl.Expr:
+    """Whether a row begins a stretch of rows that agree in all the keys."""
+    return _differs(keys, 1)
 
 
-def before(column: pl.Expr, at_start: float) -> pl.Expr:
-    """A value at the previous cut of the same lane."""
-    return pl.when(pl.col("ends_lane").shift(fill_value=True)).then(at_start).otherwise(column.shift())
+def is_last(*keys: str | pl.Expr) -> pl.Expr:
+    return _differs(keys, -1)
 
 
-def is_last(run: str) -> pl.Expr:
-    return pl.col(run).ne_missing(pl.col(run).shift(-1))
+def run_ids(*keys: str | pl.Expr) -> pl.Expr:
+    """Numbers those stretches from 0."""
+    return is_first(*keys).cum_sum() - 1
 
 
-def running_sum(column: pl.Expr, run: str) -> tuple[pl.Expr, pl.Expr]:
-    """From a whole column's cumulative sum: the sum so far in each run of rows, and the sum to come.
+def running_sums(cumulative: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """From the cumulative sum of a whole column: the sum so far in each run, and the sum still to come.
 
-    `run` numbers the runs from 0, and `ends_{run}` marks their last rows. The cumulative sum may wrap round,
-    but differences of it are exact all the same. This is many times quicker than `cum_sum().over(run)`.
+    This equals `cum_sum().over(run)`, and is many times quicker where runs are short. A cumulative sum of
+    integers may wrap round, but the differences are exact all the same.
     """
-    at_end = column.filter(pl.col(f"ends_{run}"))
-    return column - at_end.shift(fill_value=0).gather(pl.col(run)), at_end.gather(pl.col(run)) - column
+    at_end = cumulative.filter(ends_run)
+    return cumulative - at_end.shift(fill_value=0).gather(run), at_end.gather(run) - cumulative
 
 
-@dataclass(frozen=True)
-class Scorer(ABC):
-    """Turns cells into integer sums, and the sums on one side of a cut into that side's cost."""
-
-    weight: str  # The column that holds a cell's weight: `w`, or `n` when all rows weigh 1.
-
-    @abstractmethod
-    def sums(self, cells: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, pl.Expr]]:
-        """The cells, prepared, and what to add up along a lane besides rows and weight."""
-
-    @abstractmethod
-    def cost(self, side: str) -> pl.Expr:
-        """Weight times impurity on the "left" or the "right" of a cut."""
-
-    def least_cost(self) -> pl.Expr:
-        """A cost that no cut inside a position can go below, or null if none is closer than `sweep` gives."""
-        return pl.lit(None, pl.Float64)
+def run_total(column: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> pl.Expr:
+    """`column.sum().over(run)`, for integers."""
+    at_end = column.cum_sum().filter(ends_run)
+    return (at_end - at_end.shift(fill_value=0)).gather(run)
 
 
-def sweep(cells: pl.LazyFrame, scorer: Scorer, *, bounds: bool = False) -> pl.LazyFrame:
-    """The last cell of each position, with the cut that follows it. After a lane's last, nothing is right.
+def sweep(counts: pl.LazyFrame, objective: "Objective", more: Mapping[str, pl.Expr] = {}) -> pl.LazyFrame:
+    """One row for each `value` of each `run`, with the sums, costs and `gain` of the cut that follows it.
 
-    `cost` is the whole lane's, and `gain` the share of it that the cut removes. No cut inside the position
-    can gain more than `bound`, because adding rows to a side never lowers its cost.
+    `counts` has the columns of its node too. `more` names other integers to sum on the left of each cut.
     """
-    cells, sums = scorer.sums(cells.with_columns(lane=pl.col("lane").rle_id(), ends_lane=is_last("lane")))
-    sums = {"n": pl.col("n"), scorer.weight: pl.col(scorer.weight), **sums}
-    sides = {
-        f"{side}_{name}": column
-        for name in sums
-        for side, column in zip(("left", "right"), running_sum(pl.col(name), "lane"), strict=True)
-    }
-    cuts = (
-        cells.with_columns(**{name: column.cum_sum() for name, column in sums.items()})
-        .filter(pl.col("ends_lane") | is_last("position"))
-        .with_columns(**sides)
-        .with_columns(left_cost=scorer.cost("left"), right_cost=scorer.cost("right").fill_nan(0.0))
-        .with_columns(cost=left("cost").filter(pl.col("ends_lane")).gather(pl.col("lane")))
-        .with_columns(gain=share_removed(left("cost") + right("cost")))
-    )
-    if not bounds:
-        return cuts
-    return cuts.with_columns(
-        bound=share_removed(before(left("cost"), 0.0) + right("cost")),
-        **{f"within_{name}": left(name) - before(left(name), 0) for name in sums},
-    )
-
-
-def with_closer_bound(cuts: pl.LazyFrame, scorer: Scorer) -> pl.LazyFrame:
-    """Costs more than `bound`, so it is worked out only where that one has not ruled a position out."""
-    least = pl.col("least_cost")
-    closer = pl.when(least.is_not_null()).then(share_removed(least))
-    return cuts.with_columns(least_cost=scorer.least_cost()).with_columns(
-        bound=pl.min_horizontal("bound", closer)
+    run, ends_run = pl.col("run"), pl.col("ends_run")
+    both = {"n": pl.col("n"), "w": pl.col("w")}
+    left = {f"left_{name}": each for name, each in {**both, **objective.left_sums(), **more}.items()}
+    right = {f"right_{name}": each for name, each in (both | objective.right_sums()).items()}
+    return (
+        counts.with_columns(ends_run=is_last(run))
+        .with_columns(ends_value=ends_run | is_last("value"))
+        .pipe(objective.prepare)
+        .with_columns(**{name: each.cum_sum() for name, each in (left | right).items()})
+        .filter("ends_value")
+        .with_columns(
+            *(running_sums(pl.col(name), run, ends_run)[0].alias(name) for name in left),
+            *(running_sums(pl.col(name), run, ends_run)[1].alias(name) for name in right),
+        )
+        .with_columns(
+            left_cost=objective.cost("left"),
+            right_cost=pl.when(ends_run).then(0.0).otherwise(objective.cost("right")),
+        )
+        .with_columns(whole_cost=pl.col("left_cost").filter(ends_run).gather(run))
+        .with_columns(gain=gain(pl.col("left_cost") + pl.col("right_cost")))
     )
 
 
-def share_removed(cost_after: pl.Expr) -> pl.Expr:
-    return pl.when(pl.col("cost") > 0).then(1.0 - cost_after / pl.col("cost")).otherwise(0.0)
+def gain(cost_after: pl.Expr) -> pl.Expr:
+    """The cost that a split removes, as a share of its node's cost."""
+    return (pl.col("whole_cost") - cost_after) / pl.col("node_cost")
+
+
+def _differs(keys: tuple[str | pl.Expr, ...], step: int) -> pl.Expr:
+    """The first key must not be null, or the frame's first and last rows would equal the null beyond."""
+    columns = [pl.col(key) if isinstance(key, str) else key for key in keys]
+    return pl.any_horizontal(column.ne_missing(column.shift(step)) for column in columns)

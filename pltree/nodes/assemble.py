@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from pltree.nodes.bounds import show_bounds, show_branch
 from pltree.nodes.model import Model, TreeInfo, node_schema
@@ -19,18 +20,23 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     the schema describe a node's split, so like `feature` they are cleared at a leaf.
     """
     schema = node_schema(info)
-    nodes = nodes.sort("node_id")
-    order, parents = _breadth_first(nodes["node_id"].to_list(), nodes["parent_id"].to_list())
-    parent_id = pl.Series(parents, dtype=pl.Int64)
-    node_id = pl.int_range(len(order), eager=True)
-    is_leaf = ~node_id.is_in(parent_id.implode())
-    nodes = nodes[pl.Series(order, dtype=pl.UInt32)]
+    ids = nodes["node_id"]
+    if ids.is_sorted() and ids[0] == 0 and ids[-1] == len(ids) - 1:
+        parent = nodes["parent_id"].cast(pl.UInt32)
+    else:
+        nodes = nodes.sort("node_id")
+        parent = nodes["node_id"].search_sorted(nodes["parent_id"]).set(nodes["parent_id"].is_null(), None)
+    if not parent.is_sorted():
+        order = breadth_first(parent)
+        nodes, parent = nodes[order], order.arg_sort()[parent[order]]
+    parent_id, node_id = parent.cast(pl.Int64), pl.int_range(nodes.height, eager=True)
+    is_leaf = pl.zeros(nodes.height, pl.UInt8, eager=True).scatter(parent.slice(1), 1) == 0
 
     columns = nodes.to_dict() | {"node_id": node_id, "parent_id": parent_id, "is_leaf": is_leaf}
     extras = [name for name in nodes.columns if name not in schema]
-    unless_leaf = node_id.set(is_leaf, None)
-    columns |= {name: columns[name].gather(unless_leaf) for name in (*SPLIT_COLUMNS, *extras)}
-    tested = columns["feature"].gather(parent_id)
+    unless_leaf = node_id.cast(pl.UInt32).set(is_leaf, None)
+    columns |= {name: columns[name][unless_leaf] for name in (*SPLIT_COLUMNS, *extras)}
+    tested = columns["feature"][parent]
     columns["condition"] = _conditions(tested, nodes.select(BRANCH_COLUMNS), info)
     for name, dtype in schema.items():
         if columns[name].dtype != dtype:
@@ -38,18 +44,20 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     return Model(pl.DataFrame({name: columns[name] for name in (*schema, *extras)}), info)
 
 
-def _breadth_first(ids: list[int], parent_ids: list[int | None]) -> tuple[list[int], list[int | None]]:
-    """The rows in breadth-first order, and the place in that order of each one's parent."""
-    children = defaultdict(list)
-    for row, parent_id in enumerate(parent_ids):
-        children[parent_id].append(row)
-    order = children[None]
-    parents: list[int | None] = [None]
-    for place, row in enumerate(order):  # `order` is the queue, and grows as it is read.
-        if below := children.get(ids[row]):
-            order += below
-            parents += [place] * len(below)
-    return order, parents
+def breadth_first(parent: pl.Series) -> pl.Series:
+    """The nodes in breadth-first order, from the position of each one's parent. Siblings keep their order.
+
+    >>> breadth_first(pl.Series([2, 2, None, 0], dtype=pl.UInt32)).to_list()
+    [2, 0, 1, 3]
+    """
+    by_parent = parent.arg_sort()  # The roots come first.
+    every: pl.Series = pl.int_range(len(parent) + 1, eager=True).cast(parent.dtype)
+    offsets = parent[by_parent].search_sorted(every, "left")
+    children = pa.LargeListArray.from_arrays(offsets.cast(pl.Int64).to_arrow(), by_parent.to_arrow())
+    depths = [by_parent.head(parent.null_count()).to_arrow()]
+    while len(below := children.take(depths[-1]).flatten()):
+        depths.append(below)
+    return pl.Series(pa.concat_arrays(depths)).cast(pl.UInt32)
 
 
 def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl.Series:

@@ -16,14 +16,16 @@ _UNITS = {"": 1, "b": 1} | {
 _INTERPRETER_BYTES = 230_000_000  # Python, the libraries' code and their thread pools.
 _LEAST_WORKING_BYTES = 120_000_000
 _BYTES_PER_COLUMN = 150_000  # Its bin edges, its share of the sample and one node's counts.
-_BYTES_PER_CELL = 130  # A cell of a counts table, with the copies made while it is merged and scored.
-_BYTES_PER_VALUE_READ = 24  # A value in a shard that is being read and encoded.
-_BYTES_PER_CODE_IN_FLIGHT = 6
+_BYTES_PER_COUNT = 200  # A row of a counts table, with the copies made while it is merged and scored.
+_BYTES_PER_VALUE_READ = 24  # A value in a part that is being read and encoded.
+_BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
-MOST_SHARD_ROWS = 1_000_000
-_LEAST_SHARD_ROWS = 1_000
+_MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
+_MOST_SHARD_ROWS = 2_000_000  # In a longer shard, a column no longer fits the processor's cache.
 _ROOMY_THIRD = 200_000_000  # With less, what the allocators hold on to takes all the slack.
-_MOST_CELLS = 24_000_000
+_MOST_COUNTS = 24_000_000
+
+ACCELERATIONS = frozenset({"dense_counting", "subtraction", "bins", "sorted_lists"})
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,19 @@ class Budget:
     """None of these changes an exact tree: they decide only how long it takes and in how much memory."""
 
     row_bytes: int  # Encoded rows that take more than this go to disk.
-    shard_rows: int
-    cells: int  # The most cells in the counts of one level.
-    threads: int  # How many shards are worked on at once.
-    is_roomy: bool = False  # Whether some tens of megabytes may be spent on speed.
-    sample_rows: int = 65_000  # Bin edges come from this many rows.
-    whole_values: int = 25_000_000  # A table of no more values is its own sample.
+    list_bytes: int  # Room for the subtrees that are being finished in sorted lists.
+    part_rows: int  # How many rows a thread reads and encodes at once.
+    readers: int  # How many parts are read at once.
+    shard_rows: int  # How many encoded rows a thread works on at once.
+    counts: int  # The most rows that a counts table may have.
+    threads: int
+    sample_rows: int = 65_000  # The edges of codes come from this many rows.
+    whole_values: int = 25_000_000  # A table of no more values is read at once, and is its own sample.
+    few_rows: int = 50_000  # A table of no more rows goes straight to sorted lists.
     # 31 * 128, so that with the bin for missing values a feature still has no more than 32, 64... bins.
     codes: int = 3968  # An ordered feature with many more distinct values gets this many quantile codes.
-    most_bins: int = 256  # The coarse pass joins neighbouring codes into at most this many bins...
-    least_bins: int = 32  # ...and, as nodes get smaller, into no fewer than this.
-    few_rows: int = 400  # A node with fewer rows is counted by code at once...
-    few_values: int = 300_000  # ...and so is a level with fewer values.
-    few_idle: int = 2_000  # Fewer rows at leaves than this are not worth dropping.
+    bins: int = 256  # Neighbouring codes are counted together, in at most this many bins.
+    accelerations: frozenset[str] = ACCELERATIONS  # Tests switch these off, to compare with the plain plan.
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
@@ -57,20 +59,22 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
             f"The least that would do is memory_limit='{least}MB' (--memory-limit {least}MB)."
         )
     third = (limit - fixed) // 3  # One each for the rows at rest, the shards in flight and the counts.
-    is_roomy = third >= _ROOMY_THIRD
-    per_row = _BYTES_PER_ROW_IN_FLIGHT * (1 if is_roomy else 2)
+    per_row = _BYTES_PER_ROW_IN_FLIGHT * (1 if third >= _ROOMY_THIRD else 2)
     rows_in_flight = min(
         2 * third // (columns * _BYTES_PER_VALUE_READ),  # While rows are read, there are no counts yet.
-        third // (columns * _BYTES_PER_CODE_IN_FLIGHT + per_row),
+        third // (columns * _BYTES_PER_CODE_READ + per_row),
     )
-    threads = max(1, min(pl.thread_pool_size(), rows_in_flight // 50_000))
+    threads = max(1, min(pl.thread_pool_size(), third // per_row // 100_000))
+    readers = max(1, min(threads, rows_in_flight // 50_000))
     return Budget(
         row_bytes=third,
-        shard_rows=max(_LEAST_SHARD_ROWS, min(MOST_SHARD_ROWS, rows_in_flight // threads)),
-        cells=min(_MOST_CELLS, third // _BYTES_PER_CELL),
+        list_bytes=3 * third // 2,
+        part_rows=max(_LEAST_PART_ROWS, min(_MOST_PART_ROWS, rows_in_flight // readers)),
+        readers=readers,
+        shard_rows=min(_MOST_SHARD_ROWS, third // per_row // threads),
+        counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
-        is_roomy=is_roomy,
-        sample_rows=max(_LEAST_SHARD_ROWS, min(Budget.sample_rows, rows_in_flight)),
+        sample_rows=max(_LEAST_PART_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )
 

@@ -1,12 +1,12 @@
 """Items as Dask futures. Each step is a task, so Dask does all scheduling, spilling and recovery."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any, TypeVar
 
 from pltree.errors import OptionError, import_extra
-from pltree.runtime.distributed import Distributed
+from pltree.runtime.distributed import Distributed, Job, reduce_as_a_tree
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,39 +27,41 @@ def list_slots(client: Any) -> list[str]:
 class OnCluster(Distributed[Item]):
     client: Any
     items: Sequence[Any]  # Futures, or small descriptions of what to read.
-    slots: int
+    threads: int
     homes: Sequence[str] = ()  # The workers that descriptions are dealt out to.
+
+    is_local = False
 
     def map(self, step: Callable[[Item], Result]) -> "OnCluster[Result]":
         if not self.homes:
-            return OnCluster(self.client, self._submit(step, self.items), self.slots)
+            return OnCluster(self.client, self._submit(step, self.items), self.threads)
         # Shards stay where they are made, so an uneven start would slow every pass. This is only a hint.
         futures = [
             self.client.submit(step, item, workers=[home], allow_other_workers=True, pure=False)
             for item, home in zip(self.items, cycle(self.homes))
         ]
-        return OnCluster(self.client, futures, self.slots)
+        return OnCluster(self.client, futures, self.threads)
 
     def collect(self, step: Callable[[Item], Result]) -> Iterator[Result]:
         futures = self._submit(step, self.items)[::-1]
         while futures:
-            yield from self.client.gather([futures.pop() for _ in range(min(self.slots, len(futures)))])
+            yield from self.client.gather([futures.pop() for _ in range(min(self.threads, len(futures)))])
 
-    def regroup(
-        self, jobs: Sequence[tuple[Callable[[Item], Any], Callable[[list[Any]], Result]]]
-    ) -> Iterator[Result]:
-        at_once = self.slots * _TASKS_PER_SLOT
-        for start in range(0, len(jobs), at_once):
+    def reduce(self, step: Callable[[Item], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        futures = self._submit(step, self.items)
+        # Items were dealt out in turn, so in this order most neighbours are on the same worker.
+        by_worker = (future for turn in range(self.threads) for future in futures[turn :: self.threads])
+        total = reduce_as_a_tree(by_worker, lambda some: self.client.submit(combine, some, pure=False))
+        del futures  # Lets Dask free each result as soon as it has been combined.
+        result: Result = total.result()
+        return result
+
+    def regroup(self, jobs: Iterable[Job[Item, Result]]) -> Iterator[Result]:
+        jobs = iter(jobs)
+        while some := list(islice(jobs, self.threads * _TASKS_PER_SLOT)):
             yield from self.client.gather(
-                [
-                    self.client.submit(work, self._submit(take, self.items), pure=False)
-                    for take, work in jobs[start : start + at_once]
-                ]
+                [self.client.submit(work, self._submit(take, self.items), pure=False) for take, work in some]
             )
-
-    @property
-    def is_local(self) -> bool:
-        return False
 
     def _submit(self, step: Callable[[Item], Any], items: Sequence[Any]) -> list[Any]:
         return list(self.client.map(step, items, pure=False))

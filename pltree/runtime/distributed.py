@@ -1,20 +1,26 @@
-"""The training rows as the engine sees them: shards that pure functions are applied to."""
+"""A list of items that pure functions are applied to, wherever the items are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from pltree.runtime.budget import MOST_SHARD_ROWS, Budget
-from pltree.runtime.shards import Columns, Shard, join_rows
 from pltree.runtime.threads import in_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# A function to apply to every item, and one to apply to the list of all that the first gave.
+Job = tuple[Callable[[Item], Any], Callable[[list[Any]], Result]]
+
+_COMBINED_AT_ONCE = 4
+
 
 class Distributed(ABC, Generic[Item]):
-    """A list of items that are kept in this process or on a cluster, and worked on where they are."""
+    """Items in this process or on a cluster, which are worked on where they are."""
+
+    is_local: ClassVar[bool]
+    threads: int  # How many steps run at once.
 
     @abstractmethod
     def map(self, step: Callable[[Item], Result]) -> "Distributed[Result]":
@@ -25,14 +31,12 @@ class Distributed(ABC, Generic[Item]):
         """Apply `step` to each item, and bring the results here in order. They should be small."""
 
     @abstractmethod
-    def regroup(
-        self, jobs: Sequence[tuple[Callable[[Item], Any], Callable[[list[Any]], Result]]]
-    ) -> Iterator[Result]:
-        """For each job (take, work): apply `take` to every item, and `work` to all the pieces at once."""
+    def reduce(self, step: Callable[[Item], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        """Apply `step` to each item, and combine the results a few at a time until one is left."""
 
-    @property
     @abstractmethod
-    def is_local(self) -> bool: ...
+    def regroup(self, jobs: Iterable[Job[Item, Result]]) -> Iterator[Result]:
+        """Run each job. Its second function runs in one place, to which all the pieces are brought."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +44,32 @@ class Local(Distributed[Item]):
     items: Sequence[Item]
     threads: int
 
+    is_local = True
+
     def map(self, step: Callable[[Item], Result]) -> "Local[Result]":
         return Local(list(self.collect(step)), self.threads)
 
     def collect(self, step: Callable[[Item], Result]) -> Iterator[Result]:
         return in_threads(step, self.items, self.threads)
 
-    def regroup(
-        self, jobs: Sequence[tuple[Callable[[Item], Any], Callable[[list[Any]], Result]]]
-    ) -> Iterator[Result]:
+    def reduce(self, step: Callable[[Item], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        return reduce_as_a_tree(self.collect(step), combine)
+
+    def regroup(self, jobs: Iterable[Job[Item, Result]]) -> Iterator[Result]:
         return (work(list(self.collect(take))) for take, work in jobs)
 
-    @property
-    def is_local(self) -> bool:
-        return True
 
+def reduce_as_a_tree(results: Iterable[Result], combine: Callable[[list[Result]], Result]) -> Result:
+    """Combine results of like size, so that few wait at a time and none is combined more than log n times.
 
-Rows = Distributed[Shard]
-
-
-def in_memory(pieces: list[Columns], budget: Budget) -> Rows:
-    """Join pieces into full shards. The list is emptied on the way, so that no row is held twice."""
-    shards = []
-    while pieces:
-        batch = [pieces.pop()]
-        height = len(batch[0]["node"])
-        while pieces and (height := height + len(pieces[-1]["node"])) <= budget.shard_rows:
-            batch.append(pieces.pop())
-        shards.append(Shard.of(join_rows(batch)))
-    return Local(shards, budget.threads)
-
-
-def in_pairs(on_disk: Rows, budget: Budget) -> Rows:
-    """A pass pays for each key in each shard, so larger shards are quicker."""
-    if 2 * budget.shard_rows > 1.25 * MOST_SHARD_ROWS:
-        return on_disk
-    shards = list(on_disk.collect(lambda shard: shard))
-    return Local([Shard.spanning(shards[i : i + 2]) for i in range(0, len(shards), 2)], budget.threads)
+    >>> reduce_as_a_tree("abcdef", lambda texts: f"({''.join(texts)})")
+    '((abcd)ef)'
+    """
+    waiting: list[Result] = []
+    for count, result in enumerate(results, start=1):
+        waiting.append(result)
+        del result
+        while count % _COMBINED_AT_ONCE == 0:
+            waiting[-_COMBINED_AT_ONCE:] = [combine(waiting[-_COMBINED_AT_ONCE:])]
+            count //= _COMBINED_AT_ONCE
+    return combine(waiting) if len(waiting) > 1 else waiting[0]

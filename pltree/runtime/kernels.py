@@ -1,34 +1,124 @@
-"""Steps that are taken for every row at every level, each by the quickest call that polars or Arrow has."""
+"""Steps on whole columns that are taken at every depth, each by the quickest call that polars or Arrow has.
+
+The engine gathers with `values[positions]`, which checks every position and skips the query planner.
+"""
+
+from collections.abc import Iterable
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.compute as pc
 
-BEYOND_ARROW = (pl.Int128, pl.UInt128)
+Columns = dict[str, pl.Series]  # Like a frame, but with no cost for adding or dropping a column.
 
-_WORTH_ARROW = 200_000  # Fewer rows repay neither the trip nor the memory that a second allocator holds.
+COUNTING_SORT_KEYS = 4096  # Arrow sorts integers by counting if they span no more than this.
+_SHORT = 1024  # For so few values, the fixed cost of a call matters more than its method.
 
 
-def gather(values: pl.Series, places: pl.Series) -> pl.Series:
-    """`values[places]`, for places that are **known to be in range**.
+def positions(count: int) -> pl.Series:
+    """0, 1, ... up to `count` - 1."""
+    return pl.int_range(count, dtype=pl.UInt32, eager=True)
 
-    polars widens the places and checks each, which takes longer than the gather.
+
+def true_positions(mask: pl.Series) -> pl.Series:
+    """`mask.arg_true()`, in a tenth of the time."""
+    return positions(len(mask)).filter(mask)
+
+
+def repeated(value: float | None, count: int, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    return pl.Series([value], dtype=dtype).new_from_index(0, count)
+
+
+def scattered(size: int, at: pl.Series, values: pl.Series, default: float | None) -> pl.Series:
+    """A column that has `values` at the given positions, and `default` elsewhere.
+
+    >>> scattered(4, pl.Series([3, 1]), pl.Series([30, 10]), 0).to_list()
+    [0, 10, 0, 30]
     """
-    if len(places) < _WORTH_ARROW or values.n_chunks() > 1 or not is_plain_number(values.dtype):
-        return values[places]
-    return pl.Series(values.name, pc.take(values.to_arrow(), places.to_arrow(), boundscheck=False))
+    return repeated(default, size, values.dtype).scatter(at, values)
+
+
+def inverse(order: pl.Series) -> pl.Series:
+    """The order that undoes `order`."""
+    return scattered(len(order), order, positions(len(order)), 0)
+
+
+def cast_unchecked(numbers: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    """A cast of numbers that are known to fit. A strict one would look at each of them first."""
+    return numbers.cast(dtype, wrap_numerical=True)
 
 
 def is_plain_number(dtype: pl.DataType) -> bool:
     """Whether polars and Arrow can share a column of this type as it is."""
-    return (dtype.is_integer() or dtype.is_float()) and dtype not in BEYOND_ARROW
+    return (dtype.is_integer() or dtype.is_float()) and dtype not in (pl.Int128, pl.UInt128)
 
 
-def halved(numbers: pl.Series, times: int) -> pl.Series:
-    """polars has no shift, and its division takes three times as long."""
-    places = pl.Series([times], dtype=numbers.dtype).to_arrow()[0]  # pa.scalar would import pandas.
-    return pl.Series(numbers.name, pc.shift_right(numbers.to_arrow(), places))
+def cumulative_sum(numbers: pl.Series) -> pl.Series:
+    """Integers wrap round, so the difference of two sums is exact even where the sums overflow."""
+    if not is_plain_number(numbers.dtype):
+        return numbers.cum_sum()
+    return pl.Series(pc.cumulative_sum(numbers.to_arrow()))
+
+
+def stable_order(keys: pl.Series) -> pl.Series:
+    """The positions of integers in rising order, with nulls first and equal ones as they came."""
+    least, most = keys.min() or 0, keys.max() or 0
+    assert isinstance(least, int) and isinstance(most, int)
+    is_narrow = len(keys) < _SHORT or most - least <= COUNTING_SORT_KEYS
+    if is_narrow and is_plain_number(keys.dtype):
+        order = pl.Series(pc.array_sort_indices(keys.to_arrow(), null_placement="at_start"))
+    else:
+        order = keys.arg_sort()
+    return cast_unchecked(order, pl.UInt32)
+
+
+def float_bits(numbers: pl.Series) -> pl.Series:
+    """The bits of Float64 numbers as Int64."""
+    return pl.Series(numbers.rechunk().to_arrow().view(pa.int64()))
+
+
+def power_of_two_above(numbers: pl.Series) -> pl.Series:
+    """A scale that numbers can be divided by with no rounding. It is never 0.
+
+    >>> power_of_two_above(pl.Series([0.3, 4.0, 5.0])).to_list()
+    [0.5, 8.0, 8.0]
+    """
+    fraction_bits = 2**52 - 1
+    above = pc.bit_wise_or(float_bits(numbers).to_arrow(), pl.Series([fraction_bits]).to_arrow()[0])
+    return pl.Series((pl.Series(above) + 1).to_arrow().view(pa.float64()))
 
 
 def one_more_where(numbers: pl.Series, mask: pl.Series) -> pl.Series:
     """Several times quicker than adding the mask, which must first be unpacked from bits."""
     return (numbers + 1).zip_with(mask, numbers)
+
+
+def or_else(values: pl.Series, default: pl.Series | float) -> pl.Series:
+    """`fill_null`, at no cost where nothing is null."""
+    return values.fill_null(default) if values.has_nulls() else values
+
+
+def joined(pieces: Iterable[pl.Series]) -> pl.Series:
+    """Columns end to end in one buffer. Gathering from a column of several chunks is many times slower."""
+    return pl.concat(pieces, rechunk=True).rechunk()
+
+
+def tiled(values: pl.Series, times: int) -> pl.Series:
+    """A column so many times over."""
+    return values if times == 1 else joined([values] * times)
+
+
+def larger(one: pl.Series, other: pl.Series) -> pl.Series:
+    return other.zip_with(other > one, one)
+
+
+def keep_rows(columns: Columns, mask: pl.Series) -> Columns:
+    return columns if mask.all() else {name: column.filter(mask) for name, column in columns.items()}
+
+
+def take_rows(columns: Columns, at: pl.Series) -> Columns:
+    return {name: column[at] for name, column in columns.items()}
+
+
+def join_rows(pieces: list[Columns]) -> Columns:
+    return {name: joined(piece[name] for piece in pieces) for name in pieces[0]}

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+Report = Callable[[int, int, int], None]
+
 _QUIET_SECONDS = 1.5
 
 
 @contextmanager
-def progress_line(wanted: bool | None) -> Iterator[Callable[[int, int, int], None] | None]:
-    """A function to call with each level's depth, open nodes and rows, or None if nobody is watching."""
+def progress_line(wanted: bool | None) -> Iterator[Report | None]:
+    """A function to call with each depth, its open nodes and their rows, or None if nobody is watching."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (is_watched if wanted is None else wanted):
         yield None
@@ -29,7 +31,7 @@ def progress_line(wanted: bool | None) -> Iterator[Callable[[int, int, int], Non
     ) as line:
 
         def report(depth: int, open_nodes: int, rows: int) -> None:
-            line.set_description_str(f"level {depth}, {open_nodes:,} open nodes", refresh=False)
+            line.set_description_str(f"depth {depth}, {open_nodes:,} open nodes", refresh=False)
             line.update(rows)
 
         yield report

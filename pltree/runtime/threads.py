@@ -1,30 +1,74 @@
-"""Running independent polars calls side by side. Most kernels use one core, and all release the GIL."""
+"""One pool of threads for independent polars calls. Most kernels use one core, and all release the GIL."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_worker = threading.local()
+_this_thread = threading.local()
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
-    """`map`, with few results waiting at a time. Called from one of its own threads, it starts no more."""
-    if threads < 2 or len(items) < 2 or hasattr(_worker, "busy"):
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map`, with few results waiting at a time.
+
+    `work` may call this too. So a pass over shards shares out each shard's features, and every thread has
+    something to do even where the shards are few.
+    """
+    items = list(items)
+    if threads < 2 or len(items) < 2:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "busy", True))
-    waiting: deque[Future[Result]] = deque()
+    tasks: deque[_Task[Item, Result]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)  # Waits, so that nothing writes to scratch once it is removed.
+            tasks.append(_Task(_pool(threads), work, item))
+            if len(tasks) > threads + 1:
+                yield _next_result(tasks)
+        while tasks:
+            yield _next_result(tasks)
+    finally:  # After a failure, no task may go on to write in a scratch folder that is being removed.
+        wait([task.future for task in tasks if not task.future.cancel()])
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(threads, "pltree", setattr, (_this_thread, "is_in_pool", True))
+    # An executor adds a thread only if it counts none as idle, and cancelled calls upset that count.
+    everyone = threading.Barrier(threads, timeout=10)
+    wait([pool.submit(everyone.wait) for _ in range(threads)])
+    return pool
+
+
+class _Task(Generic[Item, Result]):
+    def __init__(self, pool: ThreadPoolExecutor, work: Callable[[Item], Result], item: Item) -> None:
+        # A cancelled call stays in the pool's queue for a while, and must not keep its columns alive there.
+        self._call = [(work, item)]
+        self.future = pool.submit(_run, self._call)
+
+    def run_here_unless_started(self) -> None:
+        if self.future.cancel():
+            result, self.future = _run(self._call), Future()
+            self.future.set_result(result)
+
+
+def _run(call: list[tuple[Callable[[Item], Result], Item]]) -> Result:
+    work, item = call.pop()
+    return work(item)
+
+
+def _next_result(tasks: deque[_Task[Item, Result]]) -> Result:
+    if hasattr(
+        _this_thread, "is_in_pool"
+    ):  # If the pool's own threads only waited, none would be left to work.
+        for task in tasks:
+            if tasks[0].future.done():
+                break
+            task.run_here_unless_started()
+    result = tasks[0].future.result()
+    tasks.popleft()
+    return result

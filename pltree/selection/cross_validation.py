@@ -1,9 +1,9 @@
 """Choosing how far to prune by cross-validation (Breiman, Friedman, Olshen and Stone, 1984)."""
 
 import dataclasses
+import inspect
 import math
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Literal
 
@@ -11,11 +11,11 @@ import polars as pl
 
 from pltree.algorithms.base import Learner
 from pltree.analysis.observations import Batch, observations
-from pltree.dataset.roles import resolve_roles
-from pltree.errors import OptionError, PltreeWarning
+from pltree.errors import OptionError
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import ROUNDING
-from pltree.runtime.shards import Scratch
+from pltree.runtime.progress import progress_line
+from pltree.runtime.store import Scratch
 from pltree.selection.error_curve import error_curve, loss_changes
 from pltree.selection.folds import Folds, Remembered
 from pltree.sources.opening import Data, Source, open_source
@@ -47,25 +47,30 @@ def fit_pruned(
     """Fit a tree and prune it by cost-complexity, as far as cross-validation says.
 
     `rule="min"` takes the subtree of least error, and `"one_se"` the smallest within one standard error of
-    that. `fit_options` are those of `learner.fit`, which is called once on all rows and once for each fold.
+    that. `fit_options` are those of `learner.fit`. The data is read and encoded once for all the trees.
     """
     _check(learner, folds, rule, seed)
-    with Scratch(fit_options.get("temp_dir")) as scratch:
-        source = Remembered(open_source(data), scratch.new_path)
-        grown = learner.fit(source, target, **fit_options)
+    given = inspect.signature(learner.fit).bind(data, target, **fit_options)
+    given.apply_defaults()
+    options, source = given.arguments, Remembered(open_source(data))
+    roles = learner._roles(
+        source.schema, target, options["features"], options["categorical"], options["weight"]
+    )
+    with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report:
+        dataset = learner._load(source, roles, options["memory_limit"], scratch, options["client"])
+        dealt = Folds(source, roles, dataset.n_rows, int(folds), int(seed))
+        models = learner._learn(dataset, roles, [None, *map(dealt.training, range(dealt.count))], report)
+        grown = Tree(next(models))
         path = grown.pruning_path().unique("alpha", keep="last", maintain_order=True)
         # Each subtree is tried at the geometric middle of the alphas for which it is the best.
         tried = (path["alpha"].sqrt() * path["alpha"].shift(-1).sqrt()).fill_null(math.inf)
-
-        features, weight = grown.features, fit_options.get("weight")
-        dealt = Folds(source, resolve_roles(source.schema, target, features=features, weight=weight), seed)
-        scale = _weight_scale(learner, grown._model, dealt.whole(), weight)
-        fit_options["features"] = features
-        learner, changes = _for_folds(learner, grown), []
-        for training, held_out in dealt.split(folds):
-            with warnings.catch_warnings(action="ignore", category=PltreeWarning):  # The first fit gave them.
-                model = learner.fit(training, target, **fit_options)._model
-            changes.append(loss_changes(model, tried, source.schema, _scaled(model, held_out, weight, scale)))
+        scale = _weight_scale(learner, grown._model, dealt.rows(), roles.weight)
+        changes = [
+            loss_changes(
+                model, tried, source.schema, _scaled(model, dealt.held_out(fold), roles.weight, scale)
+            )
+            for fold, model in enumerate(models)
+        ]
 
     table = path.select("alpha", "n_leaves").hstack(error_curve(changes, len(tried)))
     if len(table) > 1:  # Alpha 0 prunes nothing, not even the splits that gain nothing.
@@ -82,15 +87,6 @@ def _check(learner: Learner, folds: int, rule: str, seed: int) -> None:
         raise OptionError(f"rule must be 'one_se' or 'min', not {rule!r}.")
     if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
         raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
-
-
-def _for_folds(learner: Learner, grown: Tree) -> Learner:
-    """A fold may lack a class that `class_weight` names, which is an error unless it names them all."""
-    weights = getattr(learner, "class_weight", None)
-    if not isinstance(weights, Mapping):
-        return learner
-    changes: dict[str, Any] = {"class_weight": {**dict.fromkeys(grown.classes or (), 1.0), **weights}}
-    return dataclasses.replace(learner, **changes)
 
 
 def _weight_scale(learner: Learner, grown: Model, rows: Source, weight: str | None) -> pl.Expr:

@@ -18,7 +18,7 @@ from pltree.pruning.cost_complexity import weakest_links
 from pltree.pruning.held_out import Walk, sum_by_node
 from pltree.pruning.risk import TIE
 
-BLENDED_CELLS = 500_000
+BLENDED_SHARES = 500_000  # The most class shares of divided rows that are followed at once.
 
 _weight, _loss = pl.col("weight"), pl.col("loss")
 # What a weighted mean loss and its standard error are made of.
@@ -83,7 +83,7 @@ def _blended_changes(model: Model, walk: Walk, spans: pl.DataFrame, batch: Batch
     if batch.rows.is_empty():
         return
     classes, shares = class_list(model), class_shares(model)
-    for outcomes, visits in _in_pieces(walk, batch, BLENDED_CELLS // len(classes)):
+    for outcomes, visits in _in_pieces(walk, batch, BLENDED_SHARES // len(classes)):
         arriving = visits.join(spans, on="node").join(shares, on="node")
         arriving = arriving.with_columns(pl.col("share") * pl.col("part"))
         answers = _likeliest(_over_spans(arriving, ["share"], "row", "class_id"))

@@ -1,101 +1,86 @@
-"""Cross-validation folds as views of a source that has been cut into parts once.
+"""Cross-validation folds. A fold's tree grows from some rows of one `Dataset`, and is scored on the others.
 
-Parts give the same rows in the same order each time, even those of a plan that does not, so a row can be
-dealt to a fold by its place. Dealing by its contents alone would put all copies of a row in one fold.
+Held-out rows are read from the source's parts again, since prediction takes the user's own columns. Parts
+give the same rows in the same order each time, even those of a plan that does not, so a row can be dealt to
+a fold by its number. Dealing by its contents alone would put all copies of a row in one fold.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from functools import partial
 
 import polars as pl
 import polars.selectors as cs
 
+from pltree.dataset.dataset import Choice
 from pltree.dataset.roles import Roles
 from pltree.nodes.columns import column, is_missing, is_text
 from pltree.sources.base import Source
-from pltree.sources.parts import Part, Scratch, Select
+from pltree.sources.parts import NewPath, Part
 
 # Up to this many rows, places go by the rows' contents, so that their order changes no fold.
 _RANKED_ROWS = 2**21
 
 
 class Remembered(Source):
-    """Keeps the parts that a fit asks for, in a scratch folder that outlasts the fit."""
+    """Keeps the parts that a dataset is read from."""
 
-    def __init__(self, source: Source, scratch: Scratch) -> None:
-        self.schema, self._source, self._scratch = source.schema, source, scratch
+    def __init__(self, source: Source) -> None:
+        self.schema, self._source = source.schema, source
         self.kept: list[Part] = []
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return self._source.batches(columns)
 
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
-        self.kept = self._source.parts(columns, part_rows=part_rows, memory=memory, scratch=self._scratch)
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
+        self.kept = self._source.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
         return list(self.kept)
 
 
 @dataclass
-class _View(Source):
+class _Chosen(Source):
+    """The rows of some parts that a dataset holds, or a choice of them."""
+
     schema: pl.Schema
-    pieces: list[Part]
+    kept: list[Part]
+    usable: pl.Expr
+    choice: Choice | None
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (part.read(lambda rows: rows.select(cs.by_name(columns))) for part in self.pieces)
-
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
-        return list(self.pieces)
-
-
-@dataclass
-class _Dealt(Part):
-    """The usable rows of a part whose place passes a test."""
-
-    part: Part
-    usable: pl.Expr
-    places: pl.Expr
-    wanted: pl.Expr
-
-    def __post_init__(self) -> None:
-        self.rows, self.bytes_held = int(self._mask().sum()), self.part.bytes_held
-
-    def read(self, select: Select) -> pl.DataFrame:
-        return self.part.read(lambda rows: select(rows.filter(self.usable).filter(self._mask())))
-
-    def _mask(self) -> pl.Series:
-        return pl.select(place=self.places).select(self.wanted).to_series()
+        first = 0
+        for part in self.kept:
+            rows = part.read(lambda rows: rows.filter(self.usable).select(cs.by_name(columns)))
+            numbers = pl.int_range(first, first := first + rows.height, dtype=pl.UInt64, eager=True)
+            yield rows if self.choice is None else rows.filter(self.choice(numbers))
 
 
 class Folds:
-    """The rows that a fit uses, each with a place by which it is dealt to a fold."""
+    """Deals the `n_rows` of a dataset into `count` folds. There are no more folds than rows."""
 
-    def __init__(self, source: Remembered, roles: Roles, seed: int) -> None:
-        self._source, self._seed = source, seed
+    def __init__(self, source: Remembered, roles: Roles, n_rows: int, count: int, seed: int) -> None:
+        self._source = source
         self._usable = ~is_missing(column(roles.target), roles.target_dtype)
         if roles.weight is not None:
             self._usable &= column(roles.weight) > 0
-        sizes = [part.read(lambda rows: rows.select(self._usable.sum())).item() for part in source.kept]
-        self._rows, spans = sum(sizes), pairwise(accumulate(sizes, initial=0))
-        if self._rows <= _RANKED_ROWS:
-            ranks = _ranks(source.kept, self._usable, roles, seed)
-            self._places = [pl.lit(ranks[start:stop]) for start, stop in spans]
-        else:
-            self._places = [pl.int_range(start, stop, dtype=pl.UInt64) for start, stop in spans]
+        self.count = min(count, n_rows) if n_rows > 1 else 0
+        ranks = _ranks(source.kept, self._usable, roles, seed) if n_rows <= _RANKED_ROWS else None
+        self._is_in_fold = partial(_is_in_fold, ranks, self.count, seed)
 
-    def whole(self) -> Source:
-        return self._view(pl.col("place").is_not_null())
+    def training(self, fold: int) -> Choice:
+        return partial(self._is_in_fold, fold, False)
 
-    def split(self, folds: int) -> Iterator[tuple[Source, Source]]:
-        """The training and the held-out rows of each fold. There are no more folds than rows."""
-        folds = min(folds, self._rows)
-        fold = _fold_of(pl.col("place"), folds, self._seed)
-        for number in range(folds if folds > 1 else 0):
-            yield self._view(fold != number), self._view(fold == number)
+    def held_out(self, fold: int) -> Source:
+        return self.rows(partial(self._is_in_fold, fold, True))
 
-    def _view(self, wanted: pl.Expr) -> Source:
-        placed = zip(self._source.kept, self._places, strict=True)
-        dealt = (_Dealt(part, self._usable, places, wanted) for part, places in placed)
-        return _View(self._source.schema, [part for part in dealt if part.rows])
+    def rows(self, choice: Choice | None = None) -> Source:
+        return _Chosen(self._source.schema, self._source.kept, self._usable, choice)
+
+
+def _is_in_fold(
+    ranks: pl.Series | None, count: int, seed: int, fold: int, wanted: bool, rows: pl.Series
+) -> pl.Series:
+    places = pl.DataFrame({"place": rows if ranks is None else ranks[rows]})
+    return places.select((_fold_of(pl.col("place"), count, seed) == fold) == wanted).to_series()
 
 
 def _fold_of(place: pl.Expr, folds: int, seed: int) -> pl.Expr:

@@ -8,10 +8,10 @@ import polars.selectors as cs
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
-from pltree.sources.parts import Part, Scratch, spool
+from pltree.sources.parts import NewPath, Part, spool
 from pltree.sources.paths import reading
 
-_BATCH_CELLS = 2**20
+_BATCH_VALUES = 2**20
 
 
 class Source(ABC):
@@ -38,14 +38,14 @@ class Source(ABC):
 
         return register_io_source(scan, schema={name: self.schema[name] for name in names}, is_pure=True)
 
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """Every row once, in non-empty parts of about `part_rows`, holding at most `memory` bytes."""
         with reading():
             return spool(self.batches(columns), part_rows=part_rows, memory=memory, scratch=scratch)
 
 
 def batch_rows(columns: Sequence[str]) -> int:
-    return max(1024, min(65536, _BATCH_CELLS // len(columns)))
+    return max(1024, min(65536, _BATCH_VALUES // len(columns)))
 
 
 def project(plan: pl.LazyFrame, columns: Sequence[str] | None) -> pl.LazyFrame:

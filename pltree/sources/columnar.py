@@ -14,13 +14,12 @@ import polars.selectors as cs
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pltree.runtime.kernels import BEYOND_ARROW
 from pltree.sources.base import Source, arrow_batches, batch_rows, plan_batches, project
-from pltree.sources.parts import FilePart, Part, Scratch, spool
+from pltree.sources.parts import FilePart, NewPath, Part, spool
 from pltree.sources.paths import File, check_same_columns, reading, reading_files
 
 # polars decodes a whole row group at once and maps a whole IPC file. Past these sizes pyarrow streams them.
-_LARGE_GROUP_CELLS = 2**23
+_LARGE_GROUP_VALUES = 2**23
 _LARGE_IPC_BYTES = 2**25
 
 Keys = tuple[tuple[str, pl.DataType, Any], ...]
@@ -99,7 +98,7 @@ class ParquetSource(ColumnarSource):
             return super().lazy(columns)
         return _scan_pieces([self._whole(file) for file in self.files], names)
 
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """Whole row groups are left in their files. Files whose groups outgrow a part are spooled."""
         direct, oversized = list[File](), list[File]()
         for file in self.files:
@@ -144,7 +143,7 @@ class ParquetSource(ColumnarSource):
         return _Piece(file, self._keys[file], 0, sum(self._group_rows[file]), whole=True)
 
     def _has_large_groups(self, file: File, columns: Sequence[str]) -> bool:
-        return max(self._group_rows[file], default=0) * len(columns) > _LARGE_GROUP_CELLS
+        return max(self._group_rows[file], default=0) * len(columns) > _LARGE_GROUP_VALUES
 
     def _file_schema(self, path: Path) -> pl.Schema:
         return _scan_parquet([path]).collect_schema()
@@ -195,7 +194,7 @@ def _literals(keys: Keys) -> list[pl.Expr]:
 
 
 def _arrow_can_carry(schema: dict[str, pl.DataType]) -> bool:
-    return not any(dtype in BEYOND_ARROW for dtype in schema.values())
+    return not any(dtype in (pl.Int128, pl.UInt128) for dtype in schema.values())
 
 
 def _scan_parquet(paths: list[Path]) -> pl.LazyFrame:

@@ -12,7 +12,7 @@ from pltree.sources.base import Source, arrow_batches, batch_rows, plan_batches,
 from pltree.sources.columnar import IpcSource, ParquetSource, is_pandas_index
 from pltree.sources.csv import CsvSource
 from pltree.sources.csv_layout import CsvOptions
-from pltree.sources.parts import FramePart, Part, Scratch
+from pltree.sources.parts import FramePart, NewPath, Part
 from pltree.sources.paths import PathLike, find_files, format_of, reading
 
 __all__ = ["Data", "Source", "open_source", "reading"]
@@ -62,7 +62,7 @@ class FrameSource(Source):
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return self._slices(columns, batch_rows(columns))
 
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         return [FramePart(frame) for frame in self._slices(columns, part_rows)]
 
     def _slices(self, columns: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:

@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 import polars.selectors as cs
 
-from pltree.runtime.shards import cannot_write
+from pltree.files import cannot_write
 from pltree.sources.paths import File, reading_files
 
 Select = Callable[[pl.LazyFrame], pl.LazyFrame]
-Scratch = Callable[[], Path]
+NewPath = Callable[[], Path]  # Names a new scratch file.
 
 _SMALL_FRAME_ROWS = 10_000  # Below this, starting the streaming engine costs more than the work.
 _STRING_VIEW_BYTES = 16
@@ -21,6 +21,7 @@ _STRING_VIEW_BYTES = 16
 class Part(ABC):
     rows: int
     bytes_held: int = 0  # Memory that spooling holds for this part.
+    number: int = 0  # Its position among the parts that a dataset is read from.
 
     @abstractmethod
     def read(self, select: Select) -> pl.DataFrame:
@@ -60,7 +61,7 @@ class _ScanSpooled:
         return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
 
 
-def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: Scratch) -> list[Part]:
+def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
     """Keep a stream as parts: in memory while they fit in `memory` bytes, and then on disk."""
     parts: list[Part] = []
     for frame in _regroup(batches, part_rows):
@@ -70,7 +71,7 @@ def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scrat
             parts.append(FramePart(frame.rechunk(), size))
         else:
             parts.append(_write(frame, scratch()))
-        del frame  # Or it would live on while the next one is gathered.
+        del frame  # Free these rows now, so that they are not held while the next ones are gathered.
     return parts
 
 

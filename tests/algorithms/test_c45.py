@@ -167,7 +167,7 @@ def test_a_weight_is_so_many_rows():
     assert weighted["weight"].to_list() == pytest.approx(plain["weight"].to_list())
 
 
-@pytest.mark.parametrize("cells", [1, 1000], ids=["raw", "coded"])
+@pytest.mark.parametrize("sizes", ["coarse", "default"], ids=["counted", "in lists"])
 @pytest.mark.parametrize(
     ("values", "dtype", "leaves"),
     [
@@ -186,10 +186,10 @@ def test_a_weight_is_so_many_rows():
     ],
     ids=str,
 )
-def test_cuts_between_awkward_values(values, dtype, leaves, cells):
+def test_cuts_between_awkward_values(values, dtype, leaves, sizes):
     x = pl.Series([*values[:2] * 6, *values[2:]], dtype=None if dtype.is_decimal() else dtype).cast(dtype)
     table = pl.DataFrame({"x": x, "y": ("a", "b") * 6 + ("a",) * len(values[2:])})
-    with budget("coarse", codes=1, sample_rows=1, cells=cells):
+    with budget(sizes, codes=1, sample_rows=1, counts=1):
         tree = pltree.C45().fit(table, "y")
     assert tree.n_leaves == leaves
     assert leaves == 1 or table.select(tree.predict()).to_series().equals(table["y"])
@@ -213,7 +213,7 @@ def test_a_bad_option_is_named(option):
         pltree.C45(**option)
 
 
-@pytest.mark.parametrize("sizes", ["plain", "coarse", "fine", "few_cells"])
+@pytest.mark.parametrize("sizes", ["default", "coarse", "fine", "few_counts"])
 def test_floats_too_close_to_cut_between(sizes):
     learner, features = pltree.C45(prune=False, min_samples_leaf=1), ["count", "real"]
     table = noisy_table(3, 0).with_columns(

@@ -7,7 +7,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import pltree
-from tests.support.budgets import budget
+from tests.support.budgets import COUNTING, budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 from tests.support.datasets import DATA, REFERENCE, public_set
 
@@ -58,7 +58,9 @@ def test_bins_and_bounds_at_their_real_sizes_lose_nothing(target):
     table = mixed_table(60_000).select("real", target, other=pl.col("real").shuffle(1).exp()).drop_nulls()
     criterion = "squared_error" if target == "score" else "gini"
     expected, _ = peer_impurity(table, target, ["real", "other"], criterion=criterion, max_depth=4)
-    with budget("plain", few_values=0, whole_values=0, shard_rows=20_000, sample_rows=15_000):
+    with budget(
+        "default", few_rows=0, accelerations=COUNTING, whole_values=0, shard_rows=20_000, sample_rows=15_000
+    ):
         tree = (pltree.CARTRegressor if target == "score" else pltree.CART)(max_depth=4).fit(table, target)
     assert training_impurity(tree) == pytest.approx(expected, rel=1e-10)
 
@@ -106,7 +108,7 @@ def test_shuffled_rows_give_the_same_tree(target):
     assert "twin" not in tree.nodes["feature"].to_pylist()
 
 
-@pytest.mark.parametrize("sizes", ["plain", "disk"])
+@pytest.mark.parametrize("sizes", ["default", "disk"])
 def test_max_bins_cuts_between_that_many_bins_and_counts_rows_where_they_land(sizes):
     with budget(sizes, shard_rows=200, sample_rows=100):
         tree = pltree.CART(max_bins=8).fit(NUMBERS, "y", features=["real"])

@@ -122,12 +122,12 @@ def test_the_tree_follows_the_definition_in_any_budget(sizes):
 
 @pytest.mark.parametrize("alpha_merge", [0, 0.05, 0.6, 1])
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_many_small_levels_merge_as_defined(n_classes, alpha_merge):
+def test_many_small_categories_merge_as_defined(n_classes, alpha_merge):
     """Levels of a few rows make many ties."""
     rng = random.Random(n_classes)
-    levels = [rng.randrange(24) for _ in range(90)]
-    labels = [level % 2 if rng.random() < 0.6 else rng.randrange(n_classes) for level in levels]
-    table = pl.DataFrame({"x": [str(level) if level else None for level in levels], "y": labels})
+    categories = [rng.randrange(24) for _ in range(90)]
+    labels = [level % 2 if rng.random() < 0.6 else rng.randrange(n_classes) for level in categories]
+    table = pl.DataFrame({"x": [str(level) if level else None for level in categories], "y": labels})
     learner = pltree.CHAID(alpha_merge=alpha_merge, alpha_split=1, min_samples_split=2, min_samples_leaf=3)
     log_p, statistic, groups = (oracle := Oracle(learner, table, "y", ["x"])).split(oracle.rows, "x")
     found = learner.candidate_splits(table, "y").collect().row(0, named=True)

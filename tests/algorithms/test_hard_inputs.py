@@ -1,4 +1,4 @@
-"""Shapes, ties and weights that break other tree libraries, and the limits on levels and classes."""
+"""Shapes, ties and weights that break other tree libraries, and the limits on categories and classes."""
 
 import json
 import math
@@ -10,8 +10,7 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.dataset import categories as levels
-from pltree.dataset import encode
+from pltree.dataset import categories, encode
 from tests.support.all_learners import (
     CLASSIFIERS,
     CUTTERS,
@@ -74,7 +73,7 @@ def test_an_id_column_gets_a_warning(name):
     y = rng.choices(range(3), k=2000)
     useful = [label if rng.random() < 0.8 else 0 for label in y]
     rows = pl.DataFrame({"id": [f"user{i}" for i in range(2000)], "useful": useful, "y": y})
-    with pytest.warns(pltree.PltreeWarning, match="'id' has 2,000 levels in 2,000 rows"):
+    with pytest.warns(pltree.PltreeWarning, match="'id' has 2,000 categories in 2,000 rows"):
         tree = fit(name, rows)
     assert (pl.Series(predictions(tree, rows)) == rows["y"]).mean() > 0.8
 
@@ -171,19 +170,19 @@ def test_too_many_classes_are_refused(name):
 
 
 @pytest.mark.parametrize("name", ["ID3", "ID4"])
-def test_too_many_levels_are_refused(name):
+def test_too_many_categories_are_refused(name):
     rows = pl.select(id=pl.int_range(1_000_001), y=pl.int_range(1_000_001) % 2)
-    with pytest.raises(pltree.LimitError, match=r"'id' has more than 1,000,000 levels.*features="):
+    with pytest.raises(pltree.LimitError, match=r"'id' has more than 1,000,000 categories.*features="):
         fit(name, rows)
 
 
-@pytest.mark.parametrize(("limit", "target"), [("MOST_LEVELS", "y"), ("MOST_CLASSES", "id")])
+@pytest.mark.parametrize(("limit", "target"), [("MOST_CATEGORIES", "y"), ("MOST_CLASSES", "id")])
 def test_a_limit_is_noticed_before_the_rest_is_read(limit, target):
     rows = pl.select(id=pl.int_range(1000).cast(pl.String), y=pl.int_range(1000) % 2)
     with (
-        budget("sharded", shard_rows=10),
-        mock.patch.object(levels, limit, 25),
-        mock.patch.object(encode, "draft_columns", wraps=encode.draft_columns) as read,
+        budget("sharded", shard_rows=10, readers=1),
+        mock.patch.object(categories, limit, 25),
+        mock.patch.object(encode.Encoder, "draft", autospec=True, side_effect=encode.Encoder.draft) as read,
         pytest.raises(pltree.LimitError, match="'id' has more than 25"),
     ):
         fit("CART", rows, target)

@@ -132,14 +132,14 @@ def test_a_missing_value_goes_to_either_side(name, last):
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
-def test_an_unseen_level_gets_a_real_class(name):
+def test_an_unseen_category_gets_a_real_class(name):
     tree = fit(name, pl.DataFrame({"c": ["red", "red", "blue"], "y": ["a", "a", "b"]}))
     green = pl.DataFrame({"c": ["green"]})
     assert agreed(tree, green) == in_duckdb(green, tree.to_sql()) == ["a"]
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_a_level_is_known_by_its_label(name, tmp_path):
+def test_a_category_is_known_by_its_label(name, tmp_path):
     animals = pl.Series(["ant", "bee", "cow"] * 2, dtype=pl.Enum(["ant", "bee", "cow"]))
     tree = fit(name, pl.DataFrame({"c": animals, "y": [0, 0, 1] * 2}))
     for each in tree, reloaded(tree, tmp_path):

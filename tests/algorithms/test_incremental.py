@@ -93,7 +93,7 @@ def test_one_batch_and_fit_give_id3s_tree(learner):
     assert_same_tree(learner().fit(LOAN, "approved"), expected)
 
 
-def test_id5r_with_more_levels_than_a_byte_holds_and_more_rows_than_one_read():
+def test_id5r_with_more_categories_than_a_byte_holds_and_more_rows_than_one_read():
     row = pl.int_range(90_000)
     table = pl.select(p=row // 300, q=row.hash(1) % 5, r=row.hash(2) % 3).with_columns(
         y=(pl.col("p") % 3 + pl.col("q").cast(pl.Int64) + (row.hash(3) % 2).cast(pl.Int64)) // 2
@@ -109,7 +109,7 @@ def test_only_the_subtree_whose_best_feature_changed_is_regrown():
         growing.update(LOAN)
         assert not engine.called
         growing.update(poor_owner)
-    regrown = engine.call_args.args[0].encoding.weight
+    regrown = sum(engine.call_args.args[0].collect(lambda rows: rows.columns["w"].sum()))
     assert (engine.call_count, regrown) == (1, 20 * 6 + 1)
 
 

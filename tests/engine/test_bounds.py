@@ -7,46 +7,50 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pltree.engine.criteria import CRITERIA
-from pltree.engine.scorers import FewClasses, ManyClasses, SquaredError
-from pltree.engine.sweep import sweep, with_closer_bound
+from pltree.algorithms.cart.splitter import TwoWaySplitter
+from pltree.engine import plan
+from pltree.engine.accelerations.bins import with_bounds
+from pltree.engine.accelerations.histograms import bin_of, n_bins
+from pltree.engine.objectives.classes import Entropy, Gini
+from pltree.engine.objectives.squared_error import SquaredError
 from tests.oracles import cart as oracle
 
-TICKS = 2**40
-SCORERS = [
-    *((name, FewClasses("w", criterion, 3)) for name, criterion in CRITERIA.items()),
-    *((name, ManyClasses("w", criterion, pl.Int128())) for name, criterion in CRITERIA.items()),
-    ("squared_error", SquaredError("w")),
-]
+UNIT = 2**40
+OBJECTIVES = {"gini": Gini(3), "entropy": Entropy(3), "squared_error": SquaredError()}
 ROW = st.fixed_dictionaries({"y": st.integers(0, 2), "w": st.sampled_from([1.0, 1.0, 0.25, 9.0])})
 
 
-def cells_of(bins, regression):
-    return pl.LazyFrame(
+def bounds_of(bins, criterion):
+    objective, rows = OBJECTIVES[criterion], [row for rows in bins for row in rows]
+    counts = pl.LazyFrame(
         [
             {
-                "lane": 0,
-                "position": position,
-                "label": 0 if regression else row["y"],
+                "node": 0,
+                "feature": 0,
+                "value": position,
+                "label": 0 if objective.is_numeric else row["y"],
                 "n": 1,
-                **{name: int(row["w"] * row["y"] ** power * TICKS) for power, name in enumerate("wsq")},
             }
-            for position, rows in enumerate(bins)
-            for row in rows
+            | {name: int(row["w"] * row["y"] ** power * UNIT) for power, name in enumerate("wsq")}
+            for position, own in enumerate(bins)
+            for row in own
         ]
     )
+    nodes = pl.LazyFrame({"node": [0], "least_rows": 1}).with_columns(
+        total_w=float(oracle.weight(rows) * UNIT), node_cost=float(oracle.cost(rows, criterion) * UNIT)
+    )
+    counts = counts.group_by(plan.KEYS).sum().sort(plan.KEYS)
+    return with_bounds(counts, nodes, TwoWaySplitter(objective, pl.Series([False]))).collect()["bound"]
 
 
-@pytest.mark.parametrize(("criterion", "scorer"), SCORERS, ids=lambda each: type(each).__name__)
-@settings(max_examples=2 * settings().max_examples)
-@given(bins=st.lists(st.lists(ROW, min_size=1, max_size=4), min_size=1, max_size=4))
-def test_no_order_of_a_bins_rows_has_a_cut_above_its_bound(criterion, scorer, bins):
+@pytest.mark.parametrize("criterion", OBJECTIVES)
+@settings(max_examples=4 * settings().max_examples)
+@given(bins=st.lists(st.lists(ROW, min_size=1, max_size=4), min_size=1, max_size=5))
+def test_no_order_of_a_bins_rows_has_a_cut_above_its_bound(criterion, bins):
     cost = oracle.cost([row for rows in bins for row in rows], criterion)
     if not cost:
         return
-    cuts = sweep(cells_of(bins, criterion == "squared_error"), scorer, bounds=True)
-    bounds = with_closer_bound(cuts, scorer).collect()["bound"]
-    for position, bound in enumerate(bounds):
+    for position, bound in enumerate(bounds_of(bins, criterion)):
         before = [row for rows in bins[:position] for row in rows]
         after = [row for rows in bins[position + 1 :] for row in rows]
         for order in permutations(bins[position]):
@@ -54,3 +58,19 @@ def test_no_order_of_a_bins_rows_has_a_cut_above_its_bound(criterion, scorer, bi
                 sides = [*before, *order[:taken]], [*order[taken:], *after]
                 left = sum(oracle.cost(side, criterion) for side in sides if side)
                 assert 1 - left / cost <= bound + 1e-10
+
+
+@pytest.mark.parametrize("criterion", OBJECTIVES)
+def test_the_bound_of_an_inner_bin_is_far_below_the_bins_own_cost(criterion):
+    """Each of 100 like bins has a hundredth of the cost, but no cut inside one can gain nearly that."""
+    bounds = bounds_of([[{"y": 0, "w": 1.0}, {"y": 1, "w": 1.0}]] * 100, criterion)
+    assert bounds[10:90].max() < 0.001
+
+
+@pytest.mark.parametrize("width", [1, 2, 16, 256, 1024])
+@pytest.mark.parametrize(("dtype", "n_codes"), [(pl.UInt8, 256), (pl.UInt16, 65_536), (pl.UInt16, 65_001)])
+def test_the_last_codes_of_a_type_do_not_wrap_round_to_the_first_bins(dtype, n_codes, width):
+    codes = [0, 1, n_codes - 2, n_codes - 1]
+    bins = bin_of(pl.Series(codes, dtype=dtype), n_codes, width).to_list()
+    assert bins == [-(-code // width) for code in codes]
+    assert bins[-1] == n_bins(n_codes, width) - 1

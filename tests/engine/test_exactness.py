@@ -21,13 +21,13 @@ def tables(draw, criterion):
     missing = draw(st.sampled_from([0, 0.1, 0.5]))
     weights = draw(st.sampled_from([[1.0], [0.3], [0.5, 1.0, 3.0], [0.001, 1.7, 250.0]]))
     n_classes = draw(st.sampled_from([2, 2, 3, 7]))
-    levels = draw(st.sampled_from(["ab", "abcde", "abcdefghijklmnopqrstuvwxyz"]))
+    categories = draw(st.sampled_from(["ab", "abcde", "abcdefghijklmnopqrstuvwxyz"]))
     rows = []
     for _ in range(draw(st.sampled_from([2, 7, 25, 60]))):
         row = {
             "few": random.randrange(-1, 3),
             "many": random.randrange(-20, 20),
-            "level": random.choice(levels),
+            "level": random.choice(categories),
             "real": random.randrange(-4000, 4000) / 64,
         }
         noise = random.randrange(n_classes) if random.random() < 0.5 else 0
@@ -115,13 +115,13 @@ def test_candidate_splits_lists_what_brute_force_tries(criterion, data, least_ro
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
-def test_no_subset_of_levels_beats_the_chosen_one(criterion, data):
+def test_no_subset_of_categories_beats_the_chosen_one(criterion, data):
     rows = [row for row in data.draw(tables(criterion)) if (row["level"] or "") < "h"]
-    if len(oracle.levels_of(rows, "level")) < 2:
+    if len(oracle.categories_of(rows, "level")) < 2:
         return
     frame = pl.DataFrame(rows, schema_overrides=SCHEMA)
     tree = learner_for(criterion, max_depth=1).fit(frame, "y", features=["level"], weight="w")
-    subsets = oracle.every_subset(oracle.levels_of(rows, "level"))
+    subsets = oracle.every_subset(oracle.categories_of(rows, "level"))
     least = min(oracle.cost_of_split(rows, "level", subset, criterion, 1) for subset in subsets)
     leaves = pl.from_arrow(tree.nodes).filter("is_leaf")
     assert (leaves["weight"] * leaves["impurity"]).sum() == pytest.approx(float(least), abs=1e-7)

@@ -22,12 +22,12 @@ from tests.support.export_trees import (
     as_regression,
     balanced,
     build,
+    categories,
     chain,
     cut,
     fan,
     fit,
     fitted_case,
-    levels,
 )
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -40,7 +40,7 @@ QUIET = (
 
 
 def awkward():
-    subtree = levels("c", **{label: [label] for label in CLASSES})
+    subtree = categories("c", **{label: [label] for label in CLASSES})
     for name in NAMES:
         subtree = cut(name, "0.5", ["R&D"], subtree)
     return build(
@@ -119,7 +119,7 @@ def test_a_branch_that_is_cut_short_still_says_that_it_takes_missing_values():
 def test_colours_do_not_run_out():
     labels = list(string.ascii_letters)
     model = build(
-        levels("c", **{label: [label] for label in labels}), [Feature("c", pl.String(), True)], "stop"
+        categories("c", **{label: [label] for label in labels}), [Feature("c", pl.String(), True)], "stop"
     )
     leaves = ElementTree.fromstring(to_svg(model)).findall(f"{SVG}g")[1:]
     assert len({leaf.find(f"{SVG}rect").get("stroke") for leaf in leaves}) == len(labels)

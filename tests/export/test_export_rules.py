@@ -15,7 +15,7 @@ from pltree.nodes.model import Feature
 from pltree.nodes.predict import predict
 from tests.oracles.rule_reader import rows_matching
 from tests.support.datasets import DATA
-from tests.support.export_trees import as_regression, build, chain, cut, fan, fit, levels
+from tests.support.export_trees import as_regression, build, categories, chain, cut, fan, fit
 
 AGE, COLOUR = Feature("age", pl.Float64(), False), Feature("c", pl.String(), True)
 
@@ -55,7 +55,7 @@ def test_the_textbook_loan_tree():
     ]
 
 
-def test_an_unseen_level_goes_with_missing_values_in_cart():
+def test_an_unseen_category_goes_with_missing_values_in_cart():
     root = (
         "c",
         [({"categories": ["blue"]}, ["b"]), ({"categories": ["red"], "takes_missing": True}, ["a"] * 2)],
@@ -72,7 +72,7 @@ def test_no_otherwise_rule_where_no_value_can_stop():
 
 
 def test_a_blend_of_subtrees_has_no_one_prediction_and_an_empty_leaf_has_its_parents():
-    inner = levels("c", red=["a", "a", "a"], blue=["b"], green=[])
+    inner = categories("c", red=["a", "a", "a"], blue=["b"], green=[])
     table = rules(build(cut("age", "5.0", inner, ["b"], missing=None), [AGE, COLOUR], "blend"))
     assert table["prediction"].to_list() == [None, "a", "b", "a", "b", "a"]
     assert table["confidence"].to_list() == [None, 0.75, 1, 1, 1, 0.75]

@@ -19,11 +19,11 @@ from tests.support.export_trees import (
     as_regression,
     balanced,
     build,
+    categories,
     chain,
     cut,
     fan,
     fit,
-    levels,
     random_case,
 )
 
@@ -47,7 +47,7 @@ def score(database):
 
 def test_the_text():
     model = build(
-        cut("x", "2.5", levels("c", red=["a"], blue=["it's"]), ["b"], missing="left"), [X, C], "stop"
+        cut("x", "2.5", categories("c", red=["a"], blue=["it's"]), ["b"], missing="left"), [X, C], "stop"
     )
     assert to_sql(model, "sqlite").splitlines() == [
         "CASE",
@@ -141,7 +141,7 @@ def test_one_leaf_answers_every_row(score):
     assert score(build(["a"], [X]), x=[1.0, None]) == ["a", "a"]
 
 
-def test_a_chain_of_1200_levels_is_one_flat_case(score):
+def test_a_chain_of_1200_categories_is_one_flat_case(score):
     assert score(chain(1200), x=[0, 1, 777, 1199, 1200]) == list("abbba")
 
 
@@ -175,7 +175,7 @@ def test_duckdb_tells_apart_nanoseconds_and_128_bit_integers():
 
 
 def test_a_blend_of_subtrees_is_null_with_a_warning():
-    root = cut("x", "5.0", levels("c", red=["a", "a"], blue=["b"]), ["b"], missing=None)
+    root = cut("x", "5.0", categories("c", red=["a", "a"], blue=["b"]), ["b"], missing=None)
     with pytest.warns(PltreeWarning, match="'x'.*NULL"):
         sql = to_sql(build(root, [X, C], "blend"))
     rows = pl.DataFrame({"x": [None, 1.0, 1.0, 9.0], "c": ["red", None, "blue", None]})

@@ -181,7 +181,7 @@ def test_nan_and_null_both_follow_the_missing_branch():
     assert answers(build(present, {"x": pl.Float64}), x=values) == ["a", "a", "b", "b"]
 
 
-def levels(trained, first, second):
+def categories(trained, first, second):
     """Stops at the root, which says c, for anything unseen."""
     children = [node({"a": 3, "c": 2}, categories=[first]), node({"b": 3, "c": 2}, categories=[second])]
     root = split("x", *children, node({"d": 1}, categories=[], missing=True))
@@ -194,7 +194,7 @@ TEXT = [pl.String, pl.Categorical(), pl.Enum(["cow", "yak", "ant"])]
 @pytest.mark.parametrize(("trained", "found"), list(itertools.product(TEXT, TEXT)), ids=str)
 def test_text_is_matched_by_label(trained, found):
     values = pl.Series(["ant", "cow", "yak", None], dtype=found)
-    assert answers(levels(trained, "ant", "cow"), x=values) == ["a", "b", "c", "d"]
+    assert answers(categories(trained, "ant", "cow"), x=values) == ["a", "b", "c", "d"]
 
 
 @pytest.mark.parametrize(
@@ -223,13 +223,13 @@ def test_text_is_matched_by_label(trained, found):
     ],
 )
 def test_other_nominal_values_are_matched_by_value(trained, first, second, values):
-    assert answers(levels(trained, first, second), x=values) == ["a", "b", "c", "d"]
+    assert answers(categories(trained, first, second), x=values) == ["a", "b", "c", "d"]
 
 
 def test_booleans_and_a_column_of_only_nulls():
-    model = levels(pl.Boolean, "false", "true")
+    model = categories(pl.Boolean, "false", "true")
     assert answers(model, x=[False, True, None]) == ["a", "b", "d"]
-    assert answers(model, x=[None]) == answers(levels(pl.String, "p", "q"), x=[None]) == ["d"]
+    assert answers(model, x=[None]) == answers(categories(pl.String, "p", "q"), x=[None]) == ["d"]
 
 
 @pytest.mark.parametrize(
@@ -242,9 +242,9 @@ def test_booleans_and_a_column_of_only_nulls():
         (build(cut("x", "1.5"), {"x": pl.Date}), pl.Int32),
         (build(cut("x", "1.5"), {"x": pl.Datetime("us")}), pl.Duration("us")),
         (build(cut("x", "1.5"), {"x": pl.Datetime("us")}), pl.Datetime("us", "Asia/Tokyo")),
-        (levels(pl.String, "1", "2"), pl.Int64),
-        (levels(pl.Int64, "1", "2"), pl.String),
-        (levels(pl.Boolean, "false", "true"), pl.Int8),
+        (categories(pl.String, "1", "2"), pl.Int64),
+        (categories(pl.Int64, "1", "2"), pl.String),
+        (categories(pl.Boolean, "false", "true"), pl.Int8),
     ],
 )
 def test_another_kind_of_column_is_an_error_that_names_it(model, found):

@@ -43,28 +43,28 @@ def ordered_splits(values):
         yield math.inf, set(present)
 
 
-def levels_of(rows, name):
+def categories_of(rows, name):
     return sorted({row[name] for row in rows}, key=lambda level: (level is None, level))
 
 
-def every_subset(levels):
-    for mask in range(1, 2 ** (len(levels) - 1)):
-        yield {level for bit, level in enumerate(levels) if mask >> bit & 1}
+def every_subset(categories):
+    for mask in range(1, 2 ** (len(categories) - 1)):
+        yield {level for bit, level in enumerate(categories) if mask >> bit & 1}
 
 
 def nominal_splits(rows, name, classes):
-    levels = levels_of(rows, name)
-    if classes is not None and len(classes) > 2 and len(levels) <= 10:
-        yield from every_subset(levels)
+    categories = categories_of(rows, name)
+    if classes is not None and len(classes) > 2 and len(categories) <= 10:
+        yield from every_subset(categories)
         return
-    groups = {level: [row for row in rows if row[name] == level] for level in levels}
+    groups = {level: [row for row in rows if row[name] == level] for level in categories}
     labels = [None] if classes is None else classes[1:] if len(classes) == 2 else sorted(class_weights(rows))
     for label in labels:
         rank = {
             level: mean(own) if label is None else class_weights(own)[label] / weight(own)
             for level, own in groups.items()
         }
-        order = sorted(levels, key=lambda level: round(rank[level], 11))
+        order = sorted(categories, key=lambda level: round(rank[level], 11))
         for index in range(1, len(order)):
             yield set(order[:index])
 

@@ -22,16 +22,15 @@ def fit(data=TABLE, **options):
     return pltree.CART(max_depth=3).fit(data, "y", features=ORDERED_AND_NOMINAL, **options)
 
 
-def at_second_level(monkeypatch, act):
-    count_level, calls = grow.count_level, []
+def at_second_depth(monkeypatch, act):
+    route = grow.route
 
-    def counting(*arguments):
-        calls.append(None)
-        if len(calls) == 2:
-            act()
-        return count_level(*arguments)
+    def act_then_route(*arguments):
+        monkeypatch.setattr(grow, "route", route)
+        act()
+        return route(*arguments)
 
-    monkeypatch.setattr(grow, "count_level", counting)
+    monkeypatch.setattr(grow, "route", act_then_route)
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, RuntimeError])
@@ -40,7 +39,7 @@ def test_scratch_files_go_after_a_fault(fault, tmp_path, monkeypatch):
         assert list(tmp_path.rglob("*.arrow"))
         raise fault
 
-    at_second_level(monkeypatch, fail)
+    at_second_depth(monkeypatch, fail)
     with budget("disk"), pytest.raises(fault):
         fit(temp_dir=tmp_path)
     assert not list(tmp_path.iterdir())
@@ -56,7 +55,7 @@ def test_ctrl_c_on_the_command_line_keeps_the_old_model(tmp_path, monkeypatch, c
     def interrupt():
         raise KeyboardInterrupt
 
-    at_second_level(monkeypatch, interrupt)
+    at_second_depth(monkeypatch, interrupt)
     with budget("disk"):
         status = main(["fit", str(rows), "--target", "y", "--output", str(model), "--temp-dir", str(scratch)])
     assert status == 130
@@ -99,14 +98,14 @@ def test_a_file_that_changes_while_it_is_read_is_an_error(tmp_path, monkeypatch)
         return sample
 
     monkeypatch.setattr(load, "draw_sample", sample_then_rewrite)
-    with budget("disk"), pytest.raises(pltree.DataError, match=r"rows\.parquet changed"):
+    with budget("disk", shard_rows=20), pytest.raises(pltree.DataError, match=r"rows\.parquet changed"):
         fit(path)
 
 
 def test_a_file_that_changes_later_gives_the_tree_of_what_was_read(tmp_path, monkeypatch):
     path, expected = tmp_path / "rows.parquet", fit()
     TABLE.write_parquet(path, row_group_size=20)
-    at_second_level(monkeypatch, path.unlink)
+    at_second_depth(monkeypatch, path.unlink)
     with budget("disk"):
         assert_same_tree(fit(path), expected)
 
@@ -146,7 +145,7 @@ def test_progress_is_silent_unless_asked_for_or_watched(capsys):
     fit(progress=True)
     out, err = capsys.readouterr()
     assert out == ""
-    assert "level 2, 4 open nodes" in err
+    assert "depth 2, 4 open nodes" in err
     assert "rows/s" in err
 
 

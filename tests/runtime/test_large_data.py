@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pltree
-from pltree.engine.tally import add_up
+from pltree.engine.accelerations.dense_counting import add_up, count_by_key
 from pltree.runtime.cluster import list_slots
 from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
@@ -49,7 +49,7 @@ def test_memory_disk_and_dask_give_one_tree(name, client, tmp_path_factory, seed
     expected = fit(name, table, weight=weight)
     with budget("disk", shard_rows=30):
         assert_same_tree(fit(name, folder / "rows.parquet", weight=weight), expected)
-    with budget("sharded", shard_rows=30):
+    with budget("sharded" if weight else "disk_then_lists", shard_rows=30):
         assert_same_tree(fit(name, folder / "rows.parquet", weight=weight, client=client), expected)
 
 
@@ -73,22 +73,22 @@ def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, monkeyp
 
     table = mixed_table(200)
     table.write_parquet(tmp_path / "rows.parquet", row_group_size=40)
-    expected, count_level, levels = fit("cart", table), grow.count_level, []
+    expected, route, depths = fit("cart", table), grow.route, []
     client.wait_for_workers(2)
     before = client.run(os.getpid)
 
-    def count_after_killing(*arguments):
-        levels.append(None)
-        if len(levels) == 2:
+    def route_after_killing(*arguments):
+        depths.append(None)
+        if len(depths) == 2:
             holder = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
             os.kill(before[holder], signal.SIGKILL)
-        return count_level(*arguments)
+        return route(*arguments)
 
-    monkeypatch.setattr(grow, "count_level", count_after_killing)
-    with budget("sharded", shard_rows=40, row_bytes=0):  # With no room for them, rows stay in their shards.
+    monkeypatch.setattr(grow, "route", route_after_killing)
+    with budget("sharded", shard_rows=40):
         assert_same_tree(fit("cart", tmp_path / "rows.parquet", client=client), expected)
     client.wait_for_workers(2)
-    assert len(levels) > 2
+    assert len(depths) > 2
     assert set(client.run(os.getpid).values()) != set(before.values())
 
 
@@ -106,7 +106,7 @@ def test_slots_take_the_workers_in_turn_by_their_threads(client, monkeypatch):
 @pytest.mark.parametrize("name", ["cart", "regression", "c45"])
 def test_groups_sized_to_fit_in_memory_give_the_same_tree(name):
     table = mixed_table(120)
-    with budget("disk", shard_rows=40, row_bytes=2000, cells=40):
+    with budget("disk_then_lists", shard_rows=40, counts=40):
         tree = fit(name, table)
     assert_same_tree(tree, fit(name, table))
 
@@ -116,7 +116,7 @@ def test_client_must_be_a_client():
         fit("cart", mixed_table(10), client="localhost")
 
 
-@pytest.mark.parametrize("sizes", ["plain", "disk"])
+@pytest.mark.parametrize("sizes", ["default", "disk"])
 @pytest.mark.parametrize("layout", ["sorted by a feature", "sorted by the target", "hive", "join"])
 def test_layout_changes_nothing(layout, sizes, tmp_path):
     table = mixed_table(150).with_columns(pl.col("level").fill_null("z"))
@@ -142,30 +142,32 @@ def test_unused_columns_are_never_computed():
         assert_same_tree(fit("cart", table.lazy().with_columns(unreadable)), fit("cart", table))
 
 
-@pytest.mark.parametrize("dense", [True, False])
-def test_counts_add_up_past_32_bits(dense):
-    shard = pl.DataFrame({"key": pl.Series([0, 1], dtype=pl.UInt32), "n": [2**31, 7]})
-    total = add_up([shard.drop("key").cast(pl.UInt32) if dense else shard] * 5, size=2)
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_counts_add_up_past_32_bits(is_dense):
+    shard = count_by_key(pl.Series([0, 1], dtype=pl.UInt32), {}, is_dense=is_dense).sort("key")
+    total = add_up([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5).sort("key")
     assert total["n"].to_list() == [5 * 2**31, 35]
 
 
 @pytest.mark.parametrize("name", ["cart", "entropy", "id3"])
 def test_a_fit_on_counts_past_32_bits_has_the_same_splits(name, monkeypatch):
     """Every count is multiplied, as if each row stood for 2**32 copies of itself."""
-    from pltree.engine import passes, summary
+    from pltree.engine.accelerations import dense_counting
+    from pltree.engine.objectives import classes
 
     table = mixed_table(80).drop("real").with_columns(real=pl.col("count") % 7)
     learner, target, features = FITS[name]
     learner = type(learner)(criterion=learner.criterion, max_depth=3)
     expected = pl.from_arrow(learner.fit(table, target, features=features).nodes)
-    tally = passes.tally
 
-    def multiplied(*arguments):
-        return tally(*arguments).with_columns(pl.col("n").cast(pl.Int64) * 2**32)
+    def multiplied(*arguments, **options):
+        return count_by_key(*arguments, **options).with_columns(pl.col("n") * 2**32)
 
-    for module in passes, summary:
-        monkeypatch.setattr(module, "tally", multiplied)
-    nodes = pl.from_arrow(learner.fit(table, target, features=features).nodes)
+    for module in dense_counting, classes:
+        monkeypatch.setattr(module, "count_by_key", multiplied)
+    monkeypatch.setattr(classes, "_LARGEST_TO_SQUARE", 0)
+    with budget("fine"):
+        nodes = pl.from_arrow(learner.fit(table, target, features=features).nodes)
     assert nodes["condition"].to_list() == expected["condition"].to_list()
     assert nodes["n_rows"].to_list() == [rows * 2**32 for rows in expected["n_rows"]]
 

@@ -1,5 +1,6 @@
 import math
 from itertools import count
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,11 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import pltree
+from pltree.dataset.encode import Encoder
 from pltree.dataset.roles import resolve_roles
 from pltree.selection import error_curve, folds
 from pltree.sources.opening import open_source
+from tests.support.budgets import budget
 from tests.support.datasets import DATA
 
 
@@ -28,9 +31,11 @@ def noisy(rows=120, seed=0):
 
 def dealt(data, target, k, *, part_rows=1000, seed=0, **roles):
     """The training and held-out frames of each fold."""
-    source = folds.Remembered(open_source(data), scratch=None)
+    source = folds.Remembered(open_source(data))
     source.parts(source.schema.names(), part_rows=part_rows, memory=10**9, scratch=None)
-    pairs = folds.Folds(source, resolve_roles(source.schema, target, **roles), seed).split(k)
+    n_rows = len(data.drop_nulls(target).filter(pl.col(roles["weight"]) > 0 if "weight" in roles else True))
+    made = folds.Folds(source, resolve_roles(source.schema, target, **roles), n_rows, k, seed)
+    pairs = [(made.rows(made.training(fold)), made.held_out(fold)) for fold in range(made.count)]
     return [[pl.concat(side.batches(source.schema.names())) for side in pair] for pair in pairs]
 
 
@@ -68,7 +73,7 @@ def by_refitting(learner, data, target, k, class_weight=None, **options):
     ],
 )
 def test_the_table_equals_refitting_and_predicting(name, options, target, fit_options, monkeypatch):
-    monkeypatch.setattr(error_curve, "BLENDED_CELLS", 150)
+    monkeypatch.setattr(error_curve, "BLENDED_SHARES", 150)
     learner, fit_options = getattr(pltree, name)(**options), {"features": ["x", "z", "c"]} | fit_options
     expected = by_refitting(learner, noisy(), target, 3, options.get("class_weight"), **fit_options)
     found = pltree.fit_pruned(learner, noisy(), target, folds=3, **fit_options)
@@ -163,3 +168,29 @@ def test_loan_from_a_file_keeps_its_three_leaves():
 def test_bad_options_are_refused(bad):
     with pytest.raises(pltree.OptionError, match=next(iter(bad))):
         pltree.fit_pruned(**{"learner": pltree.CART(), "data": noisy(), "target": "y"} | bad)
+
+
+@pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.CHAID(), pltree.ID3()], ids=type)
+def test_the_rows_are_encoded_once_for_all_folds(learner):
+    with mock.patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as encoded:
+        pltree.fit_pruned(learner, noisy(), "y", features=["x", "c"])
+    assert encoded.call_count == 1
+
+
+@pytest.mark.parametrize("sizes", ["disk", "disk_then_lists"])
+@pytest.mark.parametrize(
+    "learner",
+    [
+        pltree.CART(min_samples_leaf=0.04, class_weight="balanced", min_impurity_decrease=0.01),
+        pltree.CART(max_leaf_nodes=5),
+        pltree.C45(prune=False, min_samples_leaf=6),
+    ],
+    ids=["by the fold's own size", "best first", "C45"],
+)
+def test_folds_grown_together_or_apart_give_one_table(learner, sizes):
+    data = noisy().drop("score", "w")
+    together = pltree.fit_pruned(learner, data, "y", folds=2)
+    with budget(sizes, shard_rows=50):
+        apart = pltree.fit_pruned(learner, data, "y", folds=2)
+    assert len(together.table) > 2
+    assert_frame_equal(apart.table, together.table, rel_tol=1e-9)

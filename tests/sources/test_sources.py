@@ -118,7 +118,7 @@ def test_every_source_gives_every_row_once(kind, memory, tmp_path, parts_of):
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 @pytest.mark.parametrize("frame", [TYPED, TYPED.with_columns(wide=pl.col("id").cast(pl.Int128))])
 def test_large_files_stream_with_their_types(name, frame, tmp_path, parts_of, monkeypatch):
-    monkeypatch.setattr(columnar, "_LARGE_GROUP_CELLS", 0)
+    monkeypatch.setattr(columnar, "_LARGE_GROUP_VALUES", 0)
     monkeypatch.setattr(columnar, "_LARGE_IPC_BYTES", 0)
     path = written(tmp_path / name, frame)
     backwards = frame.columns[::-1]

@@ -4,30 +4,51 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest import mock
 
-from pltree.runtime.budget import plan_budget
+from pltree.runtime.budget import ACCELERATIONS, plan_budget
 
-FEW = {"few_rows": 5, "few_values": 0, "few_idle": 1}
-COARSE = FEW | {"sample_rows": 12, "codes": 4, "most_bins": 2, "least_bins": 2}
-SHARDED = COARSE | {"whole_values": 0, "shard_rows": 17}
+COUNTING = ACCELERATIONS - {"sorted_lists"}
+COARSE = {"few_rows": 0, "sample_rows": 12, "codes": 4, "bins": 2, "accelerations": COUNTING}
+SHARDED = COARSE | {"whole_values": 0, "part_rows": 9, "shard_rows": 18}
 BUDGETS = {
-    "plain": {},
+    "default": {},
+    "plan": {"accelerations": frozenset()},
     "coarse": COARSE,
-    "fine": COARSE | {"sample_rows": 1000, "codes": 64, "most_bins": 4},
+    "fine": COARSE | {"sample_rows": 1000, "codes": 64, "bins": 4},
     "sharded": SHARDED,
-    "disk": SHARDED | {"row_bytes": 0, "is_roomy": True},
-    "disk_then_memory": SHARDED | {"row_bytes": 1500, "is_roomy": False},
-    "few_cells": SHARDED | {"cells": 12},
+    "disk": SHARDED | {"row_bytes": 0},
+    "disk_then_lists": SHARDED | {"row_bytes": 0, "list_bytes": 14_000, "accelerations": ACCELERATIONS},
+    "short_blocks": {},
+    "few_counts": SHARDED | {"counts": 12},
+}
+# Sizes that are no part of a budget, and that would keep small tables off some paths.
+CONSTANTS = {
+    "fine": {"engine.accelerations.subtraction._ROWS_PER_COUNT": 0},
+    "sharded": {"engine.accelerations.subtraction._ROWS_PER_COUNT": 0},
+    "disk": {
+        "engine.accelerations.subtraction._ROWS_PER_COUNT": 0,
+        "engine.accelerations.dense_counting._LEAST_ROWS_IN_A_BATCH": 0,
+        "engine.accelerations.dense_counting._MODE_ROWS": 0,
+        "engine.accelerations.dense_counting._ROWS_PER_MODE": 0,
+        "engine.accelerations.dense_counting._MODE_KEYS": 16,
+        "engine.accelerations.dense_counting.COUNTING_SORT_KEYS": 16,
+        "runtime.runs._LONG": 0,
+    },
+    "short_blocks": {"engine.accelerations.sorted_lists.lists.BLOCK_VALUES": 40},
+    "few_counts": {"engine.splitter.PLAN_ROWS": 20, "algorithms.cart.subsets.PLAN_ROWS": 600},
 }
 
 
 @contextmanager
 def budget(name, **more):
+    """`shard_rows` sets the size of the parts too."""
+    if "shard_rows" in more:
+        more.setdefault("part_rows", more["shard_rows"])
+
     def planned(*arguments):
         return replace(plan_budget(*arguments), **(BUDGETS[name] | more))
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch("pltree.algorithms.base.plan_budget", planned))
-        if name == "disk":  # This one also takes the kernels that are kept for long columns.
-            for module in "pltree.runtime.kernels", "pltree.engine.tally":
-                patches.enter_context(mock.patch(f"{module}._WORTH_ARROW", 0))
+        for constant, value in CONSTANTS.get(name, {}).items():
+            patches.enter_context(mock.patch(f"pltree.{constant}", value))
         yield

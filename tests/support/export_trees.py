@@ -128,7 +128,7 @@ def cut(name, bound, left, right, missing="right"):
     return name, [(below, left), ({"lower": bound, "takes_missing": missing == "right"}, right)]
 
 
-def levels(name, **subtrees):
+def categories(name, **subtrees):
     return name, [({"categories": [label]}, subtree) for label, subtree in subtrees.items()]
 
 
@@ -156,7 +156,7 @@ def balanced(depth, names=("x",)):
 
 @cache
 def fan(width):
-    root = levels("c", **{f"v{i}": ["abc"[i % 3]] for i in range(width)})
+    root = categories("c", **{f"v{i}": ["abc"[i % 3]] for i in range(width)})
     return build(root, [Feature("c", pl.String(), True)], "stop")
 
 

@@ -1,28 +1,26 @@
 """C4.5, release 8: gain ratio, divided rows for missing values, and error-based pruning."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import polars as pl
 
 from pltree.algorithms import options
 from pltree.algorithms.base import Learner
-from pltree.algorithms.c45 import pruning as error_based
-from pltree.algorithms.c45.exact_codes import with_exact_codes
-from pltree.algorithms.c45.gain_ratio import SLACK
-from pltree.algorithms.c45.ratio_candidates import ratio_candidates
-from pltree.algorithms.c45.ratio_splits import best_ratio_splits
+from pltree.algorithms.c45 import pruning
 from pltree.algorithms.c45.skeleton import Skeleton
-from pltree.algorithms.c45.thresholds import Gaps, find_gaps, snap_cuts
-from pltree.dataset.encode import EncodingOptions
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.load import Training
+from pltree.algorithms.c45.splitter import FEATURES, SLACK, RatioSplitter, list_candidates
+from pltree.algorithms.c45.thresholds import find_gaps, snap_cuts
+from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import Roles
-from pltree.engine.criteria import ENTROPY
-from pltree.engine.grow import Report, Rule, grow
-from pltree.engine.table import to_model
+from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grown import Grown
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.one_node import count_one_node
+from pltree.engine.rows import Rows
 from pltree.nodes.model import Model, TreeInfo, Unmatched
+from pltree.runtime.progress import Report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,28 +45,47 @@ class C45(Learner):
         options.check_choice(self, "prune", (True, False))
         options.check_choice(self, "subtree_raising", (True, False))
 
-    def _encoding_options(self) -> EncodingOptions:
-        return EncodingOptions(fractional=True)
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[Model]:
+        """Branches and thresholds depend on the whole training set, so each tree gets its own dataset."""
+        for choice in choices:
+            yield from super()._learn(dataset.subset(choice), roles, [None], report)
 
-    def _rule(self, encoding: Encoding, gaps: Gaps | None = None) -> Rule:
-        weight, least = pl.col("weight"), float(self.min_samples_leaf)
-        return Rule(
-            ENTROPY,
-            partial(best_ratio_splits, least, gaps or {}),
-            self.max_depth,
-            can_split=(weight + SLACK >= 2 * least) & (weight - pl.col("top_weight") >= SLACK),
+    def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
+        return Rows.at_roots(dataset, choices, weighted=_has_missing(dataset))
+
+    def _rule(self, rows: Rows) -> Rule:
+        dataset, objective, least = rows.dataset, Entropy.of(rows), float(self.min_samples_leaf)
+        training_weight = objective.summarize(rows).nodes["weight"][0]
+        n_categories = [
+            len(codes.values) if codes.feature.nominal else None for codes in dataset.encoding.features
+        ]
+        features = pl.LazyFrame(
+            [(i, n, training_weight) for i, n in enumerate(n_categories)], FEATURES, orient="row"
         )
+        splitter = RatioSplitter(
+            objective,
+            dataset.encoding.is_category,
+            least,
+            features,
+            find_gaps(dataset),
+            _has_missing(dataset),
+        )
+        weight = pl.col("weight")
+        can_split = (weight + SLACK >= 2 * least) & (weight - pl.col("top_weight") >= SLACK)
+        return Rule(splitter, Stopping(self.max_depth, can_split))
 
-    def _learn(self, training: Training, info: TreeInfo, report: Report | None) -> Model:
-        training = with_exact_codes(training)
-        encoding = training.encoding
-        grown = grow(training, self._rule(encoding, find_gaps(training)), report)
-        tree = error_based.collapse(Skeleton.of(grown, encoding))
-        del grown
-        tree = replace(tree, tests=snap_cuts(tree.tests, training))
+    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        tree = pruning.collapse(Skeleton.of(grown, dataset.encoding))
+        tree = replace(tree, tests=snap_cuts(tree.tests, dataset))
         if self.prune:
-            tree = error_based.prune(tree, float(self.confidence), training if self.subtree_raising else None)
-        return to_model(tree.to_grown(), encoding, info)
+            tree = pruning.prune(tree, float(self.confidence), dataset if self.subtree_raising else None)
+        return super()._model(tree.to_grown(), dataset, info)
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-        return ratio_candidates(rows, roles, float(self.min_samples_leaf))
+        return list_candidates(count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf))
+
+
+def _has_missing(dataset: Dataset) -> bool:
+    return any(codes.has_missing for codes in dataset.encoding.features)

@@ -10,11 +10,11 @@ from statistics import NormalDist
 
 import polars as pl
 
-from pltree.algorithms.c45.gain_ratio import SLACK
 from pltree.algorithms.c45.raising import Flow
 from pltree.algorithms.c45.skeleton import Skeleton
-from pltree.dataset.load import Training
-from pltree.engine.tally import per_node, places
+from pltree.algorithms.c45.splitter import SLACK
+from pltree.dataset.dataset import Dataset
+from pltree.runtime.kernels import positions, scattered
 
 _ERRORS_WORTH_A_SPLIT = 1e-3
 _FOR_THE_SMALLER = 0.1 + SLACK  # The smaller of two trees wins unless it is worse by this many errors.
@@ -63,7 +63,7 @@ def collapse(tree: Skeleton) -> Skeleton:
     return tree.keeping(pl.Series(is_kept))
 
 
-def prune(tree: Skeleton, confidence: float, training: Training | None) -> Skeleton:
+def prune(tree: Skeleton, confidence: float, training: Dataset | None) -> Skeleton:
     """Subtrees are raised only if given the `training` rows."""
     if tree.tests.is_empty():
         return tree
@@ -78,27 +78,30 @@ class _Trial:
     """What raising would give at each test that is being judged."""
 
     flow: Flow
-    heavy: pl.Series  # By test, as are the next two: its heaviest child...
-    in_heavy: pl.Series  # ...whether it lies in the heaviest child of its judge...
-    was_sent: pl.Series  # ...and whether its rows were sent down again.
-    leaves: pl.DataFrame
-    estimate: pl.Series
+    heavy: pl.Series  # For each test, its heaviest child.
+    in_heavy: pl.Series  # For each test, whether it lies in the heaviest child of its judge.
+    was_sent: pl.Series  # For each test, whether its rows were sent down again.
+    leaves: pl.DataFrame  # The weight of each class at each leaf that the rows then reach.
+    estimate: pl.Series  # For each test, the estimated errors of those leaves.
 
 
 class _Pruner:
     """Columns are by test. Each has one more place, `none`, which stands for no test."""
 
-    def __init__(self, tree: Skeleton, confidence: float, training: Training | None) -> None:
+    def __init__(self, tree: Skeleton, confidence: float, training: Dataset | None) -> None:
         tests = tree.tests
         self.tree, self.none, self.has_raised = tree, tests.height, False
         self.estimate = estimated_errors(_weight, pl.col("errors"), confidence)
-        self.test = places(self.none + 1)
+        self.test = positions(self.none + 1)
         self.parent = tests["parent"].extend_constant(None, 1).fill_null(self.none).rechunk()
         self.branch = tests["branch"].extend_constant(None, 1).rechunk()
-        self.home = self.test  # Itself while a test stands. Once pruned, the one whose leaf it has joined.
-        self.heir = self.test  # As in Paths.
-        self.judge = self.test  # The nearest test at or above this one that waits to be judged...
-        self.way = self.branch.clear(self.none + 1)  # ...and the branch of that one which leads here.
+        # A test is its own `home` until it is pruned. Then that is the test that has the resulting leaf.
+        self.home = self.test
+        self.standing = self.test  # As in `Paths`.
+        # A test's `judge` is the nearest test at or above it that has yet to be judged. `towards` is the
+        # judge's branch that leads to it, or null if it is its own judge.
+        self.judge = self.test
+        self.towards = self.branch.clear(self.none + 1)
         below = tests.slice(1).select("branch", test="parent")
         self.leaves = tree.counts.join(below, on=["test", "branch"], how="anti").drop("n")
         self.start = self.flow = None
@@ -115,11 +118,11 @@ class _Pruner:
         owner = self.judge[self.leaves["test"]]
         is_judged = is_ready[owner]
         leaves = self.leaves.with_columns(owner=owner).filter(is_judged)
-        leaves = leaves.with_columns(way=self.way[leaves["test"]].fill_null(leaves["branch"]))
+        leaves = leaves.with_columns(towards=self.towards[leaves["test"]].fill_null(leaves["branch"]))
         classes, scores = self._scores(leaves)
 
         test, as_leaf, as_is = scores["owner"], scores["as_leaf"], scores["as_is"]
-        trial = self._try_raising(test, scores["way"], leaves)
+        trial = self._try_raising(test, scores["towards"], leaves)
         as_raised = as_leaf + (math.inf if self.flow is None else 0.0)
         if trial is not None:
             as_raised = trial.estimate[test].fill_null(as_leaf)
@@ -132,7 +135,7 @@ class _Pruner:
         if trial is not None and is_raised.any():
             self._raise(replaced, trial)
         moves_up = (is_ready & ~replaced)[self.judge]
-        self.way = self.branch[self.judge].zip_with(moves_up, self.way)
+        self.towards = self.branch[self.judge].zip_with(moves_up, self.towards)
         self.judge = self.parent[self.judge].zip_with(moves_up, self.judge)
         return True
 
@@ -140,16 +143,16 @@ class _Pruner:
         stands = (self.home == self.test).head(-1)
         tree = self.tree
         if self.start is not None and self.has_raised and stands.any():
-            _, counts = self.start.with_heirs(self.heir).tried(self.heir[:1], count_inner=True)
+            _, counts = self.start.with_standing(self.standing).tried(self.standing[:1], count_inner=True)
             tests = tree.tests.with_columns(parent=self.parent.head(-1), branch=self.branch.head(-1))
             tree = replace(tree, tests=tests, counts=counts)
         return tree.keeping(stands)
 
     def _marked(self, tests: pl.Series) -> pl.Series:
-        return per_node(self.none, tests, pl.Series([True]), False)
+        return scattered(self.none + 1, tests, pl.Series([True]), False)
 
     def _scores(self, leaves: pl.DataFrame) -> list[pl.DataFrame]:
-        """The classes at each owner; and its estimates as a leaf and as it is, and its heaviest way."""
+        """The classes at each owner; and its estimates as a leaf and as it is, and its heaviest branch."""
         classes = leaves.lazy().group_by("owner", "label").agg(_weight.sum())
         as_leaf = (
             classes.group_by("owner")
@@ -158,12 +161,12 @@ class _Pruner:
         )
         is_heaviest = _weight > _weight.max().over("owner") - SLACK
         as_is = (
-            self._estimates(leaves, "owner", "way")
-            .group_by("owner", "way")
+            self._estimates(leaves, "owner", "towards")
+            .group_by("owner", "towards")
             .agg(_weight.sum(), _estimate.sum())
-            .with_columns(way=pl.when(is_heaviest).then("way"))
+            .with_columns(towards=pl.when(is_heaviest).then("towards"))
             .group_by("owner")
-            .agg(pl.max("way"), as_is=_estimate.sum())
+            .agg(pl.max("towards"), as_is=_estimate.sum())
         )
         return pl.collect_all([classes, as_leaf.join(as_is, on="owner")], engine="in-memory")
 
@@ -173,16 +176,18 @@ class _Pruner:
         )
         return each.with_columns(estimate=self.estimate)
 
-    def _try_raising(self, test: pl.Series, heavy_way: pl.Series, leaves: pl.DataFrame) -> _Trial | None:
+    def _try_raising(self, test: pl.Series, heavy_branch: pl.Series, leaves: pl.DataFrame) -> _Trial | None:
         """Send the rows of each test through its heaviest child, where that is not a leaf."""
         if self.flow is None:
             return None
-        flow = self.flow.with_heirs(self.heir)
-        heavy = per_node(self.none, test, flow.paths.next_test(test, heavy_way), self.none)
+        flow = self.flow.with_standing(self.standing)
+        heavy = scattered(self.none + 1, test, flow.paths.next_test(test, heavy_branch), self.none)
         if (heavy == self.none).all():
             return None
         entry = heavy[self.judge]
-        in_heavy = (self.way == per_node(self.none, test, heavy_way, None)[self.judge]).fill_null(False)
+        in_heavy = (self.towards == scattered(self.none + 1, test, heavy_branch, None)[self.judge]).fill_null(
+            False
+        )
         if not flow.divides:  # With no shares to change, the child's own rows stay where they are.
             entry = entry.set(in_heavy, self.none)
         flow, arrivals = flow.tried(entry)
@@ -196,7 +201,7 @@ class _Pruner:
             .agg(_estimate.sum())
             .collect(engine="in-memory")
         )
-        estimate = per_node(self.none, sums["owner"], sums["estimate"], None)
+        estimate = scattered(self.none + 1, sums["owner"], sums["estimate"], None)
         return _Trial(flow, heavy, in_heavy, entry != self.none, arrivals, estimate)
 
     def _make_leaves(self, pruned: pl.Series, classes: pl.DataFrame) -> None:
@@ -205,7 +210,7 @@ class _Pruner:
         new = pl.DataFrame({"test": self.parent[test], "branch": self.branch[test]}).hstack(classes)
         self.leaves = pl.concat([self.leaves, new], rechunk=True)
         self.home = self.parent[self.judge].zip_with(pruned[self.judge], self.home)
-        self.heir = self.heir.set(pruned[self.heir], self.none)
+        self.standing = self.standing.set(pruned[self.standing], self.none)
 
     def _raise(self, replaced: pl.Series, trial: _Trial) -> None:
         is_below = replaced[self.judge]
@@ -216,7 +221,7 @@ class _Pruner:
         old = replaced.arg_true()
         self.parent = self.parent.clone().scatter(trial.heavy[old], self.parent[old])
         self.branch = self.branch.clone().scatter(trial.heavy[old], self.branch[old])
-        self.heir = trial.heavy[self.heir].zip_with(replaced[self.heir], self.heir)
+        self.standing = trial.heavy[self.standing].zip_with(replaced[self.standing], self.standing)
         self.home = self.home.set(is_below & ~trial.in_heavy, self.none)
         self.judge = self.home.zip_with(is_below, self.judge)
-        self.way = self.way.set(is_below, None)
+        self.towards = self.towards.set(is_below, None)

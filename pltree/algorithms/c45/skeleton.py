@@ -7,13 +7,22 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.algorithms.c45.gain_ratio import SLACK
-from pltree.algorithms.c45.ratio_splits import no_tests
+from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.encoding import Encoding
-from pltree.engine.criteria import entropy_term
 from pltree.engine.grown import Grown
-from pltree.engine.route import children_of
-from pltree.engine.tally import per_node, places
+from pltree.engine.objectives.classes import Entropy
+from pltree.runtime.kernels import joined, positions, scattered
+from pltree.runtime.runs import Runs
+
+BRANCH_COUNTS = pl.Schema(
+    {
+        "test": pl.UInt32,  # A row of `Skeleton.tests`.
+        "branch": pl.UInt32,  # One of its branches.
+        "label": pl.UInt32,  # A class that goes down that branch.
+        "n": pl.Int64,  # Its rows, or fractions of rows.
+        "weight": pl.Float64,  # Their weight.
+    }
+)
 
 _weight = pl.col("weight")
 
@@ -22,25 +31,24 @@ _weight = pl.col("weight")
 class Skeleton:
     """Row i of `tests` is test i. A test comes after its parent, so the root is test 0 if there is any."""
 
-    tests: pl.DataFrame  # parent, branch, feature, gain, branches, and a cut as in Splits
-    counts: pl.DataFrame  # test, branch, label, n, weight: what goes down each branch
-    root: pl.DataFrame  # label, n, weight
+    tests: pl.DataFrame  # SPLITS, with the `parent` test and its `branch` in place of `node`.
+    counts: pl.DataFrame  # BRANCH_COUNTS
+    root: pl.DataFrame  # The `label`, `n` and `weight` of each class in the whole training set.
 
     @classmethod
     def of(cls, grown: Grown, encoding: Encoding) -> "Skeleton":
-        nodes, levels = grown.nodes, grown.levels
-        tests = pl.concat([no_tests(encoding), grown.tests], how="diagonal").sort("node")
-        firsts = nodes.filter(nodes["branch"] == 0)
+        nodes, tests, listed = grown.nodes, grown.tests, grown.categories
+        firsts = (nodes["branch"] == 0).arg_true()
         child = (
-            per_node(nodes.height, firsts["parent"], firsts["node"], None)[levels["node"]] + levels["branch"]
+            scattered(nodes.height, nodes["parent"][firsts], firsts, None)[listed["node"]] + listed["branch"]
         )
-        branch = nodes["branch"].clone().scatter(child, levels["code"] - 1)
-        parent = per_node(nodes.height, tests["node"], places(tests.height), None)[nodes["parent"]]
-        ways = [len(codes.values) if codes.feature.nominal else 2 for codes in encoding.columns]
+        branch = nodes["branch"].clone().scatter(child, listed["code"] - 1)
+        parent = scattered(nodes.height, tests["node"], positions(tests.height), None)[nodes["parent"]]
+        n_branches = [len(codes.values) if codes.feature.nominal else 2 for codes in encoding.features]
         tests = tests.with_columns(
             parent=parent[tests["node"]],
             branch=branch[tests["node"]],
-            branches=pl.Series(ways, dtype=pl.UInt32)[tests["feature"]],
+            n_branches=pl.Series(n_branches, dtype=pl.UInt32)[tests["feature"]],
         )
         node, classes = grown.classes["node"], grown.classes.select("label", "n", "weight")
         counts = pl.DataFrame({"test": parent[node], "branch": branch[node]}).hstack(classes)
@@ -49,7 +57,8 @@ class Skeleton:
     def keeping(self, is_kept: pl.Series) -> "Skeleton":
         """The parent of each test that is kept must be kept too."""
         kept = is_kept.arg_true()
-        number = per_node(len(is_kept), kept, places(len(kept)), None)
+        # One place more, for the parent that pruning gives to the root.
+        number = scattered(len(is_kept) + 1, kept, positions(len(kept)), None)
         tests, counts = self.tests[kept], self.counts
         return Skeleton(
             tests.with_columns(parent=number[tests["parent"]]),
@@ -58,7 +67,7 @@ class Skeleton:
         )
 
     def depths(self) -> pl.Series:
-        """Each step doubles how far up a test has counted."""
+        """Of each test. Every step doubles how far up the ancestors have been counted."""
         above = self.tests["parent"]
         depth = above.is_not_null().cast(pl.UInt32)
         while above.null_count() < len(above):
@@ -67,34 +76,26 @@ class Skeleton:
 
     def to_grown(self) -> Grown:
         """With a node for every branch, the empty ones too."""
-        tests = self.tests
-        first_child = tests["branches"].cum_sum() - tests["branches"] + 1
+        tests, families = self.tests, Runs.of_sizes(self.tests["n_branches"])
+        first_child, test, branch = families.starts + 1, families.ids, families.ranks
         node = (first_child[tests["parent"]] + tests["branch"]).fill_null(0)
-        children = children_of(pl.DataFrame({"node": places(tests.height), "branches": tests["branches"]}))
-        test, branch = children["parent"], children["branch"]
-        levels = pl.DataFrame({"node": node[test], "code": branch + 1, "branch": branch})
+        listed = pl.DataFrame({"node": node[test], "code": branch + 1, "branch": branch})
 
         below = self.counts.filter(_weight.sum().over("test", "branch") >= SLACK)
         below = below.with_columns(node=first_child[below["test"]] + below["branch"])
-        classes = pl.concat(
-            each.select("node", "label", "n", "weight")
-            for each in (self.root.with_columns(node=pl.lit(0, pl.UInt32)), below)
-        ).sort("node", "label")
-        summary = classes.group_by("node").agg(
-            _weight.sum(),
-            n_rows=pl.sum("n"),
-            impurity=entropy_term(_weight / _weight.sum(), pl.lit(1.0)).sum().abs(),
-        )
-        filled, of_root = summary.drop_in_place("node"), branch.clear(1)
+        at_root = self.root.with_columns(node=pl.lit(0, pl.UInt32))
+        classes = pl.concat(each.select("node", "label", "n", "weight") for each in (at_root, below))
+        classes = classes.sort("node", "label").rechunk()
+        summary, filled = Entropy(None).summary_of(classes).nodes, classes["node"].unique(maintain_order=True)
+        nothing = branch.clear(1)
         nodes = {
-            "node": places(children.height + 1),
-            "parent": pl.concat([of_root, node[test]]),
-            "branch": pl.concat([of_root, branch]),
-            "depth": pl.concat([of_root.fill_null(0), self.depths()[test] + 1]),
-            **{column.name: per_node(children.height, filled, column, 0) for column in summary},
+            "parent": joined([nothing, node[test]]),
+            "branch": joined([nothing, branch]),
+            "depth": joined([nothing.fill_null(0), self.depths()[test] + 1]),
+            **{
+                name: scattered(len(test) + 1, filled, summary[name], 0)
+                for name in ("n_rows", "weight", "impurity")
+            },
         }
-        # With nothing beyond a cut, its threshold is its own value.
-        splits = tests.drop("parent", "branch").with_columns(
-            node=node, next_code=node.clear(len(node)), next_value=tests["value"].clear(len(node))
-        )
-        return Grown(pl.DataFrame(nodes), classes, splits, levels.filter(tests["code"].is_null()[test]))
+        splits = tests.drop("parent", "branch").with_columns(node=node)
+        return Grown(pl.DataFrame(nodes), classes, splits, listed.filter(tests["value"].is_null()[test]))

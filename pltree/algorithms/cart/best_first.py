@@ -1,16 +1,52 @@
-"""`max_leaf_nodes` as pruning.
+"""`max_leaf_nodes`: splitting the leaf of largest gain, again and again.
 
-A node's split does not depend on when it is made, so growing best first gives a subtree of growing by depth.
+A node's split does not depend on when it is made. So the engine grows depth by depth, as far as best-first
+growth could possibly go, and the tree is then cut back to the splits that it would have made.
 """
 
 import heapq
+from dataclasses import dataclass, field
 from itertools import count
+from typing import ClassVar
 
 import polars as pl
 
+from pltree.engine.grow import Stopping
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import collapse
 from pltree.pruning.risk import TIE, equalize_ties, risk
+from pltree.runtime.kernels import Columns
+
+_weakest = pl.col("weakest_gain")
+
+
+@dataclass(frozen=True)
+class BestFirst(Stopping):
+    """Each node has the `weakest_gain` of the splits above it.
+
+    Best-first growth reaches a node only after every split whose own path has a stronger weakest gain. Once
+    `max_splits` of those are known, the node cannot be reached.
+    """
+
+    max_splits: int = field(kw_only=True)
+    _strongest: dict[int, pl.Series] = field(default_factory=dict, init=False)  # Such gains, by root.
+
+    STATE: ClassVar = {"weakest_gain": pl.lit(float("inf"))}
+
+    def is_open(self) -> pl.Expr:
+        bars = {root: gains[-1] for root, gains in self._strongest.items() if len(gains) == self.max_splits}
+        bar = pl.col("root").replace_strict(bars, default=-1.0, return_dtype=pl.Float64)
+        return super().is_open() & (pl.col("depth") < self.max_splits) & (_weakest >= bar * (1 - 1e-7))
+
+    def pass_down(self, parents: pl.DataFrame, tests: pl.DataFrame) -> Columns:
+        decrease = pl.lit(tests["gain"]) * pl.col("impurity") * (pl.col("weight") / pl.col("root_weight"))
+        paths = parents.select("root", pl.min_horizontal(_weakest, decrease))
+        for (root,), own in paths.partition_by("root", as_dict=True).items():
+            known = self._strongest.get(root, pl.Series(dtype=pl.Float64))
+            self._strongest[root] = (
+                pl.concat([known, own["weakest_gain"]]).sort(descending=True).head(self.max_splits)
+            )
+        return {"weakest_gain": paths["weakest_gain"]}
 
 
 def keep_best_first(model: Model, max_leaf_nodes: int) -> Model:

@@ -1,24 +1,26 @@
 """CART: two-way splits by Gini impurity, entropy or squared error, with scikit-learn's options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import polars as pl
 
 from pltree.algorithms import options
 from pltree.algorithms.base import Learner
-from pltree.algorithms.cart.best_first import keep_best_first
-from pltree.dataset.encode import EncodingOptions
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.load import Training
+from pltree.algorithms.cart.best_first import BestFirst, keep_best_first
+from pltree.algorithms.cart.class_weights import class_factor, weigh_classes
+from pltree.algorithms.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.load import EncodingOptions
 from pltree.dataset.roles import Roles
-from pltree.engine.candidates import two_way_candidates
-from pltree.engine.criteria import CRITERIA
-from pltree.engine.grow import Report, Rule
-from pltree.engine.two_way import best_two_way_splits
-from pltree.errors import OptionError
+from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grown import Grown
+from pltree.engine.objectives.base import Objective
+from pltree.engine.objectives.classes import Entropy, Gini
+from pltree.engine.objectives.squared_error import SquaredError
+from pltree.engine.one_node import count_one_node
+from pltree.engine.rows import Rows
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity
 
@@ -45,30 +47,38 @@ class _TwoWayLearner(Learner):
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
         options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
 
-    def _rule(self, encoding: Encoding) -> Rule:
-        criterion = CRITERIA.get(self._impurity())
-        leaf_rows = options.rows_meant(self.min_samples_leaf, encoding.n_rows)
-        split_rows = max(2 * leaf_rows, options.rows_meant(self.min_samples_split, encoding.n_rows))
-        max_splits = None if self.max_leaf_nodes is None else self.max_leaf_nodes - 1
-        return Rule(
-            criterion,
-            partial(best_two_way_splits, criterion, leaf_rows, self.min_impurity_decrease),
-            max_depth=min((most for most in (self.max_depth, max_splits) if most is not None), default=None),
-            can_split=pl.col("n_rows") >= split_rows,
-            coarsen=True,
-            max_splits=max_splits,
-        )
+    def _rule(self, rows: Rows) -> Rule:
+        encoding = rows.dataset.encoding
+        least_decrease = self.min_impurity_decrease / encoding.target_scale / encoding.target_scale
+        splitter = TwoWaySplitter(self._objective(rows), encoding.is_category, least_decrease)
+        state = options.size_limits(self.min_samples_split, self.min_samples_leaf) | {
+            "root_weight": pl.col("weight")
+        }
+        can_split = pl.col("n_rows") >= pl.col("split_rows")
+        if self.max_leaf_nodes is None:
+            return Rule(splitter, Stopping(self.max_depth, can_split), state)
+        stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
+        return Rule(splitter, stopping, state | BestFirst.STATE)
 
-    def _learn(self, training: Training, info: TreeInfo, report: Report | None) -> Model:
-        model = super()._learn(training, info, report)
+    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        model = super()._model(with_decreases(grown), dataset, info)
         if self.max_leaf_nodes is not None:
             model = keep_best_first(model, self.max_leaf_nodes)
         return prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-        criterion = CRITERIA.get(self._impurity())
-        leaf_rows = partial(options.rows_meant, self.min_samples_leaf)
-        return two_way_candidates(rows, roles, self._encoding_options(), criterion, leaf_rows)
+        objective = self._objective(None)
+        node = count_one_node(
+            rows, roles, objective, class_factor(getattr(self, "class_weight", None), roles)
+        )
+        return list_candidates(node, objective, options.rows_meant(self.min_samples_leaf, pl.col("n_rows")))
+
+    def _objective(self, rows: Rows | None) -> Objective:
+        """For these rows, or for a plan that has read none yet."""
+        if self._impurity() == "squared_error":
+            return SquaredError()
+        kind = Gini if self._impurity() == "gini" else Entropy
+        return kind(None) if rows is None else kind.of(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +90,7 @@ class CART(_TwoWayLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.check_choice(self, "criterion", (*CRITERIA, "log_loss"))
+        options.check_choice(self, "criterion", ("gini", "entropy", "log_loss"))
         weights = self.class_weight
         if isinstance(weights, Mapping) and all(options.is_number(w) and w >= 0 for w in weights.values()):
             object.__setattr__(self, "class_weight", dict(weights))
@@ -93,18 +103,12 @@ class CART(_TwoWayLearner):
         return "entropy" if self.criterion == "log_loss" else self.criterion
 
     def _encoding_options(self) -> EncodingOptions:
-        weights = None if self.class_weight is None else self._class_weights
-        return EncodingOptions(max_bins=self.max_bins, class_weights=weights)
+        return EncodingOptions(max_bins=self.max_bins)
 
-    def _class_weights(self, classes: pl.Series, sizes: list[int]) -> list[float]:
-        if not isinstance(self.class_weight, Mapping):
-            return [sum(sizes) / (len(sizes) * size) for size in sizes]
-        labels = classes.to_list()
-        unknown = [label for label in self.class_weight if label not in labels]
-        # A fold may lack a class, so a stray name is a mistake only if some class has no weight either.
-        if unknown and any(label not in self.class_weight for label in labels):
-            raise OptionError(f"class_weight names {unknown[0]!r}, but the classes are {labels[:20]}.")
-        return [float(self.class_weight.get(label, 1.0)) for label in labels]
+    def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
+        if self.class_weight is None:
+            return Rows.at_roots(dataset, choices)
+        return weigh_classes(Rows.at_roots(dataset, choices, weighted=True), self.class_weight, roles)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,20 +47,20 @@ def compare_pairs(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Se
 
 
 def compare_groups(groups: pl.LazyFrame, table: str) -> pl.LazyFrame:
-    """branches, statistic and degrees_of_freedom of each `table`, whose rows are the lists `weights`."""
+    """n_branches, statistic and degrees_of_freedom of each `table`, whose rows are the lists `weights`."""
     weights, share = pl.col("weights"), pl.col("share")
     expected = pl.col("row_share") * share.sum().over(table, "place")
     return (
         groups.select(table, weights, place=pl.int_ranges(weights.list.len()), row_total=weights.list.sum())
-        .with_columns(total=pl.sum("row_total").over(table), branches=pl.len().over(table))
+        .with_columns(total=pl.sum("row_total").over(table), n_branches=pl.len().over(table))
         .explode("weights", "place")
         .with_columns(share=weights / pl.col("total"), row_share=pl.col("row_total") / pl.col("total"))
         .with_columns(term=(share - expected) ** 2 / expected)
         .group_by(table)
         .agg(
-            pl.first("branches"),
+            pl.first("n_branches"),
             statistic=pl.sum("term") * pl.first("total"),
-            degrees_of_freedom=(pl.first("branches") - 1) * pl.max("place"),
+            degrees_of_freedom=(pl.first("n_branches") - 1) * pl.max("place"),
         )
     )
 

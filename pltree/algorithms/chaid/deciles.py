@@ -9,10 +9,9 @@ from functools import partial
 
 import polars as pl
 
-from pltree.dataset.binning import code_dtype
-from pltree.dataset.encoding import Codes
-from pltree.dataset.load import Training
-from pltree.runtime.shards import Shard, code_name, raw_name
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.encoding import Codes, Encoding, code_name, raw_name
+from pltree.runtime.keys import unsigned_dtype
 
 BINS = 10
 
@@ -27,33 +26,36 @@ def decile(weight: pl.Expr) -> pl.Expr:
     return pl.when(weight.len() > BINS).then(tenths).otherwise(pl.int_range(weight.len())).cast(pl.UInt32)
 
 
-def with_ordinal_codes(training: Training) -> Training:
-    columns = list(training.encoding.columns)
+def with_ordinal_codes(dataset: Dataset) -> Dataset:
+    """Every feature is then split by category."""
+    features = list(dataset.encoding.features)
     lookups, raw_edges = {}, {}
-    for index, edges in _edges(training).items():
-        codes = columns[index]
-        if codes.grain == "raw":
+    for index, edges in _edges(dataset).items():
+        codes = features[index]
+        if codes.kind == "quantile":
             raw_edges[index] = edges
         else:
             lookups[index] = _bins_of(pl.concat([codes.values.clear(1), codes.values]), edges)
-        columns[index] = replace(codes, values=edges, grain="binned")
-    for index, codes in enumerate(columns):
+        features[index] = replace(codes, values=edges, kind="category")
+    for index, codes in enumerate(features):
         if isinstance(dtype := codes.feature.dtype, pl.Enum):
             place = pl.concat([codes.values.clear(1), codes.values]).cast(dtype).to_physical()
-            lookups[index] = (place.cast(code_dtype(len(dtype.categories))) + 1).fill_null(0)
-            columns[index] = replace(codes, values=dtype.categories)
-    rows = training.rows.map(partial(_recode, lookups, raw_edges))
-    return replace(training, rows=rows, encoding=replace(training.encoding, columns=tuple(columns)))
+            lookups[index] = (place.cast(unsigned_dtype(len(dtype.categories))) + 1).fill_null(0)
+            features[index] = replace(codes, values=dtype.categories)
+    encoding = replace(dataset.encoding, features=tuple(features))
+    return replace(
+        dataset, shards=dataset.shards.map(partial(_recode, lookups, raw_edges, encoding)), encoding=encoding
+    )
 
 
-def _edges(training: Training) -> dict[int, pl.Series]:
+def _edges(dataset: Dataset) -> dict[int, pl.Series]:
     """The upper edges of each ordered feature's bins."""
-    columns, rows = training.encoding.columns, training.rows
-    ordered = [index for index, codes in enumerate(columns) if not codes.feature.nominal]
-    by_code = _add_up(rows.collect(partial(_weigh_codes, ordered)))
-    wanted = {i: _ends_of_bins(by_code[i])["code"] for i in ordered if columns[i].grain == "raw"}
-    by_value = _add_up(rows.collect(partial(_weigh_values, wanted))) if wanted else {}
-    return {index: _edges_of(columns[index], by_code[index], by_value.get(index)) for index in ordered}
+    features, shards = dataset.encoding.features, dataset.shards
+    ordered = [index for index, codes in enumerate(features) if not codes.feature.nominal]
+    by_code = _add_up(shards.collect(partial(_weigh_codes, ordered)))
+    wanted = {i: _ends_of_bins(by_code[i])["code"] for i in ordered if features[i].kind == "quantile"}
+    by_value = _add_up(shards.collect(partial(_weigh_values, wanted))) if wanted else {}
+    return {index: _edges_of(features[index], by_code[index], by_value.get(index)) for index in ordered}
 
 
 def _ends_of_bins(weights: pl.DataFrame) -> pl.DataFrame:
@@ -95,7 +97,7 @@ def _weigh_values(wanted: Mapping[int, pl.Series], shard: Shard) -> Weights:
 
 def _known(shard: Shard, **names: str) -> pl.DataFrame:
     """The weight and the columns named, of the rows whose `code` is not that of missing values."""
-    columns = shard.read([*names.values(), "w"])
+    columns = shard.store.read([*names.values(), "w"])
     rows = pl.DataFrame({alias: columns[name] for alias, name in names.items()})
     return rows.with_columns(weight=columns.get("w", 1.0)).filter(pl.col("code") > 0)
 
@@ -105,9 +107,13 @@ def _bins_of(values: pl.Series, edges: pl.Series) -> pl.Series:
     return (place.cast(pl.UInt8) + 1).fill_null(0)
 
 
-def _recode(lookups: Mapping[int, pl.Series], raw_edges: Mapping[int, pl.Series], shard: Shard) -> Shard:
-    columns = shard.read([*map(code_name, lookups), *map(raw_name, raw_edges)])
-    codes = {code_name(i): lookup[columns[code_name(i)].cast(pl.UInt32)] for i, lookup in lookups.items()}
-    codes |= {code_name(i): _bins_of(columns[raw_name(i)], edges) for i, edges in raw_edges.items()}
-    kept = {name: place for name, place in shard.stored.items() if name not in columns}
-    return replace(shard, stored=kept).with_columns(codes)
+def _recode(
+    lookups: Mapping[int, pl.Series], raw_edges: Mapping[int, pl.Series], encoding: Encoding, shard: Shard
+) -> Shard:
+    codes = {code_name(i): lookup[shard.codes(i)] for i, lookup in lookups.items()}
+    for index, edges in raw_edges.items():
+        codes[code_name(index)] = _bins_of(shard.store[raw_name(index)], edges).set(
+            shard.codes(index) == 0, 0
+        )
+    store = shard.store.without(map(raw_name, raw_edges)).with_columns(codes)
+    return replace(shard, store=store, encoding=encoding)

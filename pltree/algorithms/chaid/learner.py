@@ -1,7 +1,7 @@
 """CHAID: merges the categories that do not differ, and splits on the most significant feature."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import polars as pl
 
@@ -9,16 +9,17 @@ from pltree.algorithms import options
 from pltree.algorithms.base import Learner
 from pltree.algorithms.chaid.chi_square import special_functions
 from pltree.algorithms.chaid.deciles import with_ordinal_codes
-from pltree.algorithms.chaid.grouped import Grouping, best_grouped_splits
-from pltree.algorithms.chaid.grouped_candidates import grouped_candidates
-from pltree.dataset.encoding import Encoding
-from pltree.dataset.load import Training
-from pltree.dataset.roles import Columns, Roles, column_names
-from pltree.engine.criteria import ENTROPY
-from pltree.engine.grow import Report, Rule
+from pltree.algorithms.chaid.grouping import MOST_VALUES, Grouping
+from pltree.algorithms.chaid.splitter import TEST_COLUMNS, GroupSplitter, list_candidates
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.roles import ColumnNames, Roles, column_names
+from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grown import Grown
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.one_node import count_one_node
+from pltree.engine.rows import Rows
 from pltree.nodes.model import Model, TreeInfo
-
-_TEST_COLUMNS = ("statistic", "log_p_value")
+from pltree.runtime.progress import Report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,8 @@ class CHAID(Learner):
         self,
         schema: pl.Schema,
         target: str,
-        features: Columns | None,
-        categorical: Columns,
+        features: ColumnNames | None,
+        categorical: ColumnNames,
         weight: str | None,
     ) -> Roles:
         special_functions()  # Without scipy, fail before the data is read.
@@ -58,21 +59,30 @@ class CHAID(Learner):
         )
         return replace(roles, features=tuple(unordered))
 
-    def _rule(self, encoding: Encoding) -> Rule:
-        leaf_rows = options.rows_meant(self.min_samples_leaf, encoding.n_rows)
-        split_rows = max(2 * leaf_rows, options.rows_meant(self.min_samples_split, encoding.n_rows))
-        grouping = Grouping([codes.feature for codes in encoding.columns], self.alpha_merge, leaf_rows)
-        choose = partial(best_grouped_splits, grouping, self.alpha_split)
-        return Rule(ENTROPY, choose, self.max_depth, can_split=pl.col("n_rows") >= split_rows)
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[Model]:
+        """The deciles are those of a tree's own training rows, so each tree gets a dataset of its own."""
+        for choice in choices:
+            yield from super()._learn(with_ordinal_codes(dataset.subset(choice)), roles, [None], report)
 
-    def _learn(self, training: Training, info: TreeInfo, report: Report | None) -> Model:
-        nodes = super()._learn(with_ordinal_codes(training), info, report).nodes
-        absent = [pl.lit(None, pl.Float64).alias(name) for name in _TEST_COLUMNS if name not in nodes.columns]
+    def _rule(self, rows: Rows) -> Rule:
+        encoding, most_values = rows.dataset.encoding, min(rows.dataset.budget.counts, MOST_VALUES)
+        grouping = Grouping([codes.feature for codes in encoding.features], self.alpha_merge, most_values)
+        return Rule(
+            GroupSplitter(Entropy.of(rows), encoding.is_category, grouping, self.alpha_split),
+            Stopping(self.max_depth, can_split=pl.col("n_rows") >= pl.col("split_rows")),
+            options.size_limits(self.min_samples_split, self.min_samples_leaf),
+        )
+
+    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        nodes = super()._model(grown, dataset, info).nodes
+        absent = [pl.lit(None, pl.Float64).alias(name) for name in TEST_COLUMNS if name not in nodes.columns]
         return Model(nodes.with_columns(*absent, threshold=_two_way_cuts(nodes)), info)
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-        leaf_rows = partial(options.rows_meant, self.min_samples_leaf)
-        return grouped_candidates(rows, roles, self.alpha_merge, leaf_rows)
+        least_rows = options.rows_meant(self.min_samples_leaf, pl.col("n_rows"))
+        return list_candidates(count_one_node(rows, roles, Entropy(None)), self.alpha_merge, least_rows)
 
 
 def _two_way_cuts(nodes: pl.DataFrame) -> pl.Series:

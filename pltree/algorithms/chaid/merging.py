@@ -10,7 +10,7 @@ import math
 import polars as pl
 
 from pltree.algorithms.chaid.chi_square import compare_pairs, log_p_value
-from pltree.engine.tally import places
+from pltree.runtime.kernels import positions
 
 TIE = 1e-10  # Relative to the logarithm of p.
 
@@ -26,7 +26,7 @@ class Merger:
     """Merges groups, and records which group has taken in each category."""
 
     def __init__(self, n_categories: int, most_values: int) -> None:
-        self._owner = places(n_categories)
+        self._owner = positions(n_categories)
         self._most_values = most_values
 
     def owners(self) -> pl.Series:
@@ -61,7 +61,7 @@ class Merger:
         followed = pairs.filter(is_followed)
         keeper, taken = (groups["group"].search_sorted(followed[name]) for name in ("keeper", "taken"))
         made = groups[keeper].with_columns(groups["weights"][keeper] + groups["weights"][taken])
-        # With the number of the group that takes it in, a member is not compared with that one.
+        # A group that is taken in gets its keeper's number, so that it is not compared with the merged group.
         members = groups.with_columns(groups["group"].clone().scatter(taken, followed["keeper"]))
         both = pl.concat([members, made]).with_row_index().sort("table", maintain_order=True)
         best = self._best_partners(both, (both["index"] >= groups.height).arg_true())["log_p"]
@@ -98,8 +98,8 @@ class Merger:
             return groups
         self._owner.scatter(pairs["taken"], pairs["keeper"])
         keeper, taken = (groups["group"].search_sorted(pairs[name]) for name in ("keeper", "taken"))
-        left = places(groups.height).scatter(taken, None).drop_nulls()
-        renewed = places(groups.height).scatter(keeper, places(len(keeper)) + groups.height)[left]
+        left = positions(groups.height).scatter(taken, None).drop_nulls()
+        renewed = positions(groups.height).scatter(keeper, positions(len(keeper)) + groups.height)[left]
         sums = (groups[name] for name in ("n", "weights"))
         return groups.drop("n", "weights")[left].hstack(
             [pl.concat([column, column[keeper] + column[taken]], rechunk=True)[renewed] for column in sums]
@@ -126,7 +126,7 @@ def _next_pairs(groups: pl.DataFrame, alpha: float) -> pl.DataFrame:
         .unique(["keeper", "taken"], keep="first", maintain_order=True)
         .with_columns(turn=pl.int_range(pl.len()).over(table))
     )
-    turn, is_new = pl.col("turn"), pl.concat_arr("keeper", "taken").arr.explode().is_first_distinct()
+    turn, is_new = pl.col("turn"), pl.concat_list("keeper", "taken").explode().is_first_distinct()
     is_tied = (table == table.shift(-1)) & (_log_p.shift(-1) >= _log_p * (1 + 2 * TIE))
     follows = is_new.gather_every(2) & is_new.gather_every(2, 1) & (turn < size - 2)
     follows &= ~(is_tied.fill_null(False) | pl.col("is_best") | pl.col("is_ordinal"))

@@ -1,21 +1,19 @@
-"""Reading a batch into codes, and making room among the known codes for its new levels and classes."""
+"""Reading a batch into codes, and making room among the known codes for its new categories and classes."""
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import polars as pl
 
 from pltree.algorithms.incremental.state import State, Vocabulary, merge_repeats
-from pltree.dataset import categories as levels
-from pltree.dataset.encode import Found, draft_part
-from pltree.dataset.limits import within_limits
+from pltree.dataset import categories
+from pltree.dataset.encode import Draft, Encoder, unusable_weights, warn_about_unlabelled
+from pltree.dataset.encoding import code_name
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
-from pltree.errors import DataError, SchemaError, unknown_column, warn
+from pltree.errors import SchemaError, unknown_column
 from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text
 from pltree.nodes.model import Feature
-from pltree.runtime.shards import Shard, code_name
 from pltree.sources.opening import Source, reading
 from pltree.sources.parts import FramePart
 
@@ -39,22 +37,27 @@ def check_batch(roles: Roles, schema: pl.Schema) -> None:
 
 def read_batch(source: Source, roles: Roles, state: State | None) -> Batch | None:
     """None if no row of the batch counts."""
-    draft = within_limits(partial(draft_part, Reader(roles, regression=False), {}, False, None), roles)
+    encoder, seen, drafts = Encoder(Reader(roles, regression=False), {}), categories.Seen(roles), []
+    known = None if state is None else state.vocabulary
+    if known is not None:
+        seen.add({"y": known.classes} | dict(zip(known.code_names, known.categories, strict=True)))
     with reading():
-        drafts = [draft(FramePart(_in_known_types(frame, roles))) for frame in source.batches(roles.columns)]
-    if unlabelled := sum(found.unlabelled for _, found in drafts):
-        rows_were = "1 row was" if unlabelled == 1 else f"{unlabelled:,} rows were"
-        warn(f"{rows_were} left out, because the target {roles.target!r} is missing there.")
-    drafts = [(shard, found) for shard, found in drafts if found.rows]
+        for frame in source.batches(roles.columns):
+            drafts.append(encoder.draft(FramePart(_in_known_types(frame, roles))))
+            seen.add(drafts[-1].contents.categories)
+    if unlabelled := sum(draft.contents.unlabelled for draft in drafts):
+        warn_about_unlabelled(roles.target, unlabelled)
+    drafts = [draft for draft in drafts if draft.contents.rows]
     if not drafts:
         return None
 
-    seen_rows, seen_weight = (0, 0.0) if state is None else state.totals()
-    known = None if state is None else state.vocabulary
-    vocabulary = _extended(known, roles, [found for _, found in drafts], seen_rows)
-    rows = merge_repeats(pl.concat(_encoded(shard, found, vocabulary) for shard, found in drafts))
-    if not math.isfinite(seen_weight + float(rows["w"].sum())):
-        raise DataError(f"With the weight {roles.weight!r}, the rows' weights add up to inf. Rescale them.")
+    old_rows, old_weight = (0, 0.0) if state is None else state.totals()
+    vocabulary = _extended(
+        known, roles, seen.in_order(), old_rows + sum(draft.contents.rows for draft in drafts)
+    )
+    rows = merge_repeats(pl.concat(_encoded(draft, vocabulary) for draft in drafts))
+    if not math.isfinite(total := old_weight + float(rows["w"].sum())):
+        raise unusable_weights(f"the weight {roles.weight!r}", total)
     return Batch(State.empty(vocabulary, rows) if state is None else _recoded(state, vocabulary), rows)
 
 
@@ -75,57 +78,57 @@ def _in_known_types(frame: pl.DataFrame, roles: Roles) -> pl.DataFrame:
     return frame
 
 
-def _extended(known: Vocabulary | None, roles: Roles, found: list[Found], seen_rows: int) -> Vocabulary:
-    def merged(name: str, before: pl.Series | None) -> pl.Series:
-        pieces = [each.levels[name] for each in found]
-        after = pl.concat(pieces if before is None else [before, *pieces]).drop_nulls().unique()
-        return before if before is not None and len(after) == len(before) else after.sort()
-
-    before = None if known is None else known.classes
-    if (classes := merged("y", before)) is not before:
-        levels.check_classes(roles.target, classes)
-        levels.warn_about_classes(roles.target, classes)
+def _extended(known: Vocabulary | None, roles: Roles, seen: dict[str, pl.Series], n_rows: int) -> Vocabulary:
+    """A list that has gained nothing stays the same object, so that `_recoded` leaves its codes alone."""
+    classes = seen["y"]
+    if known is not None and len(classes) == len(known.classes):
+        classes = known.classes
+    else:
+        categories.warn_about_classes(roles.target, classes)
     by_feature = []
     for index, feature in enumerate(roles.features):
-        before = None if known is None else known.levels[index]
-        if (labels := merged(code_name(index), before)) is not before:
-            levels.check_levels(feature.name, labels)
-            levels.warn_about_levels(feature.name, labels, seen_rows + sum(each.rows for each in found))
+        labels = seen[code_name(index)]
+        if known is not None and len(labels) == len(known.categories[index]):
+            labels = known.categories[index]
+        else:
+            categories.warn_about_categories(feature.name, labels, n_rows)
         by_feature.append(labels)
     return Vocabulary(roles, tuple(by_feature), classes)
 
 
-def _encoded(shard: Shard, found: Found, vocabulary: Vocabulary) -> pl.DataFrame:
-    columns = shard.read()
+def _encoded(draft: Draft, vocabulary: Vocabulary) -> pl.DataFrame:
+    columns, own = draft.store.read(), draft.contents.categories
     codes = {
-        name: levels.renumber(columns[name], found.levels[name], labels, first=1)
-        for name, labels in zip(vocabulary.code_names, vocabulary.levels, strict=True)
+        name: categories.renumber(columns[name], own[name], labels, first=1)
+        for name, labels in zip(vocabulary.code_names, vocabulary.categories, strict=True)
     }
-    label = levels.renumber(columns["y"], found.levels["y"], vocabulary.classes, first=0)
-    n = pl.ones(shard.height, pl.Int64, eager=True)
+    label = categories.renumber(columns["y"], own["y"], vocabulary.classes, first=0)
+    n = pl.ones(draft.contents.rows, pl.Int64, eager=True)
     weight = columns["w"] if "w" in columns else n.cast(pl.Float64)
-    return pl.DataFrame(codes | {"y": label, "node": columns["node"], "n": n, "w": weight})
+    return pl.DataFrame(codes | {"y": label, "node": (n * 0).cast(pl.UInt32), "n": n, "w": weight})
 
 
 def _recoded(state: State, new: Vocabulary) -> State:
-    old, nodes, cells, rows = state.vocabulary, state.nodes, state.cells, state.rows
+    old, nodes, counts, rows = state.vocabulary, state.nodes, state.counts, state.rows
     if new.classes is not old.classes:
 
         def relabelled(label: pl.Series) -> pl.Series:
-            return levels.renumber(label.cast(pl.UInt32) + 1, old.classes, new.classes, first=0)
+            return categories.renumber(label.cast(pl.UInt32) + 1, old.classes, new.classes, first=0)
 
-        cells = cells.with_columns(label=relabelled(cells["label"]).cast(pl.UInt32))
+        counts = counts.with_columns(label=relabelled(counts["label"]).cast(pl.UInt32))
         rows = rows.with_columns(y=relabelled(rows["y"]))
 
     tested_above = nodes["feature"][nodes["parent"]]
-    for index, (name, before, after) in enumerate(zip(old.code_names, old.levels, new.levels, strict=True)):
+    for index, (name, before, after) in enumerate(
+        zip(old.code_names, old.categories, new.categories, strict=True)
+    ):
         if after is not before:
             nodes = _with_codes(nodes, tested_above == index, before, after)
-            cells = _with_codes(cells, cells["feature"] == index, before, after)
-            rows = rows.with_columns(levels.renumber(rows[name], before, after, first=1).alias(name))
-    return replace(state, vocabulary=new, nodes=nodes, cells=cells, rows=rows)
+            counts = _with_codes(counts, counts["feature"] == index, before, after)
+            rows = rows.with_columns(categories.renumber(rows[name], before, after, first=1).alias(name))
+    return replace(state, vocabulary=new, nodes=nodes, counts=counts, rows=rows)
 
 
 def _with_codes(table: pl.DataFrame, where: pl.Series, before: pl.Series, after: pl.Series) -> pl.DataFrame:
     code, chosen = table["code"].clone(), where.arg_true()
-    return table.with_columns(code.scatter(chosen, levels.renumber(code[chosen], before, after, first=1)))
+    return table.with_columns(code.scatter(chosen, categories.renumber(code[chosen], before, after, first=1)))

@@ -5,84 +5,82 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.algorithms.incremental.state import Vocabulary
-from pltree.dataset.binning import code_dtype
-from pltree.engine.tally import Lookup, key_dtype, places, unpack
+from pltree.engine.routing import ByRow, Links, Router
+from pltree.engine.rows import Matrix
+from pltree.runtime.kernels import positions, repeated
+from pltree.runtime.keys import pack, unpack, unsigned_dtype
 
 _WORTH_STREAMING = 20_000
 _BLOCK_VALUES = 2_000_000  # Features are counted together up to this many values.
+_DIGITS = ("node", "feature", "code", "label")
 
 
-class CodeTable:
-    """The codes of some rows, from which each row can take that of a feature of its own."""
-
-    def __init__(self, rows: pl.DataFrame, vocabulary: Vocabulary) -> None:
-        dtype, self._height = code_dtype(vocabulary.n_codes), rows.height
-        self._codes = pl.concat([rows[name].cast(dtype) for name in vocabulary.code_names], rechunk=True)
-
-    def of(self, feature: pl.Series, row: pl.Series) -> pl.Series:
-        return self._codes[feature.cast(pl.UInt64) * self._height + row].cast(pl.UInt32)
+def code_matrix(rows: pl.DataFrame, vocabulary: Vocabulary) -> Matrix:
+    dtype = unsigned_dtype(vocabulary.n_codes)
+    return Matrix.of([rows[name].cast(dtype) for name in vocabulary.code_names])
 
 
 def descend(rows: pl.DataFrame, nodes: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame:
     """Move each row on from its `node`, to a leaf or to a test that has no branch for its value."""
-    n_codes, codes = vocabulary.n_codes, CodeTable(rows, vocabulary)
-    size = nodes.height * n_codes
-    dtype = key_dtype(size)
-    branches = (nodes["parent"].cast(dtype) * n_codes + nodes["code"]).slice(1)
-    children = Lookup(branches, places(nodes.height).slice(1), size=size, default=0, uses=rows.height)
+    codes, feature, below = code_matrix(rows, vocabulary), nodes["feature"], nodes.slice(1)
+    n_codes = vocabulary.encoding.n_codes[feature].fill_null(0)
+    links = Links(below["parent"], below["code"], positions(nodes.height).slice(1))
+    # No branch leads to the root, so 0 can stand for none.
+    router = Router(repeated(None, nodes.height, pl.Int64), n_codes, links, otherwise=0, uses=rows.height)
 
-    end, row = rows["node"].clone(), places(rows.height)
-    node, moves = rows["node"], nodes["feature"].is_not_null()
-    while (going := moves[node]).any():
+    end, row = rows["node"].clone(), positions(rows.height)
+    node, is_test = rows["node"], feature.is_not_null()
+    while (going := is_test[node]).any():
         row, node = row.filter(going), node.filter(going)
-        node = children[node.cast(dtype) * n_codes + codes.of(nodes["feature"][node], row)].cast(pl.UInt32)
+        node = router.follow(codes.at(feature[node], row), _at(node)).cast(pl.UInt32)
         row, node = row.filter(node > 0), node.filter(node > 0)
         end = end.scatter(row, node)
     return rows.with_columns(node=end)
 
 
+def _at(node: pl.Series) -> ByRow:
+    return lambda by_node: by_node[node]
+
+
 @dataclass(frozen=True)
 class Keys:
-    """Packs a cell's node, feature, code and label into one integer, which is far quicker to group by."""
+    """Packs a count's node, feature, code and label into one integer, which is far quicker to group by."""
 
-    sizes: tuple[int, int, int]
+    sizes: tuple[int, int, int, int]
     per_node: int
     dtype: pl.DataType
 
     @classmethod
     def of(cls, n_nodes: int, vocabulary: Vocabulary) -> "Keys":
-        sizes = len(vocabulary.levels), vocabulary.n_codes, len(vocabulary.classes)
-        per_node = sizes[0] * sizes[1] * sizes[2]
-        size = n_nodes * per_node
-        return cls(sizes, per_node, key_dtype(size) if size < 2**64 else pl.UInt128())
+        sizes = n_nodes, len(vocabulary.categories), vocabulary.n_codes, len(vocabulary.classes)
+        per_node = sizes[1] * sizes[2] * sizes[3]
+        return cls(sizes, per_node, unsigned_dtype(max(n_nodes * per_node, 2**16)))
 
-    def pack(self, cells: pl.DataFrame) -> pl.DataFrame:
-        key = cells["node"].cast(self.dtype)
-        for name, size in zip(("feature", "code", "label"), self.sizes, strict=True):
-            key = key * size + cells[name]
-        return pl.DataFrame({"key": key, "n": cells["n"], "w": cells["w"]})
+    def pack(self, counts: pl.DataFrame) -> pl.DataFrame:
+        key = pack([counts[name] for name in _DIGITS], self.sizes).cast(self.dtype)
+        return pl.DataFrame({"key": key, "n": counts["n"], "w": counts["w"]})
 
     def unpack(self, counts: pl.DataFrame) -> pl.DataFrame:
-        digits = zip(("node", "feature", "code", "label"), unpack(counts["key"], *self.sizes), strict=True)
+        digits = zip(_DIGITS, unpack(counts["key"], self.sizes), strict=True)
         return pl.DataFrame({**dict(digits), "n": counts["n"], "w": counts["w"]})
 
 
 def add_up(pieces: list[pl.DataFrame]) -> pl.DataFrame:
-    cells = pl.concat(pieces)
-    sums = cells.lazy().group_by("key").agg(pl.sum("n", "w"))
-    return sums.collect(engine="streaming" if cells.height > _WORTH_STREAMING else "in-memory")
+    counts = pl.concat(pieces)
+    sums = counts.lazy().group_by("key").agg(pl.sum("n", "w"))
+    return sums.collect(engine="streaming" if counts.height > _WORTH_STREAMING else "in-memory")
 
 
 def count(
     rows: pl.DataFrame, nodes: pl.DataFrame, vocabulary: Vocabulary, keys: Keys, first: int = 0
 ) -> pl.DataFrame:
-    """The packed cells that rows add to their nodes, and to those nodes' ancestors from `first` on."""
+    """The packed counts that rows add to their nodes, and to those nodes' ancestors from `first` on."""
     own = _count_where_they_are(rows, vocabulary, keys)
     depth = nodes["depth"][own["key"] // keys.per_node]
     by_depth = own.with_columns(depth=depth).partition_by("depth", as_dict=True, include_key=False)
     counted, from_below = [], own.clear()
-    for level in range(max(by_depth)[0], -1, -1):
-        here = by_depth.get((level,), own.clear())
+    for step in range(max(by_depth)[0], -1, -1):
+        here = by_depth.get((step,), own.clear())
         here = add_up([here, from_below]) if from_below.height else here
         counted.append(here)
         node = here["key"] // keys.per_node
@@ -93,7 +91,7 @@ def count(
 
 
 def _count_where_they_are(rows: pl.DataFrame, vocabulary: Vocabulary, keys: Keys) -> pl.DataFrame:
-    _, n_codes, n_classes = keys.sizes
+    _, _, n_codes, n_classes = keys.sizes
     base = rows["node"].cast(keys.dtype) * keys.per_node + rows["y"]
     names, together = vocabulary.code_names, max(1, _BLOCK_VALUES // rows.height)
 

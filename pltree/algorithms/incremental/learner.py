@@ -12,7 +12,8 @@ from pltree.algorithms.incremental import storage
 from pltree.algorithms.incremental.batch import check_batch, read_batch
 from pltree.algorithms.incremental.state import State, to_grown
 from pltree.algorithms.incremental.update import Method, update
-from pltree.dataset.roles import Columns, Roles
+from pltree.dataset.roles import ColumnNames, Roles
+from pltree.engine.objectives.classes import Entropy
 from pltree.engine.table import to_model
 from pltree.errors import DataError, ModelFileError
 from pltree.nodes.validation import check_model
@@ -30,8 +31,8 @@ class IncrementalLearner(ID3):
         self,
         target: str,
         *,
-        features: Columns | None = None,
-        categorical: Columns = (),
+        features: ColumnNames | None = None,
+        categorical: ColumnNames = (),
         weight: str | None = None,
     ) -> "GrowingTree":
         """A tree that has seen no rows yet. The options are `fit`'s, and are applied to the first batch."""
@@ -59,8 +60,8 @@ class GrowingTree:
         self,
         learner: IncrementalLearner,
         target: str,
-        features: Columns | None,
-        categorical: Columns,
+        features: ColumnNames | None,
+        categorical: ColumnNames,
         weight: str | None,
         state: State | None = None,
     ) -> None:
@@ -78,10 +79,9 @@ class GrowingTree:
         batch = read_batch(source, self._roles(source.schema), self._state)
         if batch is not None:
             learner = self._learner
-            rule = learner._rule(batch.state.vocabulary.encoding(batch.rows))
-            self._state = update(
-                batch, Method(rule, learner.criterion, learner.min_gain, learner._keeps_rows)
-            )
+            encoding = batch.state.vocabulary.encoding
+            splitter = learner._splitter(Entropy(len(batch.state.vocabulary.classes)), encoding.is_category)
+            self._state = update(batch, Method(splitter, learner.max_depth, learner._keeps_rows))
 
     @property
     def tree(self) -> Tree:
@@ -90,7 +90,7 @@ class GrowingTree:
         if self._latest is None or self._latest[0] is not state:
             vocabulary = state.vocabulary
             info = self._learner._info(vocabulary.roles, vocabulary.classes)
-            self._latest = state, Tree(to_model(to_grown(state), vocabulary.encoding(state.cells), info))
+            self._latest = state, Tree(to_model(to_grown(state), vocabulary.encoding, info))
         return self._latest[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:

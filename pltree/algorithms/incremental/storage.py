@@ -7,22 +7,23 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet as pq
 
-from pltree.algorithms.incremental.state import CELLS, NODES, State, Vocabulary
-from pltree.dataset.binning import code_dtype
+from pltree.algorithms.incremental.state import COUNTS, NODES, State, Vocabulary
 from pltree.dataset.roles import Roles
 from pltree.errors import LimitError, ModelFileError
 from pltree.files import atomic_path
 from pltree.nodes.metadata import read_info, write_info
 from pltree.nodes.model import TreeInfo
+from pltree.runtime.keys import unsigned_dtype
 
 METADATA_KEY = b"pltree_state"
 FORMAT_VERSION = 1
 
 
 def save(state: State, info: TreeInfo, path: str | os.PathLike[str]) -> None:
-    tables = {"nodes": state.nodes, "cells": state.cells, "rows": state.rows}
+    # The names in the file are those of format 1: "cells" holds the counts, and "levels" the categories.
+    tables = {"nodes": state.nodes, "cells": state.counts, "rows": state.rows}
     columns = {name: table.to_struct().implode() for name, table in tables.items()}
-    columns["levels"] = pl.concat([labels.implode() for labels in state.vocabulary.levels]).implode()
+    columns["levels"] = pl.concat([labels.implode() for labels in state.vocabulary.categories]).implode()
     fields = {
         "format_version": FORMAT_VERSION,
         "weight": state.vocabulary.roles.weight,
@@ -62,9 +63,9 @@ def load(path: str | os.PathLike[str]) -> tuple[State, TreeInfo]:
     if info.classes is None or not isinstance(fields["weight"], str | None):
         raise ValueError("its classes or its weight are missing")
     roles = Roles(info.target, info.target_dtype, info.features, fields["weight"])
-    nodes, cells, rows = (columns[table].item().struct.unnest() for table in ("nodes", "cells", "rows"))
+    nodes, counts, rows = (columns[table].item().struct.unnest() for table in ("nodes", "cells", "rows"))
     vocabulary = Vocabulary(roles, tuple(columns["levels"].item()), info.classes)
-    state = State(vocabulary, nodes, cells, rows, rows.height)
+    state = State(vocabulary, nodes, counts, rows, rows.height)
     _check(state)
     return state, info
 
@@ -79,11 +80,13 @@ def _check(state: State) -> None:
     def require_of_each(table: pl.DataFrame, part: str, *rules: pl.Expr) -> None:
         require(table.select(pl.all_horizontal(rules).fill_null(False).all()).item(), part)
 
-    vocabulary, nodes, cells, rows = state.vocabulary, state.nodes, state.cells, state.rows
-    require(len(vocabulary.levels) == len(vocabulary.roles.features), "levels")
-    for labels in vocabulary.levels:
-        require(labels.dtype == pl.String and labels.equals(labels.drop_nulls().unique().sort()), "levels")
-    sizes = dict(zip(vocabulary.code_names, map(len, vocabulary.levels), strict=True))
+    vocabulary, nodes, counts, rows = state.vocabulary, state.nodes, state.counts, state.rows
+    require(len(vocabulary.categories) == len(vocabulary.roles.features), "categories")
+    for labels in vocabulary.categories:
+        require(
+            labels.dtype == pl.String and labels.equals(labels.drop_nulls().unique().sort()), "categories"
+        )
+    sizes = dict(zip(vocabulary.code_names, map(len, vocabulary.categories), strict=True))
     last_code = pl.lit(pl.Series(list(sizes.values())))
     node, feature, code, label = pl.col("node"), pl.col("feature"), pl.col("code"), pl.col("label")
     parent, depth, is_root = pl.col("parent"), pl.col("depth"), pl.int_range(pl.len()) == 0
@@ -98,14 +101,14 @@ def _check(state: State) -> None:
         is_root | (code <= last_code.gather(feature.gather(parent))),
     )
 
-    require(cells.schema == CELLS, "counts")
+    require(counts.schema == COUNTS, "counts")
     require_of_each(
-        cells, "counts", is_counted, code <= last_code.gather(feature), label < len(vocabulary.classes)
+        counts, "counts", is_counted, code <= last_code.gather(feature), label < len(vocabulary.classes)
     )
-    require(cells["node"].filter(cells["feature"] == 0).n_unique() == nodes.height, "counts")
+    require(counts["node"].filter(counts["feature"] == 0).n_unique() == nodes.height, "counts")
 
-    codes = {name: code_dtype(size + 1) for name, size in sizes.items()}
-    counts = {name: CELLS[name] for name in ("node", "n", "w")}
-    require(rows.schema == pl.Schema(codes | {"y": code_dtype(len(vocabulary.classes))} | counts), "rows")
+    codes = {name: unsigned_dtype(size + 1) for name, size in sizes.items()}
+    others = {name: COUNTS[name] for name in ("node", "n", "w")}
+    require(rows.schema == pl.Schema(codes | {"y": unsigned_dtype(len(vocabulary.classes))} | others), "rows")
     in_range = [pl.col(name) <= size for name, size in sizes.items()]
     require_of_each(rows, "rows", is_counted, pl.col("y") < len(vocabulary.classes), *in_range)

@@ -12,26 +12,29 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from pltree.algorithms.id3 import MultiwaySplitter
 from pltree.algorithms.incremental.batch import Batch
-from pltree.algorithms.incremental.counting import CodeTable, Keys, add_up, count, descend
+from pltree.algorithms.incremental.counting import Keys, add_up, code_matrix, count, descend
 from pltree.algorithms.incremental.state import NODES, State, Vocabulary, merge_repeats
-from pltree.dataset.load import Training
-from pltree.engine.grow import Rule, grow
-from pltree.engine.multiway import best_features, score_features
-from pltree.engine.tally import per_node, places
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.engine.grow import Rule, Stopping, grow
+from pltree.engine.rows import NodeRows, Rows
 from pltree.runtime.budget import plan_budget
-from pltree.runtime.distributed import in_memory
+from pltree.runtime.distributed import Local
+from pltree.runtime.kernels import positions, scattered, stable_order
+from pltree.runtime.keys import pack
+from pltree.runtime.runs import Runs
+from pltree.runtime.store import Store
 
 _MOST_CHUNKS = 32
 
 
 @dataclass(frozen=True)
 class Method:
-    """How a learner updates. `score` and `least` must be those by which `rule` chooses."""
+    """How a learner updates."""
 
-    rule: Rule
-    score: str
-    least: float
+    splitter: MultiwaySplitter
+    max_depth: int | None
     keeps_rows: bool
 
 
@@ -42,14 +45,14 @@ def update(batch: Batch, method: Method) -> State:
     keys = Keys.of(state.nodes.height, vocabulary)
     added = count(arrived, state.nodes, vocabulary, keys)
     is_passed = _marked(state.nodes.height, added["key"] // keys.per_node)
-    is_outdated = is_passed[state.cells["node"]]
-    passed_cells = keys.unpack(add_up([keys.pack(state.cells.filter(is_outdated)), added]))
-    cells = pl.concat([state.cells.filter(~is_outdated), passed_cells], rechunk=True)
+    is_outdated = is_passed[state.counts["node"]]
+    passed_counts = keys.unpack(add_up([keys.pack(state.counts.filter(is_outdated)), added]))
+    counts = pl.concat([state.counts.filter(~is_outdated), passed_counts], rechunk=True)
 
-    nodes = _with_verdicts(state.nodes, is_passed, passed_cells, method)
+    nodes = _with_verdicts(state.nodes, is_passed, passed_counts, method)
     rows = pl.concat([state.rows, arrived])
-    state = _cut_back(replace(state, nodes=nodes, cells=cells, rows=rows), state.nodes["feature"])
-    state = _regrow(state, method.rule)
+    state = _cut_back(replace(state, nodes=nodes, counts=counts, rows=rows), state.nodes["feature"])
+    state = _regrow(state, method)
     return _tidied(state) if method.keeps_rows else replace(state, rows=state.rows.clear())
 
 
@@ -58,26 +61,29 @@ def _marked(n_nodes: int, nodes: pl.Series) -> pl.Series:
 
 
 def _with_verdicts(
-    nodes: pl.DataFrame, is_passed: pl.Series, cells: pl.DataFrame, method: Method
+    nodes: pl.DataFrame, is_passed: pl.Series, counts: pl.DataFrame, method: Method
 ) -> pl.DataFrame:
-    """`cells` are those of the nodes that were passed. The others' counts, and so verdicts, are as before."""
-    some_label = per_node(nodes.height, cells["node"], cells["label"], None)
-    is_open = _marked(nodes.height, cells["node"].filter(cells["label"] != some_label[cells["node"]]))
-    if method.rule.max_depth is not None:
-        is_open &= nodes["depth"] < min(method.rule.max_depth, nodes.height)
-    scores = score_features(cells.filter(is_open[cells["node"]]).lazy(), pl.col("w"))
-    tests = best_features(scores, method.score, method.least).collect(engine="in-memory")
+    """`counts` are those of the nodes that were passed. The others keep their counts and verdicts."""
+    some_label = scattered(nodes.height, counts["node"], counts["label"], None)
+    is_open = _marked(nodes.height, counts["node"].filter(counts["label"] != some_label[counts["node"]]))
+    if method.max_depth is not None:
+        is_open &= nodes["depth"] < min(method.max_depth, nodes.height)
+    weight, code = pl.col("w"), pl.col("code")
+    shares = (
+        counts.filter(is_open[counts["node"]])
+        .lazy()
+        .with_columns(value=pl.when(code > 0).then(code), share=weight / weight.sum().over("node", "feature"))
+    )
+    tests = method.splitter.best(method.splitter.scores(shares), nodes.lazy()).collect(engine="in-memory")
     return nodes.with_columns(
-        per_node(nodes.height - 1, tests["node"], tests[name], None)
-        .zip_with(is_passed, nodes[name])
-        .alias(name)
+        scattered(nodes.height, tests["node"], tests[name], None).zip_with(is_passed, nodes[name]).alias(name)
         for name in ("feature", "gain")
     )
 
 
 def _cut_back(state: State, tested_before: pl.Series) -> State:
     """Drop all that lies below a test that has changed, and bring its rows up to that node."""
-    nodes, node = state.nodes, places(state.nodes.height)
+    nodes, node = state.nodes, positions(state.nodes.height)
     is_changed = nodes["feature"].ne_missing(tested_before) & tested_before.is_not_null()
     if not is_changed.any():
         return state
@@ -89,72 +95,63 @@ def _cut_back(state: State, tested_before: pl.Series) -> State:
         home = home[home]
     number = ((~is_dropped).cum_sum() - 1)[home]
 
-    cells = state.cells.filter(~is_dropped[state.cells["node"]])
+    counts = state.counts.filter(~is_dropped[state.counts["node"]])
     return replace(
         state,
         nodes=nodes.with_columns(parent=number[nodes["parent"]]).filter(~is_dropped),
-        cells=cells.with_columns(node=number[cells["node"]]),
+        counts=counts.with_columns(node=number[counts["node"]]),
         rows=state.rows.with_columns(node=number[state.rows["node"]]),
     )
 
 
-def _regrow(state: State, rule: Rule) -> State:
+def _regrow(state: State, method: Method) -> State:
     """Give the rows that are stranded at a test a child for each of their values, and grow those children."""
     nodes, vocabulary = state.nodes, state.vocabulary
     is_stranded = nodes["feature"].is_not_null()[state.rows["node"]]
     if not is_stranded.any():
         return state
     rows = state.rows.filter(is_stranded).rechunk()
-    code = CodeTable(rows, vocabulary).of(nodes["feature"][rows["node"]], places(rows.height))
-    branches = pl.DataFrame({"parent": rows["node"], "code": code, "depth": nodes["depth"][rows["node"]] + 1})
-
-    # The engine grows many roots at once if they have the same number of levels left.
-    starts = branches["depth"] * (rule.max_depth is not None)
-    pieces, free = [nodes], nodes.height
-    for start in starts.unique().sort():
-        pieces.append(
-            _subtrees(
-                rows.filter(starts == start), branches.filter(starts == start), vocabulary, rule, start, free
-            )
-        )
-        free += pieces[-1].height
-    grown = pl.concat(pieces, rechunk=True)
+    code = code_matrix(rows, vocabulary).at(nodes["feature"][rows["node"]], positions(rows.height))
+    grown = pl.concat([nodes, _subtrees(rows, code.cast(pl.UInt32), nodes, vocabulary, method)], rechunk=True)
 
     rows, keys = descend(rows, grown, vocabulary), Keys.of(grown.height, vocabulary)
-    cells = keys.unpack(count(rows, grown, vocabulary, keys, first=nodes.height))
+    counts = keys.unpack(count(rows, grown, vocabulary, keys, first=nodes.height))
     leaves = state.rows["node"].clone().scatter(is_stranded.arg_true(), rows["node"])
     return replace(
-        state, nodes=grown, cells=pl.concat([state.cells, cells]), rows=state.rows.with_columns(node=leaves)
+        state,
+        nodes=grown,
+        counts=pl.concat([state.counts, counts]),
+        rows=state.rows.with_columns(node=leaves),
     )
 
 
 def _subtrees(
-    rows: pl.DataFrame, branches: pl.DataFrame, vocabulary: Vocabulary, rule: Rule, depth: int, first: int
+    rows: pl.DataFrame, code: pl.Series, nodes: pl.DataFrame, vocabulary: Vocabulary, method: Method
 ) -> pl.DataFrame:
-    """The nodes, numbered from `first`, that the engine grows below the rows' branches."""
-    root = (branches["parent"].cast(pl.UInt64) * vocabulary.n_codes + branches["code"]).rank("dense") - 1
-    roots = branches.with_columns(root=root).unique("root").sort("root").drop("root")
-    budget, columns = plan_budget(None, rows.width), rows.with_columns(node=root).drop("n")
-    shards = in_memory([piece.to_dict() for piece in columns.iter_slices(budget.shard_rows)], budget)
-    training = Training(shards, vocabulary.encoding(rows), budget, True, rows.height, budget.row_bytes)
-    grown = grow(training, rule, roots=roots.height, depth=depth)
+    """The new nodes, numbered after `nodes`, that grow from each `node` and `code` of the rows."""
+    branch = pack([rows["node"], code], [nodes.height, vocabulary.n_codes])
+    order = stable_order(branch)
+    roots = Runs.of_equal(branch[order])
+    parent, code = rows["node"][order[roots.starts]], code[order[roots.starts]]
 
-    below = grown.nodes.slice(roots.height).join(
-        grown.levels, left_on=["parent", "branch"], right_on=["node", "branch"], maintain_order="left"
+    shard = Shard(Store.of(rows.to_dict()), vocabulary.encoding, 0, rows.height)
+    # The rows are always weighted, since one may stand for many.
+    dataset = Dataset(Local([shard], 1), shard.encoding, plan_budget(None, rows.width), rows.height, True)
+    at_roots = NodeRows(shard, {"row": order, "y": rows["y"][order], "w": rows["w"][order]}, roots)
+    rule = Rule(method.splitter, Stopping(method.max_depth))
+    grown = grow(Rows.here(dataset, at_roots), rule, depths=nodes["depth"][parent] + 1)
+
+    below = grown.nodes.slice(roots.count).join(
+        grown.categories, left_on=["parent", "branch"], right_on=["node", "branch"], maintain_order="left"
     )
-    origin = pl.concat([places(roots.height), below["parent"]])
-    while (origin >= roots.height).any():
-        origin = origin[origin]
-    columns_of_nodes = {
-        "parent": pl.concat([roots["parent"], below["parent"] + first]),
-        "code": pl.concat([roots["code"], below["code"]]),
-        "depth": roots["depth"][origin] + grown.nodes["depth"] - depth,
-        **{
-            name: per_node(len(origin) - 1, grown.tests["node"], grown.tests[name], None)
-            for name in ("feature", "gain")
-        },
+    tests, count = grown.tests, grown.nodes.height
+    columns = {
+        "parent": pl.concat([parent, below["parent"] + nodes.height]),
+        "code": pl.concat([code, below["code"]]),
+        "depth": grown.nodes["depth"],
+        **{name: scattered(count, tests["node"], tests[name], None) for name in ("feature", "gain")},
     }
-    return pl.DataFrame(columns_of_nodes, schema=NODES)
+    return pl.DataFrame(columns, schema=NODES)
 
 
 def _tidied(state: State) -> State:

@@ -1,0 +1,76 @@
+"""`class_weight`: a factor on the weight of each class's rows."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import polars as pl
+
+from pltree.dataset.encode import unusable_weights
+from pltree.dataset.roles import Roles
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.rows import NodeRows, Rows
+from pltree.errors import OptionError
+from pltree.nodes.model import label_dtype
+from pltree.runtime.kernels import keep_rows, positions, scattered
+from pltree.runtime.keys import pack
+from pltree.runtime.runs import Runs
+
+ClassWeight = Mapping[Any, float] | Literal["balanced"]
+
+
+def weigh_classes(rows: Rows, class_weight: ClassWeight, roles: Roles) -> Rows:
+    """Each root is balanced by its own rows. The rows of a class with no weight are dropped."""
+    labels = rows.dataset.encoding.classes
+    assert labels is not None
+    classes = Entropy.of(rows).summarize(rows).classes
+    if isinstance(class_weight, Mapping):
+        factor = pl.lit(_factors(class_weight, labels.to_list())).gather(pl.col("label"))
+    else:
+        factor = _balancing(pl.col("n")).over("node")
+    classes = classes.with_columns(factor=factor)
+    for total in classes.group_by("node").agg(total=pl.col("weight").dot("factor"))["total"]:
+        if not 0 < total < math.inf:
+            raise unusable_weights(
+                "class_weight" if roles.weight is None else f"the weight {roles.weight!r}", total
+            )
+    sizes = rows.n_nodes, len(labels)
+    factors = scattered(
+        math.prod(sizes), pack([classes["node"], classes["label"]], sizes), classes["factor"], 0.0
+    )
+    return rows.map(partial(_weigh, factors, sizes))
+
+
+def class_factor(
+    class_weight: ClassWeight | None, roles: Roles
+) -> Callable[[pl.Expr, pl.Expr], pl.Expr] | None:
+    """The same for a plan, from its classes and the number of rows of each."""
+    if class_weight is None:
+        return None
+    if not isinstance(class_weight, Mapping):
+        return lambda _, n_rows: _balancing(n_rows)
+    labels = pl.Series(list(class_weight), strict=False).cast(label_dtype(roles.target_dtype), strict=False)
+    named = pl.DataFrame({"label": labels, "factor": list(map(float, class_weight.values()))}).drop_nulls()
+    return lambda label, _: label.replace_strict(*named, default=1.0, return_dtype=pl.Float64)
+
+
+def _balancing(n_rows: pl.Expr) -> pl.Expr:
+    return n_rows.sum() / (n_rows * n_rows.len())
+
+
+def _factors(class_weight: Mapping[Any, float], labels: list[Any]) -> pl.Series:
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so a stray name is a mistake only if some class has no weight either.
+    if unknown and any(label not in class_weight for label in labels):
+        raise OptionError(f"class_weight names {unknown[0]!r}, but the classes are {labels[:20]}.")
+    return pl.Series([float(class_weight.get(label, 1.0)) for label in labels])
+
+
+def _weigh(factors: pl.Series, sizes: tuple[int, int], rows: NodeRows) -> NodeRows:
+    weight = (
+        rows.columns["w"] * factors[pack([rows.runs.spread(positions(sizes[0])), rows.columns["y"]], sizes)]
+    )
+    runs = Runs.of_sizes(rows.runs.sum((weight > 0).cast(pl.UInt8)))
+    return replace(rows, columns=keep_rows(rows.columns | {"w": weight}, weight > 0), runs=runs)

@@ -1,0 +1,117 @@
+"""A `Dataset`: rows that have been read and encoded once, from which any number of trees can be grown."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding, code_name, raw_name
+from pltree.dataset.ordinals import to_ordinals
+from pltree.runtime.budget import Budget
+from pltree.runtime.distributed import Distributed
+from pltree.runtime.kernels import cast_unchecked, joined, keep_rows, positions, scattered
+from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.store import Store
+
+# From the numbers of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
+Choice = Callable[[pl.Series], pl.Series]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Consecutive rows of a dataset.
+
+    The store has the target `y`, perhaps the weight `w`, each feature's code, and the raw values of the
+    features whose codes are quantiles. No column has nulls: code 0 marks a missing value.
+    """
+
+    store: Store
+    encoding: Encoding
+    first_row: int
+    height: int
+
+    def row_numbers(self) -> pl.Series:
+        return pl.int_range(self.first_row, self.first_row + self.height, dtype=pl.UInt64, eager=True)
+
+    def codes(self, feature: int, row: pl.Series | None = None) -> pl.Series:
+        """A feature's codes, in the given rows or in all."""
+        return self._column(code_name(feature), row)
+
+    def values(self, feature: int, row: pl.Series | None = None) -> pl.Series:
+        """A feature's `value`: its ordinal, or the code of its category. Null if missing."""
+        codes, dtype = self.encoding.features[feature], self.encoding.value_dtype
+        if codes.kind == "quantile":
+            values = to_ordinals(self._column(raw_name(feature), row), dtype)
+            return values.set(self.codes(feature, row) == 0, None) if codes.has_missing else values
+        code = self.codes(feature, row)
+        if codes.kind == "category" or codes.values.is_empty():
+            values = cast_unchecked(code, dtype)
+        else:
+            ordinals = self.encoding.ordinals(feature)
+            values = joined([ordinals.slice(0, 1), ordinals])[code]
+        return values.set(code == 0, None) if codes.has_missing else values
+
+    def _column(self, name: str, row: pl.Series | None) -> pl.Series:
+        return self.store[name] if row is None else self.store[name][row]
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        return self.store.__sizeof__()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """It is never changed. What belongs to one tree, such as each row's node, is kept apart from it."""
+
+    shards: Distributed[Shard]
+    encoding: Encoding
+    budget: Budget
+    n_rows: int
+    is_weighted: bool
+
+    def subset(self, choice: Choice | None) -> "Dataset":
+        """A copy of some rows, encoded as if there had been no others. Quantiles keep their edges."""
+        if choice is None:
+            return self
+        shards = self.shards.map(partial(_chosen_rows, choice))
+        used = shards.reduce(_codes_used, _unite)
+        features, classes = list(self.encoding.features), self.encoding.classes
+        for feature, codes in enumerate(features):
+            if (own := used.get(code_name(feature))) is not None:
+                features[feature] = replace(codes, values=codes.values[own.filter(own > 0) - 1])
+        classes = None if classes is None else classes[used["y"]]
+        encoding = replace(self.encoding, features=tuple(features), classes=classes)
+        shards = shards.map(partial(_renumbered, used, encoding))
+        return replace(self, shards=shards, encoding=encoding, n_rows=sum(shards.collect(_height)))
+
+
+def _chosen_rows(choice: Choice, shard: Shard) -> Shard:
+    is_chosen, store = choice(shard.row_numbers()), shard.store
+    for name in shard.store.places:
+        store = store.with_columns(keep_rows({name: store[name]}, is_chosen))
+    return replace(shard, store=store, height=int(is_chosen.sum()))
+
+
+def _codes_used(shard: Shard) -> dict[str, pl.Series]:
+    features = enumerate(shard.encoding.features)
+    names = [code_name(feature) for feature, codes in features if codes.kind in ("category", "value")]
+    names += [] if shard.encoding.classes is None else ["y"]
+    return {name: shard.store[name].unique().sort() for name in names}
+
+
+def _unite(used: list[dict[str, pl.Series]]) -> dict[str, pl.Series]:
+    return {name: joined(each[name] for each in used).unique().sort() for name in used[0]}
+
+
+def _renumbered(used: Mapping[str, pl.Series], encoding: Encoding, shard: Shard) -> Shard:
+    store = shard.store
+    for name, old in used.items():
+        first = int(name != "y" and old[0] != 0)  # A feature's code 0 is kept for missing values.
+        new = cast_unchecked(positions(len(old)) + first, unsigned_dtype(len(old) + first))
+        store = store.with_columns({name: scattered(old[-1] + 1, old, new, 0)[store[name]]})
+    return replace(shard, store=store, encoding=encoding)
+
+
+def _height(shard: Shard) -> int:
+    return shard.height

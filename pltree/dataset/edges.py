@@ -1,0 +1,68 @@
+"""Codes for an ordered feature: 0 for a missing value, and from 1 upwards in the order of the values."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.dataset.grid import edges_below
+from pltree.runtime.budget import Budget
+from pltree.runtime.kernels import repeated
+from pltree.runtime.keys import unsigned_dtype
+
+_MOST_CODES = 65_000  # So that a code fits in two bytes.
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Code i holds the numbers in (values[i - 2], values[i - 1]]. The first and the last are open-ended."""
+
+    values: pl.Series
+    may_be_complete: bool  # Whether the edges were meant to list every value.
+    is_in_doubt: bool = True  # Whether the data is likely to have values that are no edge.
+
+    def encode(self, values: pl.Series) -> tuple[pl.Series, bool]:
+        """The codes, and whether each value equals its edge, so that the code alone tells the value."""
+        edges, n_missing = self.values, values.null_count()
+        if edges.is_empty() and not n_missing:
+            return repeated(1, len(values), pl.UInt8), False
+        if n_missing == len(values) or edges.is_empty():
+            return values.is_not_null().cast(unsigned_dtype(len(edges) + 1)), n_missing == len(values)
+        filled = values.fill_null(edges[:1]) if n_missing else values
+        if edges.dtype.is_integer() and edges[-1] - edges[0] == len(edges) - 1:
+            complete = filled.min() >= edges[0] and filled.max() <= edges[-1]
+            inside = filled if complete else filled.clip(edges[0], edges[-1])
+            place = (inside.cast(pl.Int32) if inside.dtype in (pl.Int8, pl.Int16) else inside) - edges[:1]
+        else:
+            place = edges_below(filled, edges.head(-1))
+            complete = self.may_be_complete and bool((edges[place] == filled).all())
+        codes = place.cast(unsigned_dtype(len(edges) + 1), wrap_numerical=True) + 1
+        return codes.zip_with(values.is_not_null(), codes[:1] * 0) if n_missing else codes, complete
+
+
+def choose_edges(sample: pl.Series, max_bins: int | None, budget: Budget, *, is_whole: bool) -> Edges:
+    """A code for each value where there are few, and otherwise quantiles. `is_whole`: the sample is all."""
+    sample = sample.drop_nulls()
+    thinned = sample.gather_every(-(-len(sample) // budget.sample_rows)) if len(sample) else sample
+    in_order = thinned.sort(multithreaded=False)
+    distinct = in_order.unique(maintain_order=True)
+    most = min(max_bins or _MOST_CODES, _MOST_CODES)
+    if len(distinct) <= min(most, 2 * budget.codes):
+        distinct = distinct if len(thinned) == len(sample) else sample.unique().sort()
+        if len(distinct) <= most:
+            # Values that a sample holds just once are a sign of others that it lacks.
+            is_in_doubt = not is_whole and in_order.is_unique().any()
+            return Edges(_fill_gaps(distinct, most), True, is_in_doubt)
+    elif is_whole and len(thinned) == len(sample) <= min(most, 16 * budget.codes):
+        return Edges(distinct, may_be_complete=True, is_in_doubt=False)
+    count = min(most, max_bins or budget.codes, len(in_order))
+    ranks = (pl.int_range(1, count + 1, eager=True) * len(in_order) - 1) // count
+    return Edges(in_order.gather(ranks).unique(maintain_order=True), may_be_complete=False)
+
+
+def _fill_gaps(distinct: pl.Series, most: int) -> pl.Series:
+    """Consecutive integers are encoded by a subtraction, where other edges need a search."""
+    if distinct.dtype.is_integer() and len(distinct) > 1:
+        span = distinct[-1] - distinct[0] + 1
+        if len(distinct) < span <= min(most, 2 * len(distinct)) and abs(distinct[0]) < 2**62:
+            return pl.int_range(distinct[0], distinct[-1] + 1, eager=True).cast(distinct.dtype)
+    return distinct

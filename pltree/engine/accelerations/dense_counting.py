@@ -1,0 +1,58 @@
+"""Counting rows by a small integer key without a hash table.
+
+Arrow's `mode` counts into an array, and its sort of narrow integers is a counting sort, after which the sums
+of each key are sums of adjacent rows. Both need keys that span a few thousand at most.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+import pyarrow.compute as pc
+
+from pltree.runtime.kernels import COUNTING_SORT_KEYS, Columns, stable_order
+from pltree.runtime.runs import Runs, batches
+
+_MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these, `mode` hashes.
+_ROWS_PER_MODE = 8  # It also ranks the keys by count, which takes as long as sorting this many rows.
+_LEAST_ROWS_IN_A_BATCH = 8_000
+
+
+def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl.DataFrame:
+    """Each `key` that occurs, in no order, with the number `n` of its rows and the totals of `sums`."""
+    if is_dense and len(keys):
+        span = int(keys.max()) - int(keys.min()) + 1  # type: ignore[arg-type]
+        if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
+            key, n = pc.mode(keys.to_arrow(), n=span).flatten()
+            return pl.DataFrame({"key": pl.Series(key), "n": pl.Series(n)})
+        if span <= COUNTING_SORT_KEYS or not sums:
+            return _count_by_sorting(keys, sums, span)
+    groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
+    return groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums)).collect(engine="in-memory")
+
+
+def count_by_node_and_key(
+    keys: pl.Series, sums: Columns, nodes: Runs, n_keys: pl.Series, *, is_dense: bool
+) -> Iterator[pl.DataFrame]:
+    """The same, a few nodes at a time, where each node has the next `n_keys` keys."""
+    limit = COUNTING_SORT_KEYS if sums else _MODE_KEYS
+    if not is_dense or len(keys) * limit < _LEAST_ROWS_IN_A_BATCH * n_keys.sum():
+        yield count_by_key(keys, sums, is_dense=is_dense)
+        return
+    for batch in batches(n_keys, limit):
+        rows = slice(nodes.offsets[batch.start], nodes.offsets[batch.stop])
+        yield count_by_key(keys[rows], {name: column[rows] for name, column in sums.items()})
+
+
+def add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(counts).lazy().group_by("key").sum().collect(engine="in-memory")
+
+
+def _count_by_sorting(keys: pl.Series, sums: Columns, span: int) -> pl.DataFrame:
+    if span <= COUNTING_SORT_KEYS:
+        order = stable_order(keys)
+        keys, sums = keys[order], {name: column[order] for name, column in sums.items()}
+    else:
+        keys = keys.sort(multithreaded=False)
+    runs = Runs.of_equal(keys)
+    totals = {name: runs.sum(column) for name, column in sums.items()}
+    return pl.DataFrame({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **totals})

@@ -1,0 +1,131 @@
+"""The passes that open bins: they find the rows inside some bins or codes, and count them more finely."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.dataset import Shard
+from pltree.engine import plan
+from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key
+from pltree.engine.accelerations.histograms import Histograms, bin_of, n_bins
+from pltree.engine.fixed_point import Scale
+from pltree.engine.rows import NodeRows
+from pltree.runtime.kernels import cast_unchecked, positions, repeated, true_positions
+from pltree.runtime.keys import Lookup, pack, unpack, unsigned_dtype
+from pltree.runtime.runs import Runs
+from pltree.runtime.threads import in_threads
+
+
+def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
+    """The counts of the single codes inside these bins, which are given by node, feature and last code."""
+    bins, width = bins.sort("feature", maintain_order=True), max(histograms.widths)
+    rows, sizes = histograms.rows, [bins.height, width, histograms.rows.n_classes]
+    step = partial(
+        _count_codes,
+        _finders(histograms, bins, histograms.widths),
+        sizes,
+        rows.accelerates("dense_counting"),
+        rows.dataset.budget.threads,
+    )
+    counts = rows.reduce(step, add_up)
+    which, offset, label = unpack(counts.drop_in_place("key"), sizes)
+    own_width = pl.Series(histograms.widths, dtype=pl.UInt32)[bins["feature"]]
+    first_code = (bins["code"] - 1) // own_width * own_width + 1
+    feature, code = bins["feature"][which], first_code[which] + offset
+    value = rows.dataset.encoding.value_of(feature, code)
+    return counts.with_columns(node=bins["node"][which], feature=feature, code=code, value=value, label=label)
+
+
+def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame:
+    """The counts of the single values inside these codes, which are given by node, feature and code."""
+    codes, rows = codes.sort("feature", maintain_order=True), histograms.rows
+    finders = _finders(histograms, codes, [1] * len(histograms.widths))
+    counts = rows.reduce(partial(_count_values, finders, rows.dataset.budget.threads), plan.add_up)
+    which = counts["node"]
+    return counts.with_columns(node=codes["node"][which], code=codes["code"][which])
+
+
+@dataclass(frozen=True)
+class _Finder:
+    """Finds the rows in some bins of one feature."""
+
+    feature: int
+    width: int
+    n_bins: int
+    nodes: pl.Series  # Those that have such bins.
+    bins_by_node: pl.Series  # How many each has.
+    first: int  # The number of this feature's first bin among those of all features.
+    lookup: Lookup  # From a node's position in `nodes` and a bin, to 1 + the bin's number, or to 0.
+    scale: Scale
+
+    def find(self, rows: NodeRows) -> tuple[NodeRows, pl.Series, pl.Series]:
+        """The rows, and for each the number of its bin and its code."""
+        shard, chosen = rows.table, rows.runs.select(self.nodes)
+        assert isinstance(shard, Shard)
+        row = chosen.of(rows.columns["row"])
+        code = shard.codes(self.feature, row)
+        bins = bin_of(code, shard.encoding.features[self.feature].count, self.width)
+        dtype = unsigned_dtype(len(self.nodes) * self.n_bins)
+        first_key = cast_unchecked(positions(len(self.nodes)), dtype) * self.n_bins
+        number = self.lookup[chosen.runs.spread(first_key) + cast_unchecked(bins, dtype)]
+        found = true_positions(number > 0)
+        runs = Runs(cast_unchecked(found.search_sorted(chosen.runs.offsets, "left"), pl.UInt32))
+        source = found + runs.spread(chosen.sources - chosen.runs.starts)
+        columns = {name: column[source] for name, column in rows.columns.items()}
+        return (
+            NodeRows(shard, columns, runs),
+            cast_unchecked(number[found], pl.UInt32) + self.first - 1,
+            code[found],
+        )
+
+
+def _finders(histograms: Histograms, wanted: pl.DataFrame, widths: list[int]) -> list[_Finder]:
+    """`wanted` is in order of feature, node and code."""
+    dataset, features, finders = histograms.rows.dataset, Runs.of_equal(wanted["feature"]), []
+    for first, length in zip(features.starts, features.sizes, strict=True):
+        own = wanted.slice(first, length)
+        feature, by_node = own["feature"][0], Runs.of_equal(own["node"])
+        n_codes, width, nodes = (
+            dataset.encoding.features[feature].count,
+            widths[feature],
+            own["node"][by_node.starts],
+        )
+        sizes = [len(nodes), n_bins(n_codes, width)]
+        keys = pack([by_node.ids, bin_of(own["code"], n_codes, width)], sizes)
+        lookup = Lookup(keys, positions(length) + 1, size=sizes[0] * sizes[1], default=0, uses=dataset.n_rows)
+        scale = histograms.scale.only(nodes)
+        finders.append(_Finder(feature, width, sizes[1], nodes, by_node.sizes, first, lookup, scale))
+    return finders
+
+
+def _count_codes(
+    finders: list[_Finder], sizes: list[int], is_dense: bool, threads: int, rows: NodeRows
+) -> pl.DataFrame:
+    def count(finder: _Finder) -> pl.DataFrame:
+        found, number, code = finder.find(rows)
+        keys = pack([number, (code - 1) % finder.width, finder.scale.objective.labels(found)], sizes)
+        n_keys = finder.bins_by_node.cast(pl.Int64) * (sizes[1] * sizes[2])
+        return pl.concat(
+            count_by_node_and_key(keys, finder.scale.row_sums(found), found.runs, n_keys, is_dense=is_dense)
+        )
+
+    return pl.concat(in_threads(count, finders, threads), rechunk=True)
+
+
+def _count_values(finders: list[_Finder], threads: int, rows: NodeRows) -> pl.DataFrame:
+    """The number of each row's code stands in for its node, and tells the code as well."""
+
+    def count(finder: _Finder) -> pl.DataFrame:
+        found, number, _ = finder.find(rows)
+        sums, label = finder.scale.row_sums(found), finder.scale.objective.labels(found)
+        feature = repeated(finder.feature, len(number), pl.UInt32)
+        keys = {
+            "node": number,
+            "feature": feature,
+            "value": found.values(finder.feature),
+            "label": label.cast(pl.UInt32),
+        }
+        return plan.count(pl.LazyFrame(keys | sums), sums).collect(engine="in-memory")
+
+    return pl.concat(in_threads(count, finders, threads), rechunk=True)

@@ -1,0 +1,12 @@
+"""Sorted lists: the search for small nodes, in which bins would rule little out.
+
+Each feature has a list of the rows in order of node and value. A split keeps that order within each child,
+so the lists are sorted once and afterwards only partitioned. A depth then costs one running sum a list, with
+nothing hashed or sorted.
+
+    handover.py    which nodes are finished in this way, and bringing their rows into memory
+    lists.py       sorting the lists, and keeping them in order from depth to depth
+    gains.py       the gain of the cut after each position of a list
+    categories.py  what the lists of nominal features give
+    search.py      the candidates of one depth
+"""

@@ -1,0 +1,141 @@
+"""The gain of the cut after each position of a block of lists. This is `sweep.py`, for single rows.
+
+All lists of a depth have their nodes at the same positions. Whatever depends on the position alone is
+therefore worked out once, and shared by all blocks of one size.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
+from pltree.engine.fixed_point import ONE, Scale, to_fixed_point, weight_in_fixed_point
+from pltree.engine.objectives.classes import Classes
+from pltree.runtime.kernels import cast_unchecked, cumulative_sum, inverse, stable_order, tiled
+from pltree.runtime.runs import Runs
+
+
+@dataclass(frozen=True)
+class Swept:
+    """For each position of a block. At the end of a run the gain is meaningless."""
+
+    gain: pl.Series
+    left_w: pl.Series
+    right_w: pl.Series
+
+
+class Gains(ABC):
+    def __init__(
+        self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
+    ) -> None:
+        self.open_nodes, self.scale, self._for_plan = open_nodes, scale, for_plan
+        self._skips_missing = skips_missing
+        self._shared: dict[tuple[str, int], tuple[pl.Series, ...]] = {}
+        rows = open_nodes.rows
+        self.share = None if scale.is_plain_count and not scale.objective.is_variance else scale.shares(rows)
+        self.w = None if self.share is None else weight_in_fixed_point(self.share)
+
+    @abstractmethod
+    def sweep(self, block: Block) -> Swept: ...
+
+    def by_run(self, name: str, n_lists: int) -> pl.Series:
+        """A column of NODES for each run of a block."""
+        return tiled(self._for_plan[name][self.open_nodes.nodes], n_lists)
+
+    def by_position(self, name: str, n_lists: int) -> pl.Series:
+        if (name, n_lists) not in self._shared:
+            self._shared[name, n_lists] = (self.open_nodes.runs(n_lists).spread(self.by_run(name, n_lists)),)
+        return self._shared[name, n_lists][0]
+
+    def weights(self, block: Block) -> pl.Series:
+        """Of the rows in a block, where they differ. A missing value that is skipped weighs nothing."""
+        assert self.w is not None
+        w = self.w[block.entries]
+        return w.set(block.ranks == 0, 0) if self._skips_missing and block.has_missing else w
+
+    def rows_on_each_side(self, n_lists: int) -> tuple[pl.Series, ...]:
+        if ("rows", n_lists) not in self._shared:
+            runs = self.open_nodes.runs(n_lists)
+            left = runs.ranks + 1
+            self._shared["rows", n_lists] = left, runs.spread(runs.sizes) - left
+        return self._shared["rows", n_lists]
+
+
+class VarianceGains(Gains):
+    """With deviations that sum to 0 in each node, a cut removes left_sum ** 2 * (1 / left_w + 1 / right_w).
+
+    That is what `squared_error` gives for the whole less its two sides, but it takes one running sum.
+    """
+
+    def __init__(
+        self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
+    ) -> None:
+        super().__init__(open_nodes, scale, for_plan, skips_missing)
+        rows = open_nodes.rows
+        assert self.share is not None
+        s = to_fixed_point(self.share * scale.deviations(rows))
+        # The mean was rounded, which matters where it is far larger than the spread.
+        self.s = s - cast_unchecked(
+            self.share * rows.runs.spread(rows.runs.sum(s).cast(pl.Float64)), pl.Int64
+        )
+        self._left_over = rows.runs.sum(self.s)[open_nodes.nodes]
+
+    def sweep(self, block: Block) -> Swept:
+        n_lists, runs = block.n_lists, self.open_nodes.runs(block.n_lists)
+        if ("variance", n_lists) not in self._shared:
+            left_over = tiled(self._left_over, n_lists)
+            shared = [runs.spread(cumulative_sum(left_over) - left_over)]
+            if not self.scale.is_weighted:
+                left, right = (n.cast(pl.Float64) for n in self.rows_on_each_side(n_lists))
+                shared += [left, right, (left + right) * variance_factor(left, right) / ONE]
+            self._shared["variance", n_lists] = tuple(shared)
+        before_run, *unweighted = self._shared["variance", n_lists]
+        if unweighted:
+            left_w, right_w, factor = unweighted
+        else:
+            left_w, right_w = (w.cast(pl.Float64) for w in runs.split_sums(self.weights(block)))
+            factor = variance_factor(left_w, right_w)
+        left_sum = (cumulative_sum(self.s[block.entries]) - before_run).cast(pl.Float64)
+        return Swept(left_sum * left_sum * factor, left_w, right_w)
+
+
+def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
+    """What turns a squared sum of deviations into a share of the node's cost, which is ONE."""
+    return (left_w + right_w) / (left_w * right_w * ONE)
+
+
+class ClassGains(Gains):
+    """As in `Classes.prepare`, each row changes the term of its own class as it crosses the cut."""
+
+    def sweep(self, block: Block) -> Swept:
+        objective, n_lists, runs = self.scale.objective, block.n_lists, self.open_nodes.runs(block.n_lists)
+        assert isinstance(objective, Classes)
+        labels, total = self.open_nodes.rows.columns["y"][block.entries], self.by_position("total_w", n_lists)
+        by_class = stable_order(labels)
+        if self.scale.is_weighted:
+            changes = self._changes(objective, self.weights(block), labels, by_class, n_lists)
+        else:  # In order of class, all such blocks have the same counts at the same positions.
+            if ("classes", n_lists) not in self._shared:
+                ones = pl.Series([1]).new_from_index(0, runs.n_rows)
+                self._shared["classes", n_lists] = self._changes(objective, ones, labels, by_class, n_lists)
+            changes = self._shared["classes", n_lists]
+        (left_w, right_w, left_change, right_change), back = changes, inverse(by_class)
+        left = objective.cost_of_terms(left_w, runs.sum_so_far(left_change[back]), total)
+        right = objective.cost_of_terms(right_w, runs.sum_to_come(right_change[back]), total)
+        gain = (runs.spread(left[runs.ends - 1]) - left - right) / self.by_position("node_cost", n_lists)
+        return Swept(gain, left_w, right_w)
+
+    def _changes(
+        self, objective: Classes, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
+    ) -> tuple[pl.Series, ...]:
+        """The weight on each side of each cut; and by class, each row's change to each side's terms."""
+        runs, total, own = (
+            self.open_nodes.runs(n_lists),
+            self.by_position("total_w", n_lists)[by_class],
+            w[by_class],
+        )
+        so_far, to_come = Runs.of_equal(labels[by_class], runs.ids[by_class]).split_sums(own)
+        left = objective.term(so_far, total) - objective.term(so_far - own, total)
+        right = objective.term(to_come + own, total) - objective.term(to_come, total)
+        return *runs.split_sums(w), left, right

@@ -1,0 +1,125 @@
+"""Which open nodes are finished in sorted lists, and bringing their rows together in memory."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pltree.dataset.dataset import Dataset
+from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.splitter import Splitter
+from pltree.runtime.distributed import Local
+from pltree.runtime.kernels import (
+    join_rows,
+    joined,
+    positions,
+    repeated,
+    stable_order,
+    take_rows,
+    true_positions,
+)
+from pltree.runtime.runs import Runs, batches
+from pltree.runtime.threads import in_threads
+
+_BYTES_PER_LIST = 10  # For each row: its position and its rank, and the copies made by a partition.
+_BYTES_PER_ROW = 260  # Its state, what is worked out for its position, and the nodes that it gives rise to.
+_BYTES_PER_THREAD = 90  # For each row: the running sums and gains of the list that a thread is scoring.
+_GROUP_ROWS = 1_000_000  # In a larger group of nodes, columns no longer fit the processor's cache.
+_GROUPS_PER_WORKER = 2
+
+# Lists are quicker than counting where a node has fewer rows than this for each count of a feature, if its
+# subtree has one depth left. Each further depth doubles that, since the sort is paid only once, up to a
+# limit.
+_ROWS_PER_COUNT, _MOST_ROWS_PER_COUNT = 7, 60
+_COUNTS_OF_A_NUMBER = 4  # A count with sums costs as much as this many plain ones.
+
+
+def choose_groups(
+    rows: Rows, nodes: pl.DataFrame, splitter: Splitter, max_depth: int | None
+) -> list[pl.Series]:
+    """Groups of open nodes, each of which is to be finished in memory. There may be none."""
+    if not rows.accelerates("sorted_lists"):
+        return []
+    capacity, open_nodes = _capacity(rows), true_positions(nodes["is_open"])
+    n_rows = nodes["n_rows"][open_nodes]
+    total = int(n_rows.sum())
+    if rows.is_in_matrix:
+        # Rows that are divided among branches multiply, and may outgrow the room that they began with.
+        is_too_many = total > capacity and len(open_nodes) > 1
+        return [open_nodes[batch] for batch in batches(n_rows, capacity // 2)] if is_too_many else []
+    is_small = n_rows <= capacity
+    if rows.dataset.n_rows > rows.dataset.budget.few_rows and not _needs_every_value(rows, splitter):
+        depths_left = None if max_depth is None else max_depth - nodes["depth"][0]
+        is_small &= n_rows <= _most_rows(rows, splitter, depths_left)
+    small, n_rows = open_nodes.filter(is_small), n_rows.filter(is_small)
+    group_rows = min(capacity, _GROUP_ROWS)
+    if 2 * n_rows.sum() < min(
+        total, group_rows
+    ):  # Each group has a fixed cost, so a few nodes wait for more.
+        return []
+    if not rows.parts.is_local:
+        group_rows = min(group_rows, total // (rows.parts.threads * _GROUPS_PER_WORKER) + 1)
+    return [small[batch] for batch in batches(n_rows, group_rows)]
+
+
+def _capacity(rows: Rows) -> int:
+    """How many rows fit the budget."""
+    encoding, budget = rows.dataset.encoding, rows.dataset.budget
+    n_lists = sum(1 + (codes.has_missing and codes.kind != "category") for codes in encoding.features)
+    matrix = len(encoding.features) * (16 if encoding.value_dtype == pl.Int128 else 8)
+    per_row = matrix + n_lists * _BYTES_PER_LIST + _BYTES_PER_ROW + budget.threads * _BYTES_PER_THREAD
+    return min(budget.list_bytes // per_row, 2**31 // n_lists)
+
+
+def _needs_every_value(rows: Rows, splitter: Splitter) -> bool:
+    rule, features = splitter.cut_rule, rows.dataset.encoding.features
+    return rule is not None and rule.by_feature and any(codes.kind == "quantile" for codes in features)
+
+
+def _most_rows(rows: Rows, splitter: Splitter, depths_left: int | None) -> float:
+    dataset, rule = rows.dataset, splitter.cut_rule
+    n_bins = dataset.encoding.n_codes
+    if rule is not None and not rule.by_feature:
+        n_bins = n_bins.zip_with(dataset.encoding.is_category, n_bins.clip(None, dataset.budget.bins))
+    per_bin = _COUNTS_OF_A_NUMBER if splitter.objective.is_numeric or rows.is_weighted else 1
+    counts = int(n_bins.sum()) / len(n_bins) * rows.n_classes * per_bin
+    doublings: int = 2 ** min(depths_left or 10, 10) - 1
+    return counts * min(_MOST_ROWS_PER_COUNT, _ROWS_PER_COUNT * doublings)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One shard's rows of a group of nodes."""
+
+    columns: dict[str, pl.Series]  # ROWS
+    sizes: pl.Series  # How many of them each node has.
+    values: list[pl.Series] | Matrix  # Of each feature for these rows, or the matrix that they point into.
+
+
+def take(nodes: pl.Series, threads: int, rows: NodeRows) -> Piece:
+    rows = rows.only(nodes)
+    if isinstance(rows.table, Matrix):
+        return Piece(rows.columns, rows.runs.sizes, rows.table)
+    features = range(len(rows.table.encoding.features))
+    threads = threads if rows.runs.n_rows > _GROUP_ROWS // 20 else 1
+    return Piece(rows.columns, rows.runs.sizes, list(in_threads(rows.values, features, threads)))
+
+
+def join(pieces: list[Piece]) -> NodeRows:
+    """The list is emptied, so that the values are not held twice for long."""
+    columns = join_rows([piece.columns for piece in pieces])
+    runs = Runs.of_sizes(sum((piece.sizes for piece in pieces[1:]), pieces[0].sizes))
+    if not isinstance(matrix := pieces[0].values, Matrix):
+        by_shard = [piece.values for piece in pieces if not isinstance(piece.values, Matrix)]
+        matrix = Matrix(
+            joined(values for feature in zip(*by_shard, strict=True) for values in feature), runs.n_rows
+        )
+        columns["row"] = positions(runs.n_rows)
+    if len(pieces) > 1:
+        columns = take_rows(columns, stable_order(joined(Runs.of_sizes(piece.sizes).ids for piece in pieces)))
+    pieces.clear()
+    return NodeRows(matrix, columns | {"source": repeated(0, runs.n_rows, pl.UInt32)}, runs)
+
+
+def without_rows(dataset: Dataset) -> Dataset:
+    """What a group needs to know of its dataset, in a form that can be sent to a worker."""
+    return replace(dataset, shards=Local([], 1))

@@ -1,0 +1,111 @@
+"""Weights and targets in fixed point, so that every sum in the search is a sum of integers.
+
+Such sums do not depend on the order of the rows or on the shards, and one can be subtracted from another with
+no loss. Each node has a scale of its own: its whole weight is ONE, and a numeric target is measured from the
+node's mean in standard deviations. Where all rows weigh the same and the target is a class, plain counts do.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.engine.objectives.base import Objective
+from pltree.engine.rows import NodeRows
+from pltree.measures import Column
+from pltree.runtime.kernels import Columns, positions, repeated
+
+ONE = 2.0**60
+SCALE = ("weight", "mean", "spread")  # The columns of a node's summary that set its scale.
+
+
+def to_fixed_point(share: Column) -> Column:
+    """A share between -1 and 1 as an integer. The cast is strict, so NaN is an error and never becomes 0.
+
+    >>> to_fixed_point(pl.Series([-0.25, 1.0])).to_list() == [-(2**58), 2**60]
+    True
+    """
+    return (share * ONE).cast(pl.Int64)
+
+
+def weight_in_fixed_point(share: Column) -> Column:
+    """Rounded up, so that no side of a cut can weigh 0 and make its score 0 / 0."""
+    return to_fixed_point(share) + 1
+
+
+@dataclass(frozen=True)
+class Scale:
+    objective: Objective
+    is_weighted: bool
+    by_node: Columns
+
+    @classmethod
+    def of(cls, nodes: pl.DataFrame, objective: Objective, is_weighted: bool) -> "Scale":
+        return cls(objective, is_weighted, {name: nodes[name] for name in SCALE if name in nodes.columns})
+
+    @property
+    def is_plain_count(self) -> bool:
+        return not self.is_weighted and not self.objective.is_numeric
+
+    def only(self, nodes: pl.Series) -> "Scale":
+        """For rows whose runs are these nodes."""
+        return Scale(self.objective, self.is_weighted, {name: c[nodes] for name, c in self.by_node.items()})
+
+    def shares(self, rows: NodeRows) -> pl.Series:
+        """Each row's share of its node's weight."""
+        weight = self.by_node["weight"]
+        return (
+            rows.columns["w"] / rows.runs.spread(weight)
+            if self.is_weighted
+            else rows.runs.spread(1.0 / weight)
+        )
+
+    def deviations(self, rows: NodeRows) -> pl.Series:
+        """How many standard deviations each row's target lies from its node's mean."""
+        mean, spread = (rows.runs.spread(self.by_node[name]) for name in ("mean", "spread"))
+        return (rows.columns["y"].cast(pl.Float64) - mean) / spread
+
+    def row_sums(self, rows: NodeRows) -> Columns:
+        """What each row adds to its count, besides 1 to `n`. `w` is left out if all weigh the same."""
+        if self.is_plain_count:
+            return {}
+        share = self.shares(rows)
+        sums = {"w": weight_in_fixed_point(share)} if self.is_weighted else {}
+        if self.objective.is_numeric:
+            sums |= {
+                name: to_fixed_point(x) for name, x in self.objective.moments(share, self.deviations(rows))
+            }
+        return sums
+
+    def with_weight(self, counts: pl.DataFrame) -> pl.DataFrame:
+        """Adds the `w` that `row_sums` left out."""
+        if self.is_weighted:
+            return counts
+        return counts.hstack([self.weight_of_rows(counts["n"], counts["node"]).alias("w")])
+
+    def weight_of_rows(self, n: pl.Series, node: pl.Series) -> pl.Series:
+        """The `w` of so many rows, where all weigh the same."""
+        return n if self.is_plain_count else n * weight_in_fixed_point(1.0 / self.by_node["weight"])[node]
+
+    def for_plan(self, nodes: pl.DataFrame, state: Iterable[str]) -> pl.DataFrame:
+        """The nodes as the plan takes them: see `plan.NODES`. The columns of `state` are kept too."""
+        weight, impurity = nodes["weight"], nodes["impurity"]
+        total_w = weight if self.is_plain_count else weight / self.by_node["weight"] * ONE
+        if self.objective.is_numeric:
+            ratio = nodes["spread"] / self.by_node["spread"]
+            scaled = ratio * ratio
+        else:
+            scaled = impurity + 1 / ONE  # Never 0, even where a class is too light to show in the impurity.
+        return pl.DataFrame(
+            {
+                "node": positions(nodes.height),
+                "node_weight": weight,
+                "impurity": impurity,
+                "total_w": total_w,
+                "node_cost": total_w * scaled,
+                "n_classes": repeated(self.objective.n_classes, nodes.height, pl.UInt32),
+                "least_rows": nodes["least_rows"],
+                "tolerance": nodes["tolerance"],
+                **{name: nodes[name] for name in state},
+            }
+        )

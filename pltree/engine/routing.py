@@ -1,0 +1,175 @@
+"""Sending rows from a node to its children.
+
+A test has an *outcome* for each row: 0 if the value is missing, 1 or 2 for the two sides of a cut, and
+otherwise the code of the row's category. A lookup then turns the node and the outcome into a destination.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.splitter import Splits
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    cumulative_sum,
+    inverse,
+    joined,
+    one_more_where,
+    positions,
+    repeated,
+    scattered,
+    stable_order,
+    take_rows,
+    true_positions,
+)
+from pltree.runtime.keys import Lookup
+from pltree.runtime.runs import Runs
+
+MISSING, LEFT, RIGHT = 0, 1, 2
+
+ByRow = Callable[[pl.Series], pl.Series]  # From a value for each test to the value for each row's test.
+
+
+@dataclass(frozen=True)
+class Links:
+    """Where some outcomes of some tests lead."""
+
+    test: pl.Series
+    outcome: pl.Series
+    destination: pl.Series
+
+
+class Router:
+    """Routes rows through any number of tests at once, which are numbered from 0."""
+
+    def __init__(
+        self, cut: pl.Series, n_codes: pl.Series, links: Links, *, otherwise: int, uses: int
+    ) -> None:
+        """A test with a null `cut` is by category. Outcomes with no link lead to `otherwise`.
+
+        `n_codes` is that of each test's feature, and `uses` says about how many rows will be routed.
+        """
+        is_cut = cut.is_not_null()
+        self._cut = cut.set(~is_cut, 0) if is_cut.any() else None
+        self._is_cut = None if is_cut.all() else cast_unchecked(is_cut, pl.UInt8)
+        n_outcomes = cast_unchecked(n_codes.set(is_cut, RIGHT + 1), pl.UInt64)
+        size = int(n_outcomes.sum())
+        self._first = cast_unchecked(
+            cumulative_sum(n_outcomes) - n_outcomes, pl.UInt32 if size < 2**32 else pl.UInt64
+        )
+        keys = self._first[links.test] + links.outcome
+        self._lookup = Lookup(keys, links.destination, size=size, default=otherwise, uses=uses)
+
+    def outcomes(self, values: pl.Series, by_row: ByRow) -> pl.Series:
+        """`values` has each row's value of the feature that its test is on, or null."""
+        if self._cut is None:
+            outcome = cast_unchecked(values, pl.UInt32)
+        else:
+            outcome = one_more_where(repeated(LEFT, len(values), pl.UInt32), values > by_row(self._cut))
+            if self._is_cut is not None:
+                outcome = outcome.zip_with(by_row(self._is_cut) > 0, cast_unchecked(values, pl.UInt32))
+        return outcome.set(values.is_null(), MISSING) if values.has_nulls() else outcome
+
+    def follow(self, outcomes: pl.Series, by_row: ByRow) -> pl.Series:
+        return self._lookup[by_row(self._first) + outcomes]
+
+
+def divide(rows: Columns, is_missing: pl.Series, shares: pl.DataFrame, n_tests: int) -> Columns:
+    """Replace each row whose value is missing by a fraction of it on each branch that `shares` lists.
+
+    `rows` has `test`, `branch` and `w`. `shares` has `test`, `branch` and `share`, in order of test.
+    """
+    listed = Runs.of_equal(shares["test"])
+    by_test = Runs.of_sizes(scattered(n_tests, shares["test"][listed.starts], listed.sizes, 0))
+    known, missing = true_positions(~is_missing), true_positions(is_missing)
+    copies = by_test.select(rows["test"][missing])
+    divided = take_rows(rows, joined([known, missing[copies.runs.ids]]))
+    branch = cast_unchecked(copies.of(shares["branch"]), rows["branch"].dtype)
+    factor = joined([repeated(1.0, len(known), pl.Float64), copies.of(shares["share"])])
+    return divided | {
+        "branch": joined([divided["branch"].slice(0, len(known)), branch]),
+        "w": divided["w"] * factor,
+    }
+
+
+def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.Series]:
+    """The rows at the children of the nodes that split, and each child's row of `splits.tests` and branch.
+
+    The children are numbered by branch first: every first child, then every second child, and so on. Rows
+    that are in order of node then stay so if they are merely sorted by branch.
+    """
+    tests, categories = splits.tests, splits.categories
+    test_at = scattered(rows.n_nodes, tests["node"], positions(tests.height), 0)
+    cuts = true_positions(tests["value"].is_not_null())
+    zeros = repeated(0, len(cuts), pl.UInt32)
+    links = Links(
+        joined([cuts, cuts, test_at[categories["node"]]]),
+        joined([zeros + RIGHT, zeros + MISSING, categories["code"]]),
+        joined([zeros + 1, tests["missing_branch"][cuts].fill_null(0), categories["branch"]]),
+    )
+    n_codes = rows.dataset.encoding.n_codes[tests["feature"]]
+    router = Router(tests["value"], n_codes, links, otherwise=0, uses=n_rows)
+    shares = splits.shares
+    if shares is not None:
+        shares = shares.with_columns(test=test_at[shares["node"]])
+    families = Runs.of_sizes(tests["n_branches"])
+    order = stable_order(families.ranks)
+    step = _Step(tests["node"], tests["feature"], router, shares, families.offsets, inverse(order))
+    return rows.map(step.apply, n_nodes=len(order)), families.ids[order], families.ranks[order]
+
+
+@dataclass(frozen=True)
+class _Step:
+    node: pl.Series  # By test.
+    feature: pl.Series  # By test.
+    router: Router
+    shares: pl.DataFrame | None
+    first_branch: pl.Series  # Branch b of test t leads to `child[first_branch[t] + b]`.
+    child: pl.Series
+
+    def apply(self, rows: NodeRows) -> NodeRows:
+        if "source" in rows.columns:
+            rows = replace(rows, columns=rows.columns | {"source": positions(rows.runs.n_rows)})
+        rows = rows.only(self.node)
+        runs, n_tests = rows.runs, len(self.node)
+        outcome = self.router.outcomes(_tested_values(rows, self.feature), runs.spread)
+        branch = self.router.follow(outcome, runs.spread)
+        is_divided = self.shares is not None and (outcome == MISSING).any()
+        if len(self.child) == 2 * n_tests and not is_divided:
+            return _in_two(rows, branch)
+        columns = rows.columns | {"test": runs.ids, "branch": branch}
+        if self.shares is not None and is_divided:
+            columns = divide(columns, outcome == MISSING, self.shares, n_tests)
+        child = self.child[self.first_branch[columns.pop("test")] + columns.pop("branch")]
+        order = stable_order(child)
+        present = Runs.of_equal(child := child[order])
+        sizes = scattered(len(self.child), child[present.starts], present.sizes, 0)
+        return NodeRows(rows.table, take_rows(columns, order), Runs.of_sizes(sizes))
+
+
+def _in_two(rows: NodeRows, branch: pl.Series) -> NodeRows:
+    """Where every test has two branches, two filters sort the rows by branch."""
+    goes_right = branch > 0
+    columns = {
+        name: joined([c.filter(~goes_right), c.filter(goes_right)]) for name, c in rows.columns.items()
+    }
+    n_right = cast_unchecked(rows.runs.sum(branch), pl.UInt32)
+    return NodeRows(rows.table, columns, Runs.of_sizes(joined([rows.runs.sizes - n_right, n_right])))
+
+
+def _tested_values(rows: NodeRows, feature: pl.Series) -> pl.Series:
+    """Each row's value of the feature that its node tests."""
+    table, row = rows.table, rows.columns["row"]
+    if isinstance(table, Matrix):
+        return table.at(rows.runs.spread(feature), row)
+    order = stable_order(feature)
+    by_feature, alike = rows.runs.select(order), Runs.of_equal(feature[order])
+    row, edges = by_feature.of(row), by_feature.runs.offsets[alike.offsets].to_list()
+    tested = feature[order][alike.starts]
+    values = joined(
+        table.values(f, row[start:stop]) for f, start, stop in zip(tested, edges, edges[1:], strict=False)
+    )
+    return by_feature.runs.select(inverse(order)).of(values)

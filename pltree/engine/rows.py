@@ -1,0 +1,173 @@
+"""The rows that a tree is growing from, grouped by the node that each has reached.
+
+They only point into the `Dataset`, which is not copied or changed. So a row can be left out, be given another
+weight, or be present several times: under several roots, or in fractions on several branches.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from pltree.dataset.dataset import Choice, Dataset, Shard
+from pltree.runtime.distributed import Distributed, Job, Local
+from pltree.runtime.kernels import Columns, join_rows, joined, keep_rows, positions, repeated
+from pltree.runtime.runs import Runs
+from pltree.runtime.store import Scratch, Store
+
+Result = TypeVar("Result")
+
+ROWS = pl.Schema(
+    {
+        "row": pl.UInt32,  # The row's position in its shard or matrix.
+        "y": pl.Float64,  # Its numeric target, or its class as a narrow unsigned integer.
+        "w": pl.Float64,  # Its weight in this tree. Absent if every row weighs 1.
+        "source": pl.UInt32,  # Its position before it was last routed. Only sorted lists ask for this.
+    }
+)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Some features of some rows, end to end in memory, so that each row can read a feature of its own."""
+
+    stacked: pl.Series
+    height: int
+
+    @classmethod
+    def of(cls, columns: Sequence[pl.Series]) -> "Matrix":
+        return cls(joined(columns), len(columns[0]))
+
+    def at(self, column: pl.Series, row: pl.Series) -> pl.Series:
+        is_long = len(self.stacked) >= 2**32
+        return self.stacked[(column.cast(pl.UInt64) if is_long else column) * self.height + row]
+
+    def values(self, column: int, row: pl.Series) -> pl.Series:
+        return self.stacked.slice(column * self.height, self.height)[row]
+
+
+@dataclass(frozen=True)
+class NodeRows:
+    """One shard's share of the rows. Run i of `runs` is the rows at node i."""
+
+    table: Shard | Matrix
+    columns: Columns  # ROWS
+    runs: Runs
+
+    def only(self, nodes: pl.Series) -> "NodeRows":
+        """The rows of these nodes, which are given in rising order and numbered afresh from 0."""
+        if len(nodes) == self.runs.count:
+            return self
+        chosen = self.runs.select(nodes)
+        return NodeRows(self.table, {name: chosen.of(c) for name, c in self.columns.items()}, chosen.runs)
+
+    def values(self, feature: int) -> pl.Series:
+        return self.table.values(feature, self.columns["row"])
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """`NodeRows` between passes, when they are kept where their shard is: in memory or on disk."""
+
+    table: Shard | Matrix
+    store: Store
+    runs: Runs
+
+    @classmethod
+    def of(cls, rows: NodeRows) -> "_Stored":
+        scratch: Scratch | None = rows.table.store.scratch if isinstance(rows.table, Shard) else None
+        return cls(
+            rows.table,
+            Store.of(rows.columns, scratch),
+            rows.runs if isinstance(rows.table, Matrix) else Runs(rows.runs.offsets),
+        )
+
+    def load(self) -> NodeRows:
+        # A `Runs` caches columns as long as its rows. Only a matrix, which is small, may keep them.
+        runs = self.runs if isinstance(self.table, Matrix) else Runs(self.runs.offsets)
+        return NodeRows(self.table, self.store.read(), runs)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        return self.store.__sizeof__() + self.table.__sizeof__()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of all shards. Each method applies a pure function to every shard's `NodeRows`."""
+
+    dataset: Dataset
+    parts: Distributed[_Stored]
+    n_nodes: int
+    is_weighted: bool
+    is_in_matrix: bool = False
+
+    @classmethod
+    def at_roots(
+        cls, dataset: Dataset, choices: Sequence[Choice | None] = (None,), *, weighted: bool = False
+    ) -> "Rows":
+        """A root for each choice of rows, where None chooses all.
+
+        `weighted` gives the rows a weight even if the dataset has none, which choices that give weights need.
+        """
+        weighted |= dataset.is_weighted
+        return cls(dataset, dataset.shards.map(partial(_at_roots, choices, weighted)), len(choices), weighted)
+
+    @classmethod
+    def here(cls, dataset: Dataset, rows: NodeRows) -> "Rows":
+        """Rows that are in this process's memory, in one piece."""
+        return cls(
+            dataset,
+            Local([_Stored.of(rows)], 1),
+            rows.runs.count,
+            "w" in rows.columns,
+            isinstance(rows.table, Matrix),
+        )
+
+    @property
+    def n_classes(self) -> int:
+        classes = self.dataset.encoding.classes
+        return 1 if classes is None else len(classes)
+
+    def accelerates(self, name: str) -> bool:
+        return name in self.dataset.budget.accelerations
+
+    def map(self, step: Callable[[NodeRows], NodeRows], **changes: Any) -> "Rows":
+        return replace(self, parts=self.parts.map(partial(_load_and_store, step)), **changes)
+
+    def collect(self, step: Callable[[NodeRows], Result]) -> Iterator[Result]:
+        return self.parts.collect(partial(_load_and, step))
+
+    def reduce(self, step: Callable[[NodeRows], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        return self.parts.reduce(partial(_load_and, step), combine)
+
+    def regroup(self, jobs: Iterable[Job[NodeRows, Result]]) -> Iterator[Result]:
+        return self.parts.regroup((partial(_load_and, take), work) for take, work in jobs)
+
+
+def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) -> _Stored:
+    every = {"row": positions(shard.height)} | shard.store.read(["y", "w"])
+    if weighted and "w" not in every:
+        every["w"] = repeated(1.0, shard.height, pl.Float64)
+
+    def chosen(choice: Choice | None) -> Columns:
+        if choice is None:
+            return every
+        given = choice(shard.row_numbers())
+        if given.dtype == pl.Boolean:
+            return keep_rows(every, given)
+        return keep_rows(every | {"w": every["w"] * given}, given > 0)
+
+    roots = list(map(chosen, choices))
+    runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
+    return _Stored.of(NodeRows(shard, join_rows(roots), runs))
+
+
+def _load_and(step: Callable[[NodeRows], Result], stored: _Stored) -> Result:
+    return step(stored.load())
+
+
+def _load_and_store(step: Callable[[NodeRows], NodeRows], stored: _Stored) -> _Stored:
+    return _Stored.of(step(stored.load()))

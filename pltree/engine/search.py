@@ -1,0 +1,137 @@
+"""Running the plan on the rows of one depth, with the accelerations that stand behind its steps.
+
+Rows are counted shard by shard and the counts are added up, so the same search serves memory, disk and a
+cluster. Where the counts would not fit the budget, a few nodes or features are searched at a time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import polars as pl
+
+from pltree.engine import plan
+from pltree.engine.accelerations import bins
+from pltree.engine.accelerations.histograms import Histograms
+from pltree.engine.accelerations.subtraction import Subtraction
+from pltree.engine.fixed_point import Scale
+from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
+from pltree.runtime.kernels import true_positions
+from pltree.runtime.runs import batches
+from pltree.runtime.threads import in_threads
+
+
+class Search(ABC):
+    """Finds the splits of one depth after another, and may keep what helps with the next."""
+
+    def __init__(self, splitter: Splitter) -> None:
+        self.splitter = splitter
+
+    def best_splits(self, rows: Rows, nodes: pl.DataFrame) -> Splits:
+        """`nodes` has the SUMMARY and the state of every node of the depth, and whether it `is_open`."""
+        scale = self.scale(rows, nodes)
+        for_plan = scale.for_plan(nodes, self.splitter.reads_state)
+        found = [frame for frame in self.candidates(rows, nodes, scale, for_plan) if frame.height]
+        if not found:
+            return Splits(SPLITS.to_frame())
+        candidates = pl.concat(
+            [self.splitter.no_candidates(rows.dataset.encoding.value_dtype), *found], how="diagonal"
+        )
+        return self.splitter.splits(collect(self.splitter.best(candidates.lazy(), for_plan.lazy())))
+
+    def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
+        return Scale.of(nodes, self.splitter.objective, rows.is_weighted)
+
+    @abstractmethod
+    def candidates(
+        self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
+    ) -> Iterable[pl.DataFrame]:
+        """Some of the plan's candidates, among which is each that `best` would choose from them all."""
+
+    @abstractmethod
+    def follow(self, parent: pl.Series, branch: pl.Series) -> None:
+        """Is told where each node of the next depth comes from."""
+
+    @abstractmethod
+    def make_room(self) -> None:
+        """Is told that some subtrees are about to be grown apart, and so frees whatever is large."""
+
+
+class Counting(Search):
+    def __init__(self, splitter: Splitter) -> None:
+        super().__init__(splitter)
+        self._subtraction = Subtraction()
+
+    def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
+        return self._subtraction.prepare(nodes, super().scale(rows, nodes))
+
+    def follow(self, parent: pl.Series, branch: pl.Series) -> None:
+        self._subtraction.follow(parent)
+
+    def make_room(self) -> None:
+        """The counts that are kept have their own share of the budget."""
+
+    def candidates(
+        self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
+    ) -> Iterator[pl.DataFrame]:
+        histograms, budget = Histograms.of(rows, scale, self.splitter.cut_rule), rows.dataset.budget
+        open_nodes, every_feature = true_positions(nodes["is_open"]), range(len(self.splitter.is_nominal))
+        by_value = [feature for feature in every_feature if feature not in histograms.features]
+        if by_value:
+            counts = count_values(rows, open_nodes, by_value, scale)
+            yield collect(plan.candidates(counts.lazy(), for_plan.lazy(), self.splitter))
+        if not histograms.features:
+            return
+        groups = _groups_that_fit(histograms, open_nodes, nodes["n_rows"][open_nodes], budget.counts)
+        for some_nodes, features in groups:
+            if len(groups) == 1 and rows.accelerates("subtraction"):
+                counts = self._subtraction.count(histograms, nodes)
+            else:
+                counts = histograms.count(some_nodes, features)
+            exact, coarse = bins.separate(histograms.for_plan(counts), histograms)
+            found = score(exact, for_plan.lazy(), self.splitter, budget.threads)
+            yield from found
+            if coarse.height:
+                yield from bins.Refinement(histograms, self.splitter, for_plan, found).cuts(coarse)
+
+
+def collect(steps: pl.LazyFrame) -> pl.DataFrame:
+    """Counts are small and in memory, so the streaming engine would only add the cost of starting it."""
+    return steps.collect(engine="in-memory")
+
+
+def score(counts: pl.DataFrame, nodes: pl.LazyFrame, splitter: Splitter, threads: int) -> list[pl.DataFrame]:
+    """`plan.candidates` of counts that are in order already, as several plans that run side by side."""
+    is_nominal = splitter.is_nominal[counts["feature"]]
+    plans = list(splitter.category_plans(counts.filter(is_nominal), nodes)) if is_nominal.any() else []
+    if splitter.cut_rule is not None and not is_nominal.all():
+        for some in in_plan_sizes(counts.filter(~is_nominal)):
+            cuts = plan.score_cuts(some.lazy(), nodes, splitter).filter("is_admissible")
+            plans.append(plan.shortlist_cuts(cuts, splitter.cut_rule))
+    return list(in_threads(collect, plans, threads))
+
+
+def count_values(rows: Rows, nodes: pl.Series, features: Sequence[int], scale: Scale) -> pl.DataFrame:
+    """`plan.count` over all shards."""
+    counts = rows.reduce(partial(_count_values, nodes, features, scale.only(nodes)), plan.add_up)
+    return scale.with_weight(counts)
+
+
+def _count_values(nodes: pl.Series, features: Sequence[int], scale: Scale, rows: NodeRows) -> pl.DataFrame:
+    rows = rows.only(nodes)
+    sums = scale.row_sums(rows)
+    kept = {"node": rows.runs.spread(nodes), "label": scale.objective.labels(rows).cast(pl.UInt32), **sums}
+    wide = pl.LazyFrame(kept | {str(feature): rows.values(feature) for feature in features})
+    return wide.pipe(plan.one_row_for_each_value, features, kept).pipe(plan.count, sums).collect()
+
+
+def _groups_that_fit(
+    histograms: Histograms, nodes: pl.Series, n_rows: pl.Series, limit: int
+) -> list[tuple[pl.Series, list[int]]]:
+    """Nodes, and the features to count at them. The features are divided only where one node is too large."""
+    groups = []
+    for batch in batches(histograms.most_counts(n_rows), limit):
+        sizes = histograms.most_counts_by_feature(int(n_rows[batch].sum()), len(nodes[batch]))
+        groups += [(nodes[batch], histograms.features[some]) for some in batches(sizes, limit)]
+    return groups

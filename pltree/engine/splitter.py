@@ -1,0 +1,127 @@
+"""A `Splitter` is a kind of split: the part of the plan in which one algorithm differs from another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import polars as pl
+
+from pltree.engine.objectives.base import Objective
+from pltree.runtime.kernels import cast_unchecked
+from pltree.runtime.runs import Runs, batches
+
+SPLITS = pl.Schema(
+    {
+        "node": pl.UInt32,  # The node that splits. There is one row for each, in order.
+        "feature": pl.UInt32,  # The feature that it tests.
+        "gain": pl.Float64,  # The learner's own score.
+        "n_branches": pl.UInt32,  # How many children it gets.
+        "value": pl.Int64,  # For a cut, these three are as in CUTS. Otherwise they are null.
+        "next_value": pl.Int64,
+        "missing_branch": pl.UInt32,
+    }
+)
+CATEGORIES = pl.Schema(
+    {
+        "node": pl.UInt32,  # A node that splits by category.
+        "code": pl.UInt32,  # One of its categories, or 0 for the missing values.
+        "branch": pl.UInt32,  # The branch that the category takes.
+    }
+)
+SHARES = pl.Schema(
+    {
+        "node": pl.UInt32,  # A node that divides its rows with missing values among its branches.
+        "branch": pl.UInt32,  # One of those branches.
+        "share": pl.Float64,  # The fraction of each such row that it gets.
+    }
+)
+
+PLAN_ROWS = 120_000  # Counts scored by one plan: few enough for the cache, and enough to repay the planning.
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The splits of one depth. Columns of `tests` beyond SPLITS go into the node table."""
+
+    tests: pl.DataFrame
+    categories: pl.DataFrame = field(default_factory=CATEGORIES.to_frame)
+    shares: pl.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class CutRule:
+    """Which cuts of an ordered feature are admissible, and which of them a splitter wants to see."""
+
+    skips_missing: bool = False  # Otherwise the missing values are tried on each side of each cut.
+    by_feature: bool = False  # Whether it wants each feature's best cut, and not only the node's.
+    # The share of a node's weight that each side must exceed, from the share whose value is known. It is
+    # also given a function that reads a column of NODES, and must serve for expressions and Series alike.
+    least_share: Callable[[Any, Callable[[str], Any]], Any] | None = None
+    gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
+    cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
+
+
+@dataclass(frozen=True)
+class Splitter(ABC):
+    objective: Objective
+    is_nominal: pl.Series  # For each feature, whether it is split by category and never cut.
+
+    candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # Those that only some of its candidates have.
+    reads_state: ClassVar[tuple[str, ...]] = ()  # Columns of the nodes' state that it needs beside NODES.
+
+    @property
+    def cut_rule(self) -> CutRule | None:
+        """None if every feature is split by category."""
+        return None
+
+    @property
+    def tolerance(self) -> pl.Expr:
+        """The column of that name in NODES, from the node's `impurity`."""
+        return pl.lit(0.0)
+
+    @abstractmethod
+    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+        """The candidates of nominal features: `node`, `feature`, `gain` and the list `categories` of codes.
+
+        The counts of one feature at one node are adjacent, as are those of one category.
+        """
+
+    @abstractmethod
+    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+        """At most one candidate for each node, in order of node, with its `n_branches`."""
+
+    def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
+        """An empty frame with every column that `best` reads, since a depth may lack a kind of candidate."""
+        cut = {"value": value_dtype, "next_value": value_dtype, "missing_branch": pl.UInt32()}
+        return pl.DataFrame(schema={**cut, **self.candidate_columns})
+
+    def splits(self, best: pl.DataFrame) -> Splits:
+        """What `best` chose, ready for routing. By default each category has a branch of its own."""
+        owner, code, place = listed_categories(best)
+        categories = pl.DataFrame({"node": best["node"][owner], "code": code, "branch": place})
+        return Splits(best[SPLITS.names()], categories)
+
+    def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
+        """`by_category` as several plans, each small enough to run beside the others."""
+        return (self.by_category(some.lazy(), nodes, shortlist=True) for some in in_plan_sizes(counts))
+
+
+def listed_categories(best: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """For each code in the lists `categories`: the row that lists it, the code, and its place in the list."""
+    lists = best["categories"]
+    if lists.null_count() == len(lists):
+        nothing = pl.Series(dtype=pl.UInt32)
+        return nothing, nothing, nothing
+    array = lists.rechunk().to_arrow()
+    runs = Runs.of_sizes(pl.Series(array.value_lengths()).fill_null(0))
+    return runs.ids, cast_unchecked(pl.Series(array.flatten()), pl.UInt32), runs.ranks
+
+
+def in_plan_sizes(counts: pl.DataFrame) -> list[pl.DataFrame]:
+    """Slices of about PLAN_ROWS that keep the counts of one feature at one node together."""
+    if counts.height <= PLAN_ROWS:
+        return [counts] if counts.height else []
+    tables = Runs.of_equal(counts["node"], counts["feature"])
+    edges = [tables.offsets[batch.start] for batch in batches(tables.sizes, PLAN_ROWS)]
+    return [counts[start:stop] for start, stop in zip(edges, [*edges[1:], counts.height], strict=True)]

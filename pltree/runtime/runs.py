@@ -1,0 +1,146 @@
+"""Work for each group of rows, where a group's rows lie side by side and so need no hashing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pltree.runtime.kernels import (
+    cast_unchecked,
+    cumulative_sum,
+    joined,
+    positions,
+    true_positions,
+)
+
+_ZERO = pl.Series([0], dtype=pl.UInt32)
+_LONG = 2_000  # Runs of this many rows are quicker to copy one by one than to gather row by row.
+
+
+class Runs:
+    """A division of rows into consecutive *runs*. A run may be empty.
+
+    >>> runs, x = Runs.of_sizes(pl.Series([2, 0, 3])), pl.Series([1, 2, 10, 20, 30])
+    >>> runs.ids.to_list(), runs.sum(x).to_list(), runs.sum_so_far(x).to_list()
+    ([0, 0, 2, 2, 2], [3, 0, 60], [1, 3, 10, 30, 60])
+    """
+
+    def __init__(self, offsets: pl.Series) -> None:
+        """Run i has the rows from `offsets[i]` up to `offsets[i + 1]`."""
+        self.offsets, self.count, self.n_rows = offsets, len(offsets) - 1, int(offsets[-1])
+        self.starts, self.ends = offsets.slice(0, self.count), offsets.slice(1)
+        self.sizes = self.ends - self.starts
+
+    @classmethod
+    def of_sizes(cls, sizes: pl.Series) -> "Runs":
+        return cls(cumulative_sum(joined([_ZERO, cast_unchecked(sizes, pl.UInt32)])))
+
+    @classmethod
+    def of_equal(cls, *keys: pl.Series) -> "Runs":
+        """A run for each stretch of rows that agree in all the keys."""
+        length = len(keys[0])
+        if not length:
+            return cls(_ZERO)
+        changes = [key.slice(1) != key.slice(0, length - 1) for key in keys]
+        for other in changes[1:]:
+            changes[0] |= other
+        return cls(joined([_ZERO, true_positions(changes[0]) + 1, _ZERO + length]))
+
+    @cached_property
+    def ids(self) -> pl.Series:
+        """The run of each row."""
+        return cast_unchecked(
+            pl.Series(pc.list_parent_indices(self._lists(pa.nulls(self.n_rows)))), pl.UInt32
+        )
+
+    @cached_property
+    def ranks(self) -> pl.Series:
+        """Each row's position within its run."""
+        return positions(self.n_rows) - self.spread(self.starts)
+
+    def spread(self, by_run: pl.Series) -> pl.Series:
+        """A value for each run, repeated for each of its rows."""
+        if self.n_rows > _LONG * self.count > 0:
+            return joined(by_run.new_from_index(run, size) for run, size in enumerate(self.sizes))
+        return by_run[self.ids]
+
+    def lists(self, values: pl.Series) -> pl.Series:
+        """The values of each run as a list. Nothing is copied."""
+        return pl.Series(self._lists(values.to_arrow()))
+
+    def sum(self, values: pl.Series) -> pl.Series:
+        return self.lists(values).list.sum()
+
+    def min(self, values: pl.Series) -> pl.Series:
+        return self.lists(values).list.min()
+
+    def max(self, values: pl.Series) -> pl.Series:
+        return self.lists(values).list.max()
+
+    def sum_so_far(self, integers: pl.Series) -> pl.Series:
+        """For each row, the sum over its run up to and including it."""
+        running, at_offsets = self._running(integers)
+        return running - self.spread(at_offsets.slice(0, self.count))
+
+    def sum_to_come(self, integers: pl.Series) -> pl.Series:
+        """For each row, the sum over the rest of its run."""
+        running, at_offsets = self._running(integers)
+        return self.spread(at_offsets.slice(1)) - running
+
+    def split_sums(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """`sum_so_far` and `sum_to_come`."""
+        running, at_offsets = self._running(integers)
+        return running - self.spread(at_offsets.slice(0, self.count)), self.spread(
+            at_offsets.slice(1)
+        ) - running
+
+    def select(self, chosen: pl.Series) -> "Selection":
+        return Selection(Runs.of_sizes(self.sizes[chosen]), self.starts[chosen])
+
+    def _running(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The cumulative sum of a whole column, and its value just before each offset."""
+        running, is_zero = cumulative_sum(integers), self.offsets == 0
+        return running, running[(self.offsets - 1).set(is_zero, 0)].set(is_zero, 0)
+
+    @cached_property
+    def _arrow_offsets(self) -> pa.Array:
+        return cast_unchecked(self.offsets, pl.Int64).to_arrow()
+
+    def _lists(self, values: pa.Array) -> pa.Array:
+        return pa.LargeListArray.from_arrays(self._arrow_offsets, values)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some runs, in any order, and where each began before it was chosen."""
+
+    runs: Runs
+    sources: pl.Series
+
+    def of(self, values: pl.Series) -> pl.Series:
+        """The rows of the chosen runs."""
+        if self.runs.n_rows > _LONG * self.runs.count > 0:
+            return joined(map(values.slice, self.sources, self.runs.sizes))
+        return values[self._positions]
+
+    @cached_property
+    def _positions(self) -> pl.Series:
+        return positions(self.runs.n_rows) + self.runs.spread(self.sources - self.runs.starts)
+
+
+def batches(sizes: pl.Series, limit: int) -> list[slice]:
+    """Consecutive items whose sizes add up to no more than `limit`. A larger item has a batch to itself.
+
+    >>> [(batch.start, batch.stop) for batch in batches(pl.Series([2, 3, 9, 1]), 5)]
+    [(0, 2), (2, 3), (3, 4)]
+    """
+    if sizes.sum() <= limit:
+        return [slice(0, len(sizes))] if len(sizes) else []
+    ends, found, start = cumulative_sum(sizes.cast(pl.Int64)), [], 0
+    while start < len(sizes):
+        stop = max(start + 1, int((ends <= (ends[start - 1] if start else 0) + limit).sum()))
+        found.append(slice(start, stop))
+        start = stop
+    return found

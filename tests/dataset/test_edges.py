@@ -1,0 +1,82 @@
+"""Codes against a plain search, at sizes where the grid is used."""
+
+import bisect
+import math
+import random
+
+import polars as pl
+import pytest
+
+import pltree
+from pltree.dataset.edges import choose_edges
+from pltree.dataset.grid import edges_below
+from pltree.runtime.budget import plan_budget
+
+ROWS = 70_000
+BUDGET = plan_budget("1GB", 1)
+SHAPES = {
+    "normal": (pl.Float32, lambda rng: rng.gauss(0, 1)),
+    "money": (pl.Float64, lambda rng: round(rng.lognormvariate(3, 1), 2)),
+    "heavy tail": (pl.Float64, lambda rng: rng.paretovariate(0.5)),
+    "two heavy tails": (pl.Float32, lambda rng: rng.gauss(0, 1) / rng.gauss(0, 1)),
+    "debts": (pl.Float64, lambda rng: -round(rng.paretovariate(0.5) - 1, 2)),
+    "bytes sent": (pl.UInt64, lambda rng: min(int(rng.paretovariate(0.4)), 2**64 - 1)),
+    "beyond 32 bits": (pl.Float64, lambda rng: rng.choice([-1, 1]) * 10 ** rng.gauss(0, 20)),
+    "many infinities": (
+        pl.Float32,
+        lambda rng: rng.choice([-math.inf, -0.0, 0.0, math.inf, rng.gauss(0, 1)]),
+    ),
+    "narrow": (pl.Float32, lambda rng: 1e6 + rng.random()),
+    "tiny": (pl.Float32, lambda rng: rng.random() * 1e-40),
+    "whole range": (pl.Float32, lambda rng: rng.uniform(-3e38, 3e38)),
+    "rare infinities": (
+        pl.Float64,
+        lambda rng: rng.choice([-1, 1]) * math.inf if rng.random() < 1e-4 else rng.random(),
+    ),
+    "nanoseconds": (pl.Int64, lambda rng: 2**62 + rng.randrange(10**7)),
+    "beyond 64 bits": (pl.Int128, lambda rng: rng.randrange(-(2**100), 2**100)),
+    "consecutive": (pl.Int8, lambda rng: rng.randrange(-128, 128)),
+    "sparse": (pl.UInt16, lambda rng: rng.randrange(60) * 1000),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("sample_rows", [300, 20_000])
+def test_a_code_is_the_place_of_the_first_edge_not_below_the_value(shape, sample_rows):
+    (dtype, draw), rng = SHAPES[shape], random.Random(0)
+    values = pl.Series([None if rng.random() < 0.05 else draw(rng) for _ in range(ROWS)], dtype=dtype)
+    bins = choose_edges(values.head(sample_rows), None, BUDGET, is_whole=False)
+    edges = bins.values.to_list()
+    expected = [0 if x is None else 1 + bisect.bisect_left(edges, x, hi=len(edges) - 1) for x in values]
+    codes, complete = bins.encode(values)
+    assert codes.to_list() == expected
+    assert not complete or set(values.drop_nulls()) <= set(edges)
+
+
+@pytest.mark.parametrize("shape", ["heavy tail", "two heavy tails", "debts", "bytes sent"])
+def test_heavy_tails_need_no_binary_search(shape, monkeypatch):
+    (dtype, draw), rng = SHAPES[shape], random.Random(0)
+    values = pl.Series([draw(rng) for _ in range(ROWS)], dtype=dtype)
+    edges = values.sort().gather_every(50).unique(maintain_order=True)
+    expected = values.bin_intervals(edges, labels=False, right_closed=True)
+    monkeypatch.delattr(pl.Series, "bin_intervals")
+    assert edges_below(values, edges).to_list() == expected.to_list()
+
+
+def test_a_sample_shortened_by_nulls_is_not_taken_for_the_whole_column():
+    sample = pl.Series([None if row % 10 == 0 else row / 7 for row in range(BUDGET.sample_rows)])
+    bins = choose_edges(sample, None, BUDGET, is_whole=False)
+    assert len(bins.values) == BUDGET.codes
+    assert bins.is_in_doubt
+
+
+def test_room_is_kept_for_raw_values_when_the_sample_has_rare_ones():
+    common = [1.5, 2.5] * 100
+    assert not choose_edges(pl.Series(common), None, BUDGET, is_whole=False).is_in_doubt
+    assert choose_edges(pl.Series([*common, 9.5]), None, BUDGET, is_whole=False).is_in_doubt
+
+
+def test_labels_that_unicode_spells_in_two_ways_stay_apart_with_a_warning():
+    table = pl.DataFrame({"place": ["caf\u00e9", "cafe\u0301"], "y": [0, 1]})
+    with pytest.warns(pltree.PltreeWarning, match="Unicode spells"):
+        assert pltree.CART().fit(table, "y").n_leaves == 2
