@@ -153,7 +153,7 @@ def wide(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.Dat
     """Float32 normals, of which the first twenty matter, each less than the one before."""
     n = len(position)
     features = pl.DataFrame({f"f{i}": rng.standard_normal(n, dtype=np.float32) for i in range(columns)})
-    signal = pl.sum_horizontal(pl.nth(i) * 0.85**i for i in range(20))
+    signal = pl.sum_horizontal(pl.nth(i) * 0.85**i for i in range(min(20, columns)))
     return features.with_columns(**_targets(rng, signal, n))
 
 
