@@ -17,6 +17,8 @@ from pltree.runtime.store import Store
 # From the numbers of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
 Choice = Callable[[pl.Series], pl.Series]
 
+_GATHER_FROM_CHUNKS = 16  # Gathering a value from several chunks takes as long as copying this many.
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -53,7 +55,10 @@ class Shard:
         return values.set(code == 0, None) if codes.has_missing else values
 
     def _column(self, name: str, row: pl.Series | None) -> pl.Series:
-        return self.store[name] if row is None else self.store[name][row]
+        column = self.store[name]
+        if row is None:
+            return column.rechunk()
+        return (column.rechunk() if len(row) * _GATHER_FROM_CHUNKS > self.height else column)[row]
 
     def __sizeof__(self) -> int:
         """Dask asks this in order to decide what to spill."""

@@ -1,5 +1,6 @@
 """Codes for an ordered feature: 0 for a missing value, and from 1 upwards in the order of the values."""
 
+import math
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,6 +11,7 @@ from pltree.runtime.kernels import repeated
 from pltree.runtime.keys import unsigned_dtype
 
 _MOST_CODES = 65_000  # So that a code fits in two bytes.
+_EVEN_SHARE = 0.15  # How far apart the outermost edges are, as a share of an even spacing.
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def choose_edges(sample: pl.Series, max_bins: int | None, budget: Budget, *, is_
     distinct = in_order.unique(maintain_order=True)
     most = min(max_bins or _MOST_CODES, _MOST_CODES)
     if len(distinct) <= min(most, 2 * budget.codes):
-        distinct = distinct if len(thinned) == len(sample) else sample.unique().sort()
+        distinct = distinct if len(thinned) == len(sample) else _every_value(sample, distinct, most)
         if len(distinct) <= most:
             # Values that a sample holds just once are a sign of others that it lacks.
             is_in_doubt = not is_whole and in_order.is_unique().any()
@@ -56,7 +58,29 @@ def choose_edges(sample: pl.Series, max_bins: int | None, budget: Budget, *, is_
         return Edges(distinct, may_be_complete=True, is_in_doubt=False)
     count = min(most, max_bins or budget.codes, len(in_order))
     ranks = (pl.int_range(1, count + 1, eager=True) * len(in_order) - 1) // count
+    ranks = ranks if max_bins else _closer_at_the_ends(ranks, len(in_order))
     return Edges(in_order.gather(ranks).unique(maintain_order=True), may_be_complete=False)
+
+
+def _closer_at_the_ends(ranks: pl.Series, length: int) -> pl.Series:
+    """A bin's bound is loosest where one side of the cut has few rows, so bins are made narrower there.
+
+    >>> _closer_at_the_ends(pl.Series([9, 19, 49, 89, 99]), 100).to_list()
+    [3, 10, 49, 95, 99]
+    """
+    share = (ranks + 1) / length
+    curved = (share * (math.pi / 2)).sin() ** 2 * (1 - _EVEN_SHARE) + share * _EVEN_SHARE
+    return ((curved * length).round().cast(pl.Int64) - 1).clip(0, length - 1)
+
+
+def _every_value(sample: pl.Series, some: pl.Series, most: int) -> pl.Series:
+    """Integers that nearly fill their range need not be hashed: the whole range will do."""
+    if sample.dtype.is_integer():
+        ends = pl.Series([sample.min(), sample.max()], dtype=sample.dtype)
+        filled = _fill_gaps(pl.concat([some, ends]).unique().sort(), most)
+        if len(filled) == ends[1] - ends[0] + 1:
+            return filled
+    return sample.unique().sort()
 
 
 def _fill_gaps(distinct: pl.Series, most: int) -> pl.Series:

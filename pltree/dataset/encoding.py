@@ -74,6 +74,11 @@ class Encoding:
         """`values` of an ordered feature as ordinals."""
         return to_ordinals(self.features[feature].values, self.value_dtype)
 
+    def code_of(self, feature: int, value: pl.Series) -> pl.Series:
+        """The code that holds each ordinal of an ordered feature."""
+        inner_edges = self.ordinals(feature).head(-1)
+        return inner_edges.search_sorted(value, "left") + 1
+
     def label_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
         """The label that each code stands for. Null if missing or ordered."""
         labels = [codes.values if codes.feature.nominal else None for codes in self.features]

@@ -11,7 +11,7 @@ from pltree.dataset.categories import Seen
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.edges import Edges, choose_edges
 from pltree.dataset.encode import Draft, Encoder, no_rows
-from pltree.dataset.encoding import raw_name
+from pltree.dataset.encoding import code_name, raw_name
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.dataset.sampling import draw_sample
@@ -136,5 +136,7 @@ def _join_shards(shards: Sequence[Shard], most_rows: int) -> list[Shard]:
 
 
 def _compact(*shards: Shard) -> Shard:
+    """Codes are read whole at every depth, so they are worth copying into one buffer. Raw values are not."""
     store = Store.end_to_end([shard.store for shard in shards])
+    store = store.rechunked(map(code_name, range(len(shards[0].encoding.features))))
     return replace(shards[0], store=store, height=sum(shard.height for shard in shards))

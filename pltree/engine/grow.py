@@ -70,7 +70,7 @@ def _grow(rows: Rows, state: Columns, rule: Rule, search: Search, report: Report
         nodes = nodes.with_columns(is_open=rule.stopping.is_open(), tolerance=rule.splitter.tolerance)
         first_id = grown.add_nodes(nodes, summary.classes)
 
-        groups = handover.choose_groups(rows, nodes, rule.splitter, rule.stopping.max_depth)
+        groups = handover.choose_groups(rows, nodes, search, rule.stopping.max_depth)
         if groups:
             search.make_room()
             for group, subtrees in zip(groups, _finish(rows, state, groups, rule, report), strict=True):

@@ -94,9 +94,7 @@ def candidates(
     return pl.concat(found, how="diagonal")
 
 
-def score_cuts(
-    counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter, more: dict[str, pl.Expr] | None = None
-) -> pl.LazyFrame:
+def score_cuts(counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter) -> pl.LazyFrame:
     """The cut after each value of ordered features, with its `gain` and whether it `is_admissible`.
 
     The counts of one feature at one node must be adjacent and in order of value, the missing ones first.
@@ -107,7 +105,7 @@ def score_cuts(
     cuts = (
         arranged.with_columns(run=run_ids(_node, _feature, "missing_branch"))
         .pipe(with_nodes, nodes)
-        .pipe(sweep, splitter.objective, more or {})
+        .pipe(sweep, splitter.objective)
         .with_columns(
             next_value=_value.shift(-1),
             left_share=pl.col("left_w") / pl.col("total_w"),

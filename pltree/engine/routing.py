@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from pltree.dataset.dataset import Shard
+from pltree.dataset.encoding import Encoding
 from pltree.engine.rows import Matrix, NodeRows, Rows
 from pltree.engine.splitter import Splits
 from pltree.runtime.kernels import (
@@ -111,13 +113,16 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
         joined([zeros + 1, tests["missing_branch"][cuts].fill_null(0), categories["branch"]]),
     )
     n_codes = rows.dataset.encoding.n_codes[tests["feature"]]
-    router = Router(tests["value"], n_codes, links, otherwise=0, uses=n_rows)
+    cut = tests["value"] if rows.is_in_matrix else _cut_codes(tests, rows.dataset.encoding)
+    router = Router(cut, n_codes, links, otherwise=0, uses=n_rows)
     shares = splits.shares
     if shares is not None:
         shares = shares.with_columns(test=test_at[shares["node"]])
     families = Runs.of_sizes(tests["n_branches"])
     order = stable_order(families.ranks)
-    step = _Step(tests["node"], tests["feature"], router, shares, families.offsets, inverse(order))
+    step = _Step(
+        tests["node"], tests["feature"], tests["value"], cut, router, shares, families.offsets, inverse(order)
+    )
     return rows.map(step.apply, n_nodes=len(order)), families.ids[order], families.ranks[order]
 
 
@@ -125,6 +130,8 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
 class _Step:
     node: pl.Series  # By test.
     feature: pl.Series  # By test.
+    value: pl.Series  # By test, as in SPLITS.
+    cut: pl.Series  # By test, what the router compares with: that value, or in a shard its code.
     router: Router
     shares: pl.DataFrame | None
     first_branch: pl.Series  # Branch b of test t leads to `child[first_branch[t] + b]`.
@@ -135,7 +142,7 @@ class _Step:
             rows = replace(rows, columns=rows.columns | {"source": positions(rows.runs.n_rows)})
         rows = rows.only(self.node)
         runs, n_tests = rows.runs, len(self.node)
-        outcome = self.router.outcomes(_tested_values(rows, self.feature), runs.spread)
+        outcome = self._outcomes(rows)
         branch = self.router.follow(outcome, runs.spread)
         is_divided = self.shares is not None and (outcome == MISSING).any()
         if len(self.child) == 2 * n_tests and not is_divided:
@@ -149,6 +156,41 @@ class _Step:
         sizes = scattered(len(self.child), child[present.starts], present.sizes, 0)
         return NodeRows(rows.table, take_rows(columns, order), Runs.of_sizes(sizes))
 
+    def _outcomes(self, rows: NodeRows) -> pl.Series:
+        table, row, spread = rows.table, rows.columns["row"], rows.runs.spread
+        if isinstance(table, Matrix):
+            return self.router.outcomes(table.at(spread(self.feature), row), spread)
+        order = stable_order(self.feature)
+        alike = Runs.of_equal(self.feature[order])
+        by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))
+        codes = joined(cast_unchecked(self._codes(table, rows, tests), pl.UInt32) for tests in by_feature)
+        codes = rows.runs.select(order).runs.select(inverse(order)).of(codes)
+        return self.router.outcomes(codes, spread).set(codes == 0, MISSING)
+
+    def _codes(self, shard: Shard, rows: NodeRows, tests: pl.Series) -> pl.Series:
+        """The codes of the rows at some tests of one feature.
+
+        A cut may fall inside a quantile code. Rows beyond it are then given the next code, to go right.
+        """
+        feature, chosen = self.feature[tests[0]], rows.runs.select(tests)
+        row = chosen.of(rows.columns["row"])
+        codes = shard.codes(feature, row)
+        if shard.encoding.features[feature].kind != "quantile":
+            return codes
+        at = true_positions(codes == chosen.runs.spread(cast_unchecked(self.cut[tests], codes.dtype)))
+        test = tests[chosen.runs.ends.search_sorted(at, "right")]
+        at = at.filter(shard.values(feature, row[at]) > self.value[test])
+        return codes.scatter(at, codes[at] + 1)
+
+
+def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
+    """The code that holds each test's `value`. Codes are far quicker to read than raw values."""
+    codes = repeated(None, tests.height, pl.UInt32)
+    for feature in tests["feature"].filter(tests["value"].is_not_null()).unique():
+        own = true_positions(tests["feature"] == feature)
+        codes.scatter(own, encoding.code_of(feature, tests["value"][own]))
+    return codes
+
 
 def _in_two(rows: NodeRows, branch: pl.Series) -> NodeRows:
     """Where every test has two branches, two filters sort the rows by branch."""
@@ -158,18 +200,3 @@ def _in_two(rows: NodeRows, branch: pl.Series) -> NodeRows:
     }
     n_right = cast_unchecked(rows.runs.sum(branch), pl.UInt32)
     return NodeRows(rows.table, columns, Runs.of_sizes(joined([rows.runs.sizes - n_right, n_right])))
-
-
-def _tested_values(rows: NodeRows, feature: pl.Series) -> pl.Series:
-    """Each row's value of the feature that its node tests."""
-    table, row = rows.table, rows.columns["row"]
-    if isinstance(table, Matrix):
-        return table.at(rows.runs.spread(feature), row)
-    order = stable_order(feature)
-    by_feature, alike = rows.runs.select(order), Runs.of_equal(feature[order])
-    row, edges = by_feature.of(row), by_feature.runs.offsets[alike.offsets].to_list()
-    tested = feature[order][alike.starts]
-    values = joined(
-        table.values(f, row[start:stop]) for f, start, stop in zip(tested, edges, edges[1:], strict=False)
-    )
-    return by_feature.runs.select(inverse(order)).of(values)

@@ -11,12 +11,12 @@ from functools import partial
 import polars as pl
 
 from pltree.engine import plan
-from pltree.engine.accelerations import bins
-from pltree.engine.accelerations.histograms import Histograms
+from pltree.engine.accelerations.bins.refinement import Refinement
+from pltree.engine.accelerations.histograms import BINNED, Histograms
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
-from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
+from pltree.engine.splitter import SPLITS, Splits, Splitter
 from pltree.runtime.kernels import true_positions
 from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
@@ -27,6 +27,7 @@ class Search(ABC):
 
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
+        self.counts_per_node = 0.0  # How many counts it scored at the last depth.
 
     def best_splits(self, rows: Rows, nodes: pl.DataFrame) -> Splits:
         """`nodes` has the SUMMARY and the state of every node of the depth, and whether it `is_open`."""
@@ -61,7 +62,7 @@ class Search(ABC):
 class Counting(Search):
     def __init__(self, splitter: Splitter) -> None:
         super().__init__(splitter)
-        self._subtraction = Subtraction()
+        self._subtraction, self._n_counts = Subtraction(), 0
 
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
         return self._subtraction.prepare(nodes, super().scale(rows, nodes))
@@ -77,39 +78,47 @@ class Counting(Search):
     ) -> Iterator[pl.DataFrame]:
         histograms, budget = Histograms.of(rows, scale, self.splitter.cut_rule), rows.dataset.budget
         open_nodes, every_feature = true_positions(nodes["is_open"]), range(len(self.splitter.is_nominal))
+        self._n_counts = 0
         by_value = [feature for feature in every_feature if feature not in histograms.features]
         if by_value:
             counts = count_values(rows, open_nodes, by_value, scale)
+            self._n_counts += counts.height
             yield collect(plan.candidates(counts.lazy(), for_plan.lazy(), self.splitter))
-        if not histograms.features:
-            return
         groups = _groups_that_fit(histograms, open_nodes, nodes["n_rows"][open_nodes], budget.counts)
         for some_nodes, features in groups:
             if len(groups) == 1 and rows.accelerates("subtraction"):
                 counts = self._subtraction.count(histograms, nodes)
             else:
                 counts = histograms.count(some_nodes, features)
-            exact, coarse = bins.separate(histograms.for_plan(counts), histograms)
-            found = score(exact, for_plan.lazy(), self.splitter, budget.threads)
-            yield from found
-            if coarse.height:
-                yield from bins.Refinement(histograms, self.splitter, for_plan, found).cuts(coarse)
+            yield from self._candidates_of(histograms.binned(counts), histograms, for_plan)
+        self.counts_per_node = self._n_counts / len(open_nodes)
+
+    def _candidates_of(
+        self, counts: pl.DataFrame, histograms: Histograms, nodes: pl.DataFrame
+    ) -> Iterator[pl.DataFrame]:
+        splitter, rows = self.splitter, histograms.rows
+        is_nominal = splitter.is_nominal[counts["feature"]]
+        nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
+        plans = list(splitter.category_plans(_as_counts(nominal), nodes.lazy())) if nominal.height else []
+        if ordered.height and not rows.accelerates("bins"):
+            plans.append(plan.candidates(_as_counts(ordered).lazy(), nodes.lazy(), splitter))
+        known = list(in_threads(collect, plans, rows.dataset.budget.threads))
+        self._n_counts += counts.height
+        yield from known
+        if ordered.height and rows.accelerates("bins"):
+            refinement = Refinement(histograms, splitter, nodes, known)
+            yield from refinement.cuts(ordered)
+            self._n_counts += refinement.n_counts
+
+
+def _as_counts(binned: pl.DataFrame) -> pl.DataFrame:
+    """COUNTS, from BINNED counts that each stand for one value."""
+    return binned.with_columns(value=binned["value"].set(binned["code"] == 0, None)).drop(*BINNED)
 
 
 def collect(steps: pl.LazyFrame) -> pl.DataFrame:
     """Counts are small and in memory, so the streaming engine would only add the cost of starting it."""
     return steps.collect(engine="in-memory")
-
-
-def score(counts: pl.DataFrame, nodes: pl.LazyFrame, splitter: Splitter, threads: int) -> list[pl.DataFrame]:
-    """`plan.candidates` of counts that are in order already, as several plans that run side by side."""
-    is_nominal = splitter.is_nominal[counts["feature"]]
-    plans = list(splitter.category_plans(counts.filter(is_nominal), nodes)) if is_nominal.any() else []
-    if splitter.cut_rule is not None and not is_nominal.all():
-        for some in in_plan_sizes(counts.filter(~is_nominal)):
-            cuts = plan.score_cuts(some.lazy(), nodes, splitter).filter("is_admissible")
-            plans.append(plan.shortlist_cuts(cuts, splitter.cut_rule))
-    return list(in_threads(collect, plans, threads))
 
 
 def count_values(rows: Rows, nodes: pl.Series, features: Sequence[int], scale: Scale) -> pl.DataFrame:
@@ -131,7 +140,7 @@ def _groups_that_fit(
 ) -> list[tuple[pl.Series, list[int]]]:
     """Nodes, and the features to count at them. The features are divided only where one node is too large."""
     groups = []
-    for batch in batches(histograms.most_counts(n_rows), limit):
+    for batch in batches(histograms.most_counts(n_rows), limit) if histograms.features else []:
         sizes = histograms.most_counts_by_feature(int(n_rows[batch].sum()), len(nodes[batch]))
         groups += [(nodes[batch], histograms.features[some]) for some in batches(sizes, limit)]
     return groups

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from pltree.engine.objectives.base import Objective
-from pltree.runtime.kernels import cast_unchecked
+from pltree.runtime.kernels import cast_unchecked, scattered
 from pltree.runtime.runs import Runs, batches
 
 SPLITS = pl.Schema(
@@ -60,6 +60,13 @@ class CutRule:
     least_share: Callable[[Any, Callable[[str], Any]], Any] | None = None
     gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
     cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
+
+    def gap_by_feature(self, n_features: int) -> pl.Series | None:
+        """`gaps` as a column, which is null for a feature that has none."""
+        if self.gaps is None:
+            return None
+        gaps = self.gaps.collect(engine="in-memory")
+        return scattered(n_features, gaps["feature"], gaps["gap"], None)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ The sums to the left of a cut are the running sums of its run, and those to its 
     0    7.0    1    6       0         <- the end of the run, which is no cut
 """
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -48,14 +47,14 @@ def run_total(column: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> pl.Expr:
     return (at_end - at_end.shift(fill_value=0)).gather(run)
 
 
-def sweep(counts: pl.LazyFrame, objective: "Objective", more: Mapping[str, pl.Expr] = {}) -> pl.LazyFrame:
+def sweep(counts: pl.LazyFrame, objective: "Objective") -> pl.LazyFrame:
     """One row for each `value` of each `run`, with the sums, costs and `gain` of the cut that follows it.
 
-    `counts` has the columns of its node too. `more` names other integers to sum on the left of each cut.
+    `counts` has the columns of its node too.
     """
     run, ends_run = pl.col("run"), pl.col("ends_run")
     both = {"n": pl.col("n"), "w": pl.col("w")}
-    left = {f"left_{name}": each for name, each in {**both, **objective.left_sums(), **more}.items()}
+    left = {f"left_{name}": each for name, each in (both | objective.left_sums()).items()}
     right = {f"right_{name}": each for name, each in (both | objective.right_sums()).items()}
     return (
         counts.with_columns(ends_run=is_last(run))

@@ -4,6 +4,7 @@ The engine gathers with `values[positions]`, which checks every position and ski
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 import pyarrow as pa
@@ -26,7 +27,12 @@ def true_positions(mask: pl.Series) -> pl.Series:
 
 
 def repeated(value: float | None, count: int, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
-    return pl.Series([value], dtype=dtype).new_from_index(0, count)
+    return _single(value, dtype).new_from_index(0, count)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _single(value: float | None, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    return pl.Series([value], dtype=dtype)
 
 
 def scattered(size: int, at: pl.Series, values: pl.Series, default: float | None) -> pl.Series:
@@ -40,7 +46,8 @@ def scattered(size: int, at: pl.Series, values: pl.Series, default: float | None
 
 def inverse(order: pl.Series) -> pl.Series:
     """The order that undoes `order`."""
-    return scattered(len(order), order, positions(len(order)), 0)
+    signed = cast_unchecked(order, pl.Int32 if len(order) < 2**31 else pl.Int64)
+    return cast_unchecked(pl.Series(pc.inverse_permutation(signed.to_arrow())), pl.UInt32)
 
 
 def cast_unchecked(numbers: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
@@ -53,23 +60,48 @@ def is_plain_number(dtype: pl.DataType) -> bool:
     return (dtype.is_integer() or dtype.is_float()) and dtype not in (pl.Int128, pl.UInt128)
 
 
-def cumulative_sum(numbers: pl.Series) -> pl.Series:
-    """Integers wrap round, so the difference of two sums is exact even where the sums overflow."""
-    if not is_plain_number(numbers.dtype):
-        return numbers.cum_sum()
-    return pl.Series(pc.cumulative_sum(numbers.to_arrow()))
+def cumulative_sum(integers: pl.Series) -> pl.Series:
+    """For sums that are known to fit their type. Arrow's checked kernel is the quicker one, by a third."""
+    return pl.Series(pc.cumulative_sum_checked(integers.to_arrow()))
+
+
+def sums_before(integers: pl.Series) -> pl.Series:
+    """The cumulative sum with a 0 before it. It may wrap round, but the difference of two sums is exact.
+
+    >>> sums_before(pl.Series([3, 4])).to_list()
+    [0, 3, 7]
+    """
+    zero = _single(0, integers.dtype)
+    if integers.dtype == pl.Int128:
+        return joined([zero, integers]).cum_sum()
+    return pl.Series(pc.cumulative_sum(pa.chunked_array([zero.to_arrow(), integers.to_arrow()])))
 
 
 def stable_order(keys: pl.Series) -> pl.Series:
     """The positions of integers in rising order, with nulls first and equal ones as they came."""
-    least, most = keys.min() or 0, keys.max() or 0
+    least, span = least_and_span(keys)
+    if not is_plain_number(keys.dtype):
+        return keys.arg_sort()
+    if len(keys) < _SHORT or span <= COUNTING_SORT_KEYS:
+        order = pc.array_sort_indices(keys.to_arrow(), null_placement="at_start")
+        return cast_unchecked(pl.Series(order), pl.UInt32)
+    if keys.has_nulls():
+        present = true_positions(is_present := keys.is_not_null())
+        return joined([true_positions(~is_present), present[stable_order(keys.filter(is_present))]])
+    # Sorting numbers takes less than half the time of `arg_sort`, so each position rides in its key's lowest
+    # bits. A key that is too long loses its own, which leaves a few neighbours to be put right afterwards.
+    room = 1 << len(keys).bit_length()
+    dropped = 1 << max(0, ((span - 1) * room).bit_length() - 64)
+    high = cast_unchecked(keys, pl.UInt64) - repeated(least % 2**64, 1, pl.UInt64)
+    packed = (high // dropped if dropped > 1 else high) * room + positions(len(keys))
+    order = cast_unchecked(packed.sort(multithreaded=False), pl.UInt32) & repeated(room - 1, 1, pl.UInt32)
+    return order if dropped == 1 or (nearly := keys[order]).is_sorted() else order[nearly.arg_sort()]
+
+
+def least_and_span(integers: pl.Series) -> tuple[int, int]:
+    least, most = integers.min() or 0, integers.max() or 0
     assert isinstance(least, int) and isinstance(most, int)
-    is_narrow = len(keys) < _SHORT or most - least <= COUNTING_SORT_KEYS
-    if is_narrow and is_plain_number(keys.dtype):
-        order = pl.Series(pc.array_sort_indices(keys.to_arrow(), null_placement="at_start"))
-    else:
-        order = keys.arg_sort()
-    return cast_unchecked(order, pl.UInt32)
+    return least, most - least + 1
 
 
 def float_bits(numbers: pl.Series) -> pl.Series:
@@ -100,7 +132,16 @@ def or_else(values: pl.Series, default: pl.Series | float) -> pl.Series:
 
 def joined(pieces: Iterable[pl.Series]) -> pl.Series:
     """Columns end to end in one buffer. Gathering from a column of several chunks is many times slower."""
-    return pl.concat(pieces, rechunk=True).rechunk()
+    return chained(pieces).rechunk()
+
+
+def chained(pieces: Iterable[pl.Series]) -> pl.Series:
+    """Columns end to end, with nothing copied."""
+    first, *others = pieces
+    whole = first.clone()
+    for piece in others:
+        whole.append(piece)
+    return whole
 
 
 def tiled(values: pl.Series, times: int) -> pl.Series:

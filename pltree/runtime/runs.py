@@ -12,11 +12,15 @@ from pltree.runtime.kernels import (
     cumulative_sum,
     joined,
     positions,
+    repeated,
+    sums_before,
     true_positions,
 )
 
 _ZERO = pl.Series([0], dtype=pl.UInt32)
+_TRUE = pl.Series([True])
 _LONG = 2_000  # Runs of this many rows are quicker to copy one by one than to gather row by row.
+_SHORT = 8  # For runs of so few rows, the differences of one cumulative sum are the quicker way to add up.
 
 
 class Runs:
@@ -31,11 +35,10 @@ class Runs:
         """Run i has the rows from `offsets[i]` up to `offsets[i + 1]`."""
         self.offsets, self.count, self.n_rows = offsets, len(offsets) - 1, int(offsets[-1])
         self.starts, self.ends = offsets.slice(0, self.count), offsets.slice(1)
-        self.sizes = self.ends - self.starts
 
     @classmethod
     def of_sizes(cls, sizes: pl.Series) -> "Runs":
-        return cls(cumulative_sum(joined([_ZERO, cast_unchecked(sizes, pl.UInt32)])))
+        return cls(sums_before(cast_unchecked(sizes, pl.UInt32)))
 
     @classmethod
     def of_equal(cls, *keys: pl.Series) -> "Runs":
@@ -46,7 +49,11 @@ class Runs:
         changes = [key.slice(1) != key.slice(0, length - 1) for key in keys]
         for other in changes[1:]:
             changes[0] |= other
-        return cls(joined([_ZERO, true_positions(changes[0]) + 1, _ZERO + length]))
+        return cls(true_positions(joined([_TRUE, changes[0], _TRUE])))
+
+    @cached_property
+    def sizes(self) -> pl.Series:
+        return self.ends - self.starts
 
     @cached_property
     def ids(self) -> pl.Series:
@@ -71,7 +78,15 @@ class Runs:
         return pl.Series(self._lists(values.to_arrow()))
 
     def sum(self, values: pl.Series) -> pl.Series:
-        return self.lists(values).list.sum()
+        """Integers of one or two bytes are summed as Int64."""
+        is_short = values.dtype in (pl.Int64, pl.UInt32) and self.n_rows <= _SHORT * self.count + _LONG
+        if not is_short and values.dtype != pl.Int128:  # Arrow has no lists of such integers.
+            return self.lists(values).list.sum()
+        at_offsets = sums_before(values)[self.offsets]
+        return at_offsets.slice(1) - at_offsets.slice(0, self.count)
+
+    def count_true(self, mask: pl.Series) -> pl.Series:
+        return self.sum(repeated(1, len(mask), pl.UInt32).zip_with(mask, _ZERO))
 
     def min(self, values: pl.Series) -> pl.Series:
         return self.lists(values).list.min()
@@ -92,17 +107,20 @@ class Runs:
     def split_sums(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
         """`sum_so_far` and `sum_to_come`."""
         running, at_offsets = self._running(integers)
-        return running - self.spread(at_offsets.slice(0, self.count)), self.spread(
-            at_offsets.slice(1)
-        ) - running
+        before, after = at_offsets.slice(0, self.count), at_offsets.slice(1)
+        return running - self.spread(before), self.spread(after) - running
+
+    def previous(self, values: pl.Series, first: pl.Series | float) -> pl.Series:
+        """The value in the row before, or `first` at the start of a run. No run may be empty."""
+        return joined([values.slice(0, 1), values.slice(0, self.n_rows - 1)]).scatter(self.starts, first)
 
     def select(self, chosen: pl.Series) -> "Selection":
         return Selection(Runs.of_sizes(self.sizes[chosen]), self.starts[chosen])
 
     def _running(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The cumulative sum of a whole column, and its value just before each offset."""
-        running, is_zero = cumulative_sum(integers), self.offsets == 0
-        return running, running[(self.offsets - 1).set(is_zero, 0)].set(is_zero, 0)
+        before = sums_before(integers)
+        return before.slice(1), before[self.offsets]
 
     @cached_property
     def _arrow_offsets(self) -> pa.Array:

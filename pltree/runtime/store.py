@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from pltree.errors import OptionError
 from pltree.files import cannot_write
-from pltree.runtime.kernels import Columns, is_plain_number, joined
+from pltree.runtime.kernels import Columns, chained, is_plain_number
 
 _COLUMNS_IN_A_FILE = 16  # Reading one column means parsing the description of all those in its file.
 
@@ -81,10 +81,10 @@ class Store:
 
     @classmethod
     def end_to_end(cls, stores: Sequence["Store"]) -> "Store":
-        """The rows of several stores as one, with each column in memory in one buffer."""
+        """The rows of several stores as one. Nothing is copied."""
         first = stores[0]
         if first.scratch is None:
-            return cls({name: joined(store[name] for store in stores) for name in first.places})
+            return cls({name: chained(store[name] for store in stores) for name in first.places})
         places = {name: tuple(file for each in stores for file in each.places[name]) for name in first.places}
         return cls(places, first.scratch)
 
@@ -93,11 +93,13 @@ class Store:
 
     def __getitem__(self, name: str) -> pl.Series:
         place = self.places[name]
-        return place if isinstance(place, pl.Series) else joined(file.read(name) for file in place)
+        return place if isinstance(place, pl.Series) else chained(file.read(name) for file in place)
 
     def read(self, names: Iterable[str] | None = None) -> Columns:
-        """The columns named, or all. Names that this store lacks are passed over."""
-        return {name: self[name] for name in (self.places if names is None else names) if name in self}
+        """The columns named, or all, each in one buffer. Names that this store lacks are passed over."""
+        return {
+            name: self[name].rechunk() for name in (self.places if names is None else names) if name in self
+        }
 
     def with_columns(self, columns: Columns) -> "Store":
         if self.scratch is None:
@@ -107,6 +109,10 @@ class Store:
             some = {name: columns[name] for name in names[start : start + _COLUMNS_IN_A_FILE]}
             places |= dict.fromkeys(some, (_File(some, self.scratch.new_path()),))
         return replace(self, places=places)
+
+    def rechunked(self, names: Iterable[str]) -> "Store":
+        """With each of these columns in one buffer, if it is in memory."""
+        return self if self.scratch else self.with_columns(self.read(names))
 
     def without(self, names: Iterable[str]) -> "Store":
         unwanted = set(names)

@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.engine.accelerations import bins, dense_counting, subtraction
+from pltree.engine.accelerations import dense_counting, subtraction
+from pltree.engine.accelerations.bins import refinement
 from pltree.engine.accelerations.sorted_lists import lists
 from pltree.runtime.budget import ACCELERATIONS
 from tests.oracles.cart_sweep import check_tree
@@ -31,7 +32,7 @@ FITS = {
 STEPS = {
     "dense_counting": (dense_counting, "_count_by_sorting"),
     "subtraction": (subtraction.Subtraction, "_subtract"),
-    "bins": (bins.Refinement, "_open"),
+    "bins": (refinement.Refinement, "_open"),
     "sorted_lists": (lists.Partition, "apply"),
 }
 
@@ -94,7 +95,7 @@ def test_thousands_of_rows_with_bins_of_their_real_size_split_as_the_oracle_does
     rows, features = long_table(len(criterion)), ["real", "tail", "whole", "spike"]
     learner = (pltree.CARTRegressor if target == "score" else pltree.CART)(criterion=criterion, max_depth=3)
     table = pl.DataFrame(rows)
-    spy = mock.patch.object(bins, "count_values_in", wraps=bins.count_values_in)
+    spy = mock.patch.object(refinement, "count_values_in", wraps=refinement.count_values_in)
     with budget("default", few_rows=0, whole_values=0, accelerations=COUNTING), spy as opened:
         tree = learner.fit(table, target, features=features, weight=weight)
     assert opened.called

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pltree.algorithms.cart.splitter import TwoWaySplitter
 from pltree.engine import plan
-from pltree.engine.accelerations.bins import with_bounds
-from pltree.engine.accelerations.histograms import bin_of, n_bins
+from pltree.engine.accelerations.bins.bounds import sweep_bins
+from pltree.engine.accelerations.histograms import BIN, bin_of, n_bins
 from pltree.engine.objectives.classes import Entropy, Gini
 from pltree.engine.objectives.squared_error import SquaredError
 from tests.oracles import cart as oracle
@@ -22,25 +21,25 @@ ROW = st.fixed_dictionaries({"y": st.integers(0, 2), "w": st.sampled_from([1.0, 
 
 def bounds_of(bins, criterion):
     objective, rows = OBJECTIVES[criterion], [row for rows in bins for row in rows]
-    counts = pl.LazyFrame(
+    counts = pl.DataFrame(
         [
-            {
-                "node": 0,
-                "feature": 0,
-                "value": position,
-                "label": 0 if objective.is_numeric else row["y"],
-                "n": 1,
-            }
+            {"node": 0, "feature": 0, "value": position, "label": 0 if objective.is_numeric else row["y"]}
+            | {"n": 1}
             | {name: int(row["w"] * row["y"] ** power * UNIT) for power, name in enumerate("wsq")}
             for position, own in enumerate(bins)
             for row in own
         ]
     )
-    nodes = pl.LazyFrame({"node": [0], "least_rows": 1}).with_columns(
-        total_w=float(oracle.weight(rows) * UNIT), node_cost=float(oracle.cost(rows, criterion) * UNIT)
+    nodes = pl.DataFrame(
+        {
+            "total_w": float(oracle.weight(rows) * UNIT),
+            "node_cost": float(oracle.cost(rows, criterion) * UNIT),
+        }
     )
-    counts = counts.group_by(plan.KEYS).sum().sort(plan.KEYS)
-    return with_bounds(counts, nodes, TwoWaySplitter(objective, pl.Series([False]))).collect()["bound"]
+    counts = (
+        counts.group_by(plan.KEYS).sum().sort(plan.KEYS).with_columns(code=pl.col("value") + 1, extent=BIN)
+    )
+    return sweep_bins(counts, nodes, objective, skips_missing=False, bounded=True).bound
 
 
 @pytest.mark.parametrize("criterion", OBJECTIVES)

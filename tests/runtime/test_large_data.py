@@ -145,7 +145,7 @@ def test_unused_columns_are_never_computed():
 @pytest.mark.parametrize("is_dense", [True, False])
 def test_counts_add_up_past_32_bits(is_dense):
     shard = count_by_key(pl.Series([0, 1], dtype=pl.UInt32), {}, is_dense=is_dense).sort("key")
-    total = add_up([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5).sort("key")
+    total = add_up([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5, is_dense=is_dense)
     assert total["n"].to_list() == [5 * 2**31, 35]
 
 

@@ -9,18 +9,27 @@ from collections.abc import Iterator
 import polars as pl
 import pyarrow.compute as pc
 
-from pltree.runtime.kernels import COUNTING_SORT_KEYS, Columns, stable_order
+from pltree.runtime.kernels import (
+    COUNTING_SORT_KEYS,
+    Columns,
+    cast_unchecked,
+    least_and_span,
+    scattered,
+    stable_order,
+    true_positions,
+)
 from pltree.runtime.runs import Runs, batches
 
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these, `mode` hashes.
 _ROWS_PER_MODE = 8  # It also ranks the keys by count, which takes as long as sorting this many rows.
 _LEAST_ROWS_IN_A_BATCH = 8_000
+_KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by `group_by`.
 
 
 def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl.DataFrame:
     """Each `key` that occurs, in no order, with the number `n` of its rows and the totals of `sums`."""
     if is_dense and len(keys):
-        span = int(keys.max()) - int(keys.min()) + 1  # type: ignore[arg-type]
+        span = least_and_span(keys)[1]
         if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
             key, n = pc.mode(keys.to_arrow(), n=span).flatten()
             return pl.DataFrame({"key": pl.Series(key), "n": pl.Series(n)})
@@ -43,8 +52,28 @@ def count_by_node_and_key(
         yield count_by_key(keys[rows], {name: column[rows] for name, column in sums.items()})
 
 
-def add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(counts).lazy().group_by("key").sum().collect(engine="in-memory")
+def add_up(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
+    """Several results of `count_by_key` as one, in order of key. Keys whose `n` comes to 0 are left out."""
+    whole = pl.concat(counts, rechunk=False)
+    least, span = least_and_span(whole["key"])
+    if not is_dense or span > _KEYS_PER_COUNT * whole.height + COUNTING_SORT_KEYS:
+        totals = whole.lazy().group_by("key").sum().filter(pl.col("n") > 0)
+        return totals.sort("key").collect(engine="in-memory")
+    places = [cast_unchecked(each["key"].rechunk() - least, pl.UInt32) for each in counts]
+
+    def total(name: str) -> pl.Series:
+        by_key = scattered(span, places[0], counts[0][name], 0)
+        for at, each in zip(places[1:], counts[1:], strict=True):
+            by_key.scatter(at, by_key[at] + each[name])
+        return by_key
+
+    present = true_positions((n := total("n")) > 0)
+    sums = {name: total(name)[present] for name in whole.columns[2:]}
+    return pl.DataFrame({"key": present.cast(whole["key"].dtype) + least, "n": n[present], **sums})
+
+
+def in_order(counts: pl.DataFrame, *, is_dense: bool) -> pl.DataFrame:
+    return counts if counts["key"].is_sorted() else add_up([counts], is_dense=is_dense)
 
 
 def _count_by_sorting(keys: pl.Series, sums: Columns, span: int) -> pl.DataFrame:

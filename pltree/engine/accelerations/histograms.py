@@ -1,33 +1,43 @@
 """Counting the rows of some nodes by code, or by *bin*: a range of neighbouring codes.
 
 This stands behind `plan.count`. Node, bin and class are packed into one small key for each feature, which is
-far quicker to group by than the plan's four columns.
+far quicker to group by than the plan's four columns. The bins of all features are numbered in one sequence,
+and a bin's number there is its *place*.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import polars as pl
 
 from pltree.dataset.dataset import Shard
-from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key
+from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key, in_order
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.splitter import CutRule
-from pltree.runtime.kernels import cast_unchecked, positions, repeated
-from pltree.runtime.keys import pack, unpack, unsigned_dtype
+from pltree.runtime.kernels import Columns, cast_unchecked, or_else, positions, repeated, take_rows
+from pltree.runtime.keys import unpack, unsigned_dtype
+from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
 HISTOGRAMS = pl.Schema(
     {
-        "node": pl.UInt32,  # As in COUNTS.
-        "feature": pl.UInt32,  # As in COUNTS.
-        "bin": pl.UInt32,  # 0 for the missing values. It is the code itself where bins are one code wide.
-        "label": pl.UInt32,  # As in COUNTS.
+        "key": pl.UInt64,  # The node, the place and the class, packed. The rows are in this order.
         "n": pl.Int64,  # As in COUNTS. The sums of `Scale.row_sums` follow.
     }
 )
+# These are COUNTS, in order, with two more columns. Their `value` is that of `code`, and 0 if missing.
+BINNED = pl.Schema(
+    {
+        "code": pl.UInt32,  # The last code of the bin. It is 0 for the missing values.
+        "extent": pl.Int8,  # How many values the count may stand for: one of the following.
+    }
+)
+SHUT = -1  # Several, but it is not to be opened: it has been ruled out, or is left to another batch.
+VALUE = 0  # One, or the missing ones, or a bin of `max_bins` that may not be cut.
+CODE = 1  # Those of one quantile code.
+BIN = 2  # Those of several codes.
 
 
 def n_bins(n_codes: int, width: int) -> int:
@@ -79,55 +89,72 @@ class Histograms:
     def most_counts_by_feature(self, n_rows: int, n_nodes: int) -> pl.Series:
         return pl.Series([min(n_rows, n_nodes * self.n_bins[f] * self.rows.n_classes) for f in self.features])
 
+    @cached_property
+    def places(self) -> Runs:
+        """The places of each feature."""
+        return Runs.of_sizes(pl.Series(self.n_bins))
+
+    @property
+    def keys_per_node(self) -> int:
+        return self.places.n_rows * self.rows.n_classes
+
+    @property
+    def is_dense(self) -> bool:
+        return self.rows.accelerates("dense_counting")
+
     def count(self, nodes: pl.Series, features: Sequence[int]) -> pl.DataFrame:
-        """HISTOGRAMS, in no order."""
-        n_classes, budget = self.rows.n_classes, self.rows.dataset.budget
-        stride = len(nodes) * max(self.n_bins) * n_classes
+        """HISTOGRAMS."""
+        first_keys = (self.places.starts.cast(pl.UInt64) * self.rows.n_classes).to_list()
         step = _Count(
             nodes,
             self.scale.only(nodes),
             self.widths,
             self.n_bins,
-            stride,
-            self.rows.accelerates("dense_counting"),
+            first_keys,
+            self.keys_per_node,
+            self.is_dense,
         )
-        counts = self.rows.reduce(partial(step.in_shard, features, budget.threads), add_up)
-        feature, key = counts["key"] // stride, counts.drop_in_place("key") % stride
-        bins = pl.Series(self.n_bins, dtype=pl.UInt32)[feature]
-        slot, bin_, label = unpack(key, [len(nodes), bins, n_classes])
-        keys = {
-            "node": nodes[slot],
-            "feature": cast_unchecked(feature, pl.UInt32),
-            "bin": bin_,
-            "label": label,
-        }
-        return pl.DataFrame(keys | counts.to_dict())
+        in_shard = partial(step.in_shard, features, self.rows.dataset.budget.threads)
+        counts = self.rows.reduce(in_shard, partial(add_up, is_dense=self.is_dense))
+        return in_order(counts, is_dense=self.is_dense)
 
-    def key_of(self, counts: pl.DataFrame) -> pl.Series:
-        """One integer that puts HISTOGRAMS in order."""
-        return pack([counts[name] for name in ("node", "feature", "bin", "label")], self.key_sizes)
+    def binned(self, histograms: pl.DataFrame) -> pl.DataFrame:
+        """BINNED, from HISTOGRAMS."""
+        sums = histograms.to_dict()
+        node, place, label = unpack(
+            sums.pop("key"), [self.rows.n_nodes, self.places.n_rows, self.rows.n_classes]
+        )
+        counts = {"node": node, **take_rows(self._by_place, place), "label": label, **sums}
+        return self.scale.with_weight(pl.DataFrame(counts))
 
-    @property
-    def key_sizes(self) -> list[int]:
-        return [self.rows.n_nodes, len(self.widths), max(self.n_bins), self.rows.n_classes]
+    def described(self, feature: pl.Series, code: pl.Series) -> Columns:
+        """The columns of BINNED that tell single codes."""
+        encoding = self.rows.dataset.encoding
+        extents = pl.Series(
+            [CODE if c.kind == "quantile" else VALUE for c in encoding.features], dtype=pl.Int8
+        )
+        value, extent = encoding.value_of(feature, code), extents[feature].set(code == 0, VALUE)
+        return {"feature": feature, "code": code, "value": or_else(value, 0), "extent": extent}
 
-    def for_plan(self, counts: pl.DataFrame) -> pl.DataFrame:
-        """As COUNTS, in order, where a bin goes by its last `code` and by that code's value."""
-        counts = counts[self.key_of(counts).arg_sort()]
-        encoding, feature = self.rows.dataset.encoding, counts["feature"]
-        code = counts.drop_in_place("bin") * pl.Series(self.widths, dtype=pl.UInt32)[feature]
-        last = (encoding.n_codes - 1)[feature]
-        code = code.zip_with(code < last, last)
-        return self.scale.with_weight(counts.with_columns(code=code, value=encoding.value_of(feature, code)))
+    @cached_property
+    def _by_place(self) -> Columns:
+        feature = self.places.ids
+        width, last = pl.Series(self.widths, dtype=pl.UInt32)[feature], self.rows.dataset.encoding.n_codes - 1
+        code = self.places.ranks * width
+        columns = self.described(feature, code.zip_with(code < last[feature], last[feature]))
+        return columns | {"extent": columns["extent"].set((width > 1) & (code > 0), BIN)}
 
 
 @dataclass(frozen=True)
 class _Count:
+    """What a shard needs in order to count, which may have to be sent to a worker."""
+
     nodes: pl.Series
     scale: Scale
     widths: list[int]
     n_bins: list[int]
-    stride: int  # Each feature has this many keys.
+    first_keys: list[int]  # Of each feature, among the keys of one node.
+    keys_per_node: int
     is_dense: bool
 
     def in_shard(self, features: Sequence[int], threads: int, rows: NodeRows) -> pl.DataFrame:
@@ -135,23 +162,31 @@ class _Count:
         shard, runs, objective = rows.table, rows.runs, self.scale.objective
         assert isinstance(shard, Shard) and objective.n_classes is not None
         sums, n_classes = self.scale.row_sums(rows), objective.n_classes
-        labels = objective.labels(rows)
+        node_keys = self.nodes.cast(pl.UInt64) * self.keys_per_node
+
+        @lru_cache(maxsize=2)
+        def node_and_class(per_node: int) -> pl.Series:
+            dtype = unsigned_dtype(runs.count * per_node)
+            first_keys = runs.spread(cast_unchecked(positions(runs.count), dtype) * per_node)
+            return first_keys + cast_unchecked(objective.labels(rows), dtype) if n_classes > 1 else first_keys
+
+        def keys_of_node(feature: int) -> int:
+            """Rounded up, so that features with about as many bins can share `node_and_class`."""
+            return n_classes << (self.n_bins[feature] - 1).bit_length()
 
         def count(feature: int) -> pl.DataFrame:
-            per_node = self.n_bins[feature] * n_classes
-            dtype = unsigned_dtype(runs.count * per_node)
-            codes = shard.codes(feature, rows.columns["row"])
+            """Counts by a short key of the feature's own, and then turns that into the key of HISTOGRAMS."""
+            per_node = keys_of_node(feature)
+            codes, rest = shard.codes(feature, rows.columns["row"]), node_and_class(per_node)
             bins = bin_of(codes, shard.encoding.features[feature].count, self.widths[feature])
-            keys = cast_unchecked(bins, dtype)
-            if n_classes > 1:
-                keys = keys * n_classes + cast_unchecked(labels, dtype)
-            if runs.count > 1:
-                keys += runs.spread(cast_unchecked(positions(runs.count), dtype) * per_node)
+            bins = cast_unchecked(bins, rest.dtype)
+            keys = (bins * n_classes if n_classes > 1 else bins) + rest
             n_keys = repeated(per_node, runs.count, pl.Int64)
             counts = pl.concat(count_by_node_and_key(keys, sums, runs, n_keys, is_dense=self.is_dense))
-            return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64) + feature * self.stride)
+            slot, own = unpack(counts["key"].rechunk(), [runs.count, per_node])
+            return counts.replace_column(0, ((node_keys + self.first_keys[feature])[slot] + own).alias("key"))
 
-        return pl.concat(in_threads(count, features, threads), rechunk=True)
+        return pl.concat(in_threads(count, sorted(features, key=keys_of_node), threads), rechunk=True)
 
 
 def _width(n_codes: int, most_bins: int) -> int:

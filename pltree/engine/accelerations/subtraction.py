@@ -4,29 +4,37 @@ Sums in fixed point subtract exactly only on one scale. So a family that subtrac
 for as long as that is fine enough for each of its members.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from pltree.engine.accelerations.dense_counting import add_up
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.fixed_point import Scale
-from pltree.runtime.kernels import positions, scattered, true_positions
-from pltree.runtime.keys import unpack
+from pltree.runtime.kernels import Columns, positions, scattered, stable_order, true_positions
+from pltree.runtime.runs import Runs
 
 _MOST_SHRINKAGE = 256  # A child may keep its parent's scale while that costs it no more than 8 bits.
-_ROWS_PER_COUNT = 16  # Subtracting a count takes about as long as counting this many values.
-_KEYS = ("node", "feature", "bin", "label")
+_ROWS_PER_COUNT = 4  # Subtracting a count takes about as long as counting this many values.
+_MOST_SIBLINGS = 8  # Each sibling is subtracted in a step of its own.
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """What is kept of one depth for the next."""
+
+    histograms: pl.DataFrame
+    scale: Scale
+    n_rows: pl.Series  # Of each node.
+    by_node: Runs  # The counts of each node.
+    n_features: int
 
 
 class Subtraction:
     def __init__(self) -> None:
-        self._kept: tuple[pl.DataFrame, Scale, pl.Series] | None = (
-            None  # The last depth's counts, scale and rows.
-        )
+        self._kept: _Kept | None = None
+        self._parents: _Kept | None = None
         self._parent = pl.Series(dtype=pl.UInt32)
-        self._previous: pl.DataFrame | None = None
-        self._n_parents = 0
         self._largest = pl.Series(dtype=pl.UInt32)  # The nodes whose counts come from subtraction...
         self._siblings = pl.Series(dtype=pl.UInt32)  # ...and the other members of their families.
 
@@ -35,33 +43,30 @@ class Subtraction:
 
     def prepare(self, nodes: pl.DataFrame, own: Scale) -> Scale:
         """Choose the nodes whose counts will come from subtraction, and give the scale that all must use."""
-        kept, self._kept, self._previous = self._kept, None, None
-        if kept is None:
+        self._parents, self._kept = self._kept, None
+        if (parents := self._parents) is None:
             return own
-        (self._previous, scale, parent_rows), parent = kept, self._parent
-        self._n_parents = len(parent_rows)
-        inherited = scale.only(parent).by_node
+        parent = self._parent
+        inherited = parents.scale.only(parent).by_node
         share = nodes["weight"] / inherited["weight"]
         if own.objective.is_numeric:
             share *= (nodes["spread"] / inherited["spread"]).clip(None, 1.0) ** 2
-        suits = (share * _MOST_SHRINKAGE >= 1) | ~nodes["is_open"] | own.is_plain_count
+        families = nodes["n_rows", "is_open"].with_columns(
+            node=positions(nodes.height),
+            parent=parent,
+            suits=(share * _MOST_SHRINKAGE >= 1) | ~nodes["is_open"] | own.is_plain_count,
+            parent_rows=parents.n_rows[parent],
+            parent_counts=parents.by_node.sizes[parent].cast(pl.Int64),
+        )
         n_rows = pl.col("n_rows")
         is_largest = (
             (pl.col("node") == pl.col("node").get(n_rows.arg_max()).over("parent"))
             & pl.col("is_open")
             & pl.col("suits").all().over("parent")
             & (n_rows.sum().over("parent") == pl.col("parent_rows"))  # Not so where rows were divided.
+            & (pl.len().over("parent") <= _MOST_SIBLINGS + 1)
             & (3 * n_rows > pl.col("parent_rows"))
-            & (n_rows * self._previous["feature"].n_unique() > _ROWS_PER_COUNT * pl.col("parent_counts"))
-        )
-        sizes = self._previous["node"].value_counts()
-        parent_counts = scattered(len(parent_rows), sizes["node"], sizes["count"].cast(pl.Int64), 0)
-        families = nodes.select("n_rows", "is_open").with_columns(
-            node=positions(nodes.height),
-            parent=parent,
-            suits=suits,
-            parent_rows=parent_rows[parent],
-            parent_counts=parent_counts[parent],
+            & (n_rows * parents.n_features > _ROWS_PER_COUNT * pl.col("parent_counts"))
         )
         largest, in_family = families.with_columns(is_largest=is_largest).select(
             "is_largest", in_family=pl.col("is_largest").any().over("parent")
@@ -71,30 +76,43 @@ class Subtraction:
 
     def count(self, histograms: Histograms, nodes: pl.DataFrame) -> pl.DataFrame:
         """The HISTOGRAMS of all open nodes, which are kept for the next depth."""
-        is_open = nodes["is_open"]
-        if self._previous is None or self._largest.is_empty():
+        is_open, parents, self._parents = nodes["is_open"], self._parents, None
+        if parents is None or self._largest.is_empty():
             counts = histograms.count(true_positions(is_open), histograms.features)
         else:
             is_counted = is_open.clone().scatter(self._siblings, True).scatter(self._largest, False)
             counted = histograms.count(true_positions(is_counted), histograms.features)
-            rest = self._subtract(histograms, self._previous, counted)
-            counts = pl.concat([counted.filter(is_open[counted["node"]]), rest], rechunk=True)
-        self._kept, self._previous = (counts, histograms.scale, nodes["n_rows"]), None
+            counts = self._subtract(histograms, parents, counted, true_positions(is_open & is_counted))
+        by_node, n_features = _by_node(counts, histograms), len(histograms.features)
+        self._kept = _Kept(counts, histograms.scale, nodes["n_rows"], by_node, n_features)
         return counts
 
-    def _subtract(self, histograms: Histograms, parents: pl.DataFrame, counted: pl.DataFrame) -> pl.DataFrame:
-        largest_child = scattered(self._n_parents, self._parent[self._largest], self._largest, None)
+    def _subtract(
+        self, histograms: Histograms, parents: _Kept, counted: pl.DataFrame, wanted: pl.Series
+    ) -> pl.DataFrame:
+        """The histograms of the largest children, and of the counted nodes that are `wanted`."""
 
-        def as_largest_child(counts: pl.DataFrame, child: pl.Series, sign: int) -> pl.DataFrame:
-            counts = counts.with_columns(node=child).drop_nulls("node")
-            sums = {name: counts[name] * sign for name in counts.columns if name not in _KEYS}
-            return pl.DataFrame({"key": histograms.key_of(counts), **sums})
+        def moved(counts: pl.DataFrame, by_node: Runs, source: pl.Series, to: pl.Series) -> Columns:
+            chosen = by_node.select(source)
+            columns = {name: chosen.of(column) for name, column in counts.to_dict().items()}
+            shift = (to.cast(pl.UInt64) - source.cast(pl.UInt64)) * histograms.keys_per_node  # It may wrap.
+            return columns | {"key": columns["key"] + chosen.runs.spread(shift)}
 
-        rest = add_up(
-            [
-                as_largest_child(parents, largest_child[parents["node"]], 1),
-                as_largest_child(counted, largest_child[self._parent][counted["node"]], -1),
-            ]
-        ).filter(pl.col("n") > 0)
-        keys = zip(_KEYS, unpack(rest.drop_in_place("key"), histograms.key_sizes), strict=True)
-        return pl.DataFrame(dict(keys) | rest.to_dict())
+        by_node, families = _by_node(counted, histograms), self._parent[self._largest]
+        pieces = [
+            moved(counted, by_node, wanted, wanted),
+            moved(parents.histograms, parents.by_node, families, self._largest),
+        ]
+        largest = scattered(len(parents.n_rows), families, self._largest, 0)[self._parent[self._siblings]]
+        order = stable_order(largest)
+        siblings, largest = self._siblings[order], largest[order]
+        turn = Runs.of_equal(largest).ranks  # `add_up` takes a key only once from each piece.
+        for is_due in (turn == each for each in turn.unique()):
+            piece = moved(counted, by_node, siblings.filter(is_due), largest.filter(is_due))
+            pieces.append({name: column if name == "key" else column * -1 for name, column in piece.items()})
+        return add_up(list(map(pl.DataFrame, pieces)), is_dense=histograms.is_dense)
+
+
+def _by_node(counts: pl.DataFrame, histograms: Histograms) -> Runs:
+    first_keys = positions(histograms.rows.n_nodes + 1).cast(pl.UInt64) * histograms.keys_per_node
+    return Runs(counts["key"].search_sorted(first_keys, "left"))

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import polars as pl
 
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column
-from pltree.runtime.kernels import repeated
+from pltree.runtime.kernels import Columns, larger, repeated
+from pltree.runtime.runs import Runs
 
 Side = Literal["left", "right"]
 
@@ -39,6 +41,45 @@ class Summary:
 
     nodes: pl.DataFrame  # SUMMARY
     classes: pl.DataFrame  # CLASSES. It is empty for a numeric target.
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Counts in order of run, bin and class. Unless it says otherwise, a column has a value for each bin."""
+
+    counts: Columns  # `label`, `n`, `w` and the objective's sums, for each count.
+    by_bin: Runs  # The counts of each bin.
+    runs: Runs  # The bins of each feature at each node.
+    total_w: pl.Series  # As in NODES.
+
+    def total(self, by_count: pl.Series) -> pl.Series:
+        return by_count if self.by_bin.count == len(by_count) else self.by_bin.sum(by_count)
+
+    @cached_property
+    def w(self) -> pl.Series:
+        return self.total(self.counts["w"])
+
+    @cached_property
+    def sides(self) -> tuple[pl.Series, pl.Series]:
+        """The weight to the left and to the right of the cut that ends the bin."""
+        return self.runs.split_sums(self.w)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Of the cut that ends each bin."""
+
+    left: pl.Series
+    right: pl.Series
+    whole: pl.Series
+    removed: pl.Series  # The whole less the two sides.
+    kept: Columns  # What the objective's `most_removed` needs besides.
+
+    @classmethod
+    def of(cls, bins: Bins, left: pl.Series, right: pl.Series, **kept: pl.Series) -> "Costs":
+        last = bins.runs.ends - 1
+        right, whole = right.scatter(last, 0.0), bins.runs.spread(left[last])
+        return cls(left, right, whole, whole - left - right, kept)
 
 
 @dataclass(frozen=True)
@@ -78,38 +119,28 @@ class Objective(ABC):
     def cost(self, side: Side) -> pl.Expr:
         """Weight times impurity on one side of a cut, from that side's sums."""
 
-    def bound_sums(self) -> dict[str, pl.Expr]:
-        """Further integers that `most_gain` needs to have summed over each bin."""
-        return {}
+    @abstractmethod
+    def costs(self, bins: Bins) -> Costs:
+        """What `cost` gives in a plan, for the cut that ends each bin."""
 
     @abstractmethod
-    def most_gain(self) -> pl.Expr:
-        """No cut inside a bin removes more cost than this. It may be null or NaN in a run's end bins.
+    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+        """No cut inside a bin removes more cost than this. It may be infinite or NaN in a run's end bins.
 
-        It reads the row of a sweep that ends the bin. docs/architecture.md shows why each bound is safe.
+        docs/architecture.md shows why each bound is safe.
         """
 
 
-def before_bin(column: pl.Expr) -> pl.Expr:
-    """A left-hand sum or cost at the previous cut of the same run, which is where a bin starts."""
-    return pl.when(pl.col("ends_run").shift(fill_value=True)).then(0).otherwise(column.shift())
+def most_removed_in_band(bins: Bins, costs: Costs, reach: pl.Series) -> pl.Series:
+    """For a cut that removes a squared sum of deviations times (1 / left weight + 1 / right weight).
 
-
-def in_bin(name: str) -> pl.Expr:
-    """A sum over one bin."""
-    return (pl.col(f"left_{name}") - before_bin(pl.col(f"left_{name}"))).cast(pl.Float64)
-
-
-def most_gain_in_band(reach: pl.Expr) -> pl.Expr:
-    """For a gain that is a squared sum of deviations times (1 / left weight + 1 / right weight).
-
-    Inside a bin, that sum strays by at most `reach` from the straight line between the bin's ends. The gain
-    is convex, so over that band it is largest at one of the ends.
+    Inside a bin, that sum strays by at most `reach` from the straight line between the bin's ends. What the
+    cut removes is convex, so over that band it is largest at one of the ends.
     """
-    whole = pl.col("whole_cost")
-    removed = (whole - pl.col("left_cost") - pl.col("right_cost")).abs() + 1e-13 * whole  # Rounded up.
-    factor = 1.0 / pl.col("left_w") + 1.0 / pl.col("right_w")
-    at_end = removed.sqrt() + reach * factor.sqrt()
-    at_start = removed.sqrt().shift() + reach * factor.sqrt().shift()
-    is_inner = ~pl.col("ends_run") & ~pl.col("ends_run").shift(fill_value=True)
-    return pl.when(is_inner).then(pl.max_horizontal(at_start, at_end) ** 2)
+    left_w, right_w = (w.cast(pl.Float64) for w in bins.sides)
+    root = (costs.removed.abs() + costs.whole * 1e-13).sqrt()  # Rounded up.
+    factor = ((left_w + right_w) / (left_w * right_w)).sqrt()
+    most = larger(
+        root + reach * factor, bins.runs.previous(root, 0) + reach * bins.runs.previous(factor, float("inf"))
+    )
+    return most * most

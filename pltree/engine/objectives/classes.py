@@ -8,16 +8,16 @@ sweep costs the same for two classes as for thousands.
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from math import log, sqrt
+from math import sqrt
 
 import polars as pl
 
-from pltree.engine.accelerations.dense_counting import add_up, count_by_key
-from pltree.engine.objectives.base import Objective, Side, Summary, before_bin, in_bin, most_gain_in_band
+from pltree.engine.accelerations.dense_counting import add_up, count_by_key, in_order
+from pltree.engine.objectives.base import Bins, Costs, Objective, Side, Summary, most_removed_in_band
 from pltree.engine.rows import NodeRows, Rows
-from pltree.engine.sweep import is_last, run_ids, run_total, running_sums
+from pltree.engine.sweep import is_last, run_ids, running_sums
 from pltree.measures import Column, entropy_cost, entropy_of_weights, gini_cost, gini_of_weights, x_log_x
-from pltree.runtime.kernels import positions
+from pltree.runtime.kernels import inverse, positions, stable_order
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
@@ -49,8 +49,9 @@ class Classes(Objective):
     def summarize(self, rows: Rows) -> Summary:
         assert self.n_classes is not None
         sizes = rows.n_nodes, self.n_classes
-        counts = rows.reduce(partial(_count_classes, sizes, rows.accelerates("dense_counting")), add_up)
-        counts = counts if counts["key"].is_sorted() else counts.sort("key")
+        is_dense = rows.accelerates("dense_counting")
+        counts = rows.reduce(partial(_count_classes, sizes, is_dense), partial(add_up, is_dense=is_dense))
+        counts = in_order(counts, is_dense=is_dense)
         node, label = unpack(counts["key"], sizes)
         weight = counts["w"] if rows.is_weighted else counts["n"].cast(pl.Float64)
         return self.summary_of(
@@ -92,6 +93,12 @@ class Classes(Objective):
             )
         )
 
+    def changes_in_runs(self, w: pl.Series, classes: Runs, total: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The `left_change` and `right_change` of `prepare`, where `classes` has a run for each class."""
+        so_far, to_come = (self.term(side, total) for side in classes.split_sums(w))
+        whole = so_far[classes.ends - 1]
+        return so_far - classes.previous(so_far, 0), classes.previous(to_come, whole) - to_come
+
     def left_sums(self) -> dict[str, pl.Expr]:
         return {"terms": pl.col("left_change")}
 
@@ -100,6 +107,15 @@ class Classes(Objective):
 
     def cost(self, side: Side) -> pl.Expr:
         return self.cost_of_terms(pl.col(f"{side}_w"), pl.col(f"{side}_terms"), _total_w)
+
+    def costs(self, bins: Bins) -> Costs:
+        by_class = stable_order(bins.counts["label"])
+        bin_id, w, back = bins.by_bin.ids[by_class], bins.counts["w"][by_class], inverse(by_class)
+        classes = Runs.of_equal(bins.counts["label"][by_class], bins.runs.ids[bin_id])
+        left, right = (change[back] for change in self.changes_in_runs(w, classes, bins.total_w[bin_id]))
+        terms = bins.runs.sum_so_far(bins.total(left)), bins.runs.sum_to_come(bins.total(right))
+        sides = (self.cost_of_terms(*side, bins.total_w) for side in zip(bins.sides, terms, strict=True))
+        return Costs.of(bins, *sides, left_terms=terms[0], right_terms=terms[1], crossing=left - right)
 
 
 @dataclass(frozen=True)
@@ -129,17 +145,18 @@ class Gini(Classes):
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return gini_of_weights(weights)
 
-    def bound_sums(self) -> dict[str, pl.Expr]:
-        return {"squares": self.term(_w, _total_w)}
-
-    def most_gain(self) -> pl.Expr:
-        weight = in_bin("w")
-        cost = gini_cost(weight, in_bin("squares")).abs() + 1e-13 * weight  # Rounded up.
-        return most_gain_in_band(pl.min_horizontal(cost / sqrt(2), (weight * cost).sqrt() / 2))
+    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+        by_count, w = bins.counts["w"].cast(pl.Float64), bins.w.cast(pl.Float64)
+        squares = bins.total(by_count * by_count if self.is_wide else bins.counts["w"] * bins.counts["w"])
+        cost = gini_cost(w, squares.cast(pl.Float64)).abs() + w * 1e-13  # Rounded up.
+        by_classes, by_variance = cost / sqrt(2), (w * cost).sqrt() / 2
+        return most_removed_in_band(bins, costs, by_classes.zip_with(by_classes < by_variance, by_variance))
 
 
 @dataclass(frozen=True)
 class Entropy(Classes):
+    TERM_OF_A_BIT = _BIT
+
     @classmethod
     def of(cls, rows: Rows) -> "Entropy":
         return cls(rows.n_classes)
@@ -157,32 +174,22 @@ class Entropy(Classes):
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return entropy_of_weights(weights)
 
-    def bound_sums(self) -> dict[str, pl.Expr]:
-        """The most that each class of a bin can save by crossing the cut, as `most_gain` explains."""
-        ends_bin = pl.col("ends_value")
-        bin_id = ends_bin.shift(fill_value=False).cum_sum()
-        so_far, to_come = running_sums(_w.cum_sum(), pl.col("run"), pl.col("ends_run"))
-        left_w, right_w = (side.filter(ends_bin).gather(bin_id) for side in (so_far, to_come))
-        half = run_total(_w, bin_id, ends_bin) / 2
-        slope = ((left_w - half) / (right_w + half)).log(2)
-        change = (pl.col("left_change") - pl.col("right_change")).cast(pl.Float64)
-        return {"saving": (change - slope * _w / _total_w * _BIT).clip(0.0).cast(pl.Int64) + 64}
-
-    def most_gain(self) -> pl.Expr:
+    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
         """The cost of a cut is x log x of each side's weight, which is convex, less that of each class.
 
         With the convex part replaced by its tangent at the middle of the bin, the classes are independent,
         and each does best by crossing the cut wholly or not at all.
         """
-        half = in_bin("w") / 2 / _total_w
-        left, right = pl.col("left_share") - half, pl.col("right_share") + half
-        tangent_at_start = x_log_x(left) + x_log_x(right) - half * (left.log() - right.log()) / log(2)
-        left_terms = before_bin(pl.col("left_terms"))
-        is_start = pl.col("ends_run").shift(fill_value=True)
-        whole_terms = pl.col("left_terms").filter("ends_run").gather(pl.col("run"))
-        right_terms = pl.when(is_start).then(whole_terms).otherwise(pl.col("right_terms").shift())
-        least = tangent_at_start - ((left_terms + right_terms).cast(pl.Float64) + in_bin("saving")) / _BIT
-        return pl.col("whole_cost") - (least - 1e-14) * _total_w
+        total, (left_w, right_w), kept = bins.total_w, bins.sides, costs.kept
+        half = bins.w / total / 2
+        left, right = left_w / total - half, right_w / total + half
+        slope = (left / right).log(2)
+        tangent_at_start = x_log_x(left) + x_log_x(right) - half * slope
+        saving = kept["crossing"] / _BIT - bins.by_bin.spread(slope / total) * bins.counts["w"]
+        saved = bins.total(saving.set(saving < 0, 0.0) + 64 / _BIT)  # Each term was rounded.
+        whole_terms = kept["left_terms"][bins.runs.ends - 1]
+        terms_at_start = bins.runs.previous(kept["left_terms"] + kept["right_terms"], whole_terms)
+        return costs.whole - (tangent_at_start - terms_at_start / _BIT - saved - 1e-14) * total
 
 
 def _ones(nodes: Runs) -> pl.Series:

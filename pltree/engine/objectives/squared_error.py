@@ -11,7 +11,7 @@ from functools import partial
 
 import polars as pl
 
-from pltree.engine.objectives.base import CLASSES, Objective, Side, Summary, in_bin, most_gain_in_band
+from pltree.engine.objectives.base import CLASSES, Bins, Costs, Objective, Side, Summary, most_removed_in_band
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column, squared_error
 from pltree.runtime.kernels import Columns, cast_unchecked, power_of_two_above
@@ -61,11 +61,18 @@ class SquaredError(Objective):
     def cost(self, side: Side) -> pl.Expr:
         return squared_error(*(pl.col(f"{side}_{name}").cast(pl.Float64) for name in "wsq"))
 
-    def most_gain(self) -> pl.Expr:
+    def costs(self, bins: Bins) -> Costs:
+        s, q = (bins.total(bins.counts[name]) for name in "sq")
+        sides = zip(bins.sides, bins.runs.split_sums(s), bins.runs.split_sums(q), strict=True)
+        left, right = (squared_error(*(each.cast(pl.Float64) for each in side)) for side in sides)
+        return Costs.of(bins, left, right, s=s, q=q)
+
+    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
         """The reach is that of the Cauchy-Schwarz inequality."""
-        rounding = in_bin("n") + 1e-13 * in_bin("q")
-        cost = squared_error(*map(in_bin, "wsq")).abs() + rounding
-        return most_gain_in_band((in_bin("w") * cost).sqrt() / 2)
+        sums = bins.total(bins.counts["n"]), bins.w, costs.kept["s"], costs.kept["q"]
+        n, w, s, q = (each.cast(pl.Float64) for each in sums)
+        cost = squared_error(w, s, q).abs() + n + q * 1e-13  # Each row's sums were rounded, by less than 1.
+        return most_removed_in_band(bins, costs, (w * cost).sqrt() / 2)
 
 
 def _ranges(rows: NodeRows) -> Columns:

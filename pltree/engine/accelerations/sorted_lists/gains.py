@@ -5,24 +5,24 @@ therefore worked out once, and shared by all blocks of one size.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
+from pltree.engine.accelerations.cuts import Cuts
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.fixed_point import ONE, Scale, to_fixed_point, weight_in_fixed_point
-from pltree.engine.objectives.classes import Classes
-from pltree.runtime.kernels import cast_unchecked, cumulative_sum, inverse, stable_order, tiled
+from pltree.engine.objectives.classes import Classes, Entropy
+from pltree.runtime.kernels import (
+    cast_unchecked,
+    cumulative_sum,
+    inverse,
+    repeated,
+    stable_order,
+    sums_before,
+    tiled,
+)
 from pltree.runtime.runs import Runs
-
-
-@dataclass(frozen=True)
-class Swept:
-    """For each position of a block. At the end of a run the gain is meaningless."""
-
-    gain: pl.Series
-    left_w: pl.Series
-    right_w: pl.Series
 
 
 class Gains(ABC):
@@ -37,7 +37,12 @@ class Gains(ABC):
         self.w = None if self.share is None else weight_in_fixed_point(self.share)
 
     @abstractmethod
-    def sweep(self, block: Block) -> Swept: ...
+    def sweep(self, block: Block) -> Cuts: ...
+
+    def cuts(self, n_lists: int, gain: pl.Series, left_w: pl.Series, right_w: pl.Series) -> Cuts:
+        return Cuts(
+            self.open_nodes.runs(n_lists), partial(self.by_run, n_lists=n_lists), gain, left_w, right_w
+        )
 
     def by_run(self, name: str, n_lists: int) -> pl.Series:
         """A column of NODES for each run of a block."""
@@ -81,11 +86,11 @@ class VarianceGains(Gains):
         )
         self._left_over = rows.runs.sum(self.s)[open_nodes.nodes]
 
-    def sweep(self, block: Block) -> Swept:
+    def sweep(self, block: Block) -> Cuts:
         n_lists, runs = block.n_lists, self.open_nodes.runs(block.n_lists)
         if ("variance", n_lists) not in self._shared:
             left_over = tiled(self._left_over, n_lists)
-            shared = [runs.spread(cumulative_sum(left_over) - left_over)]
+            shared = [runs.spread(sums_before(left_over).slice(0, runs.count))]
             if not self.scale.is_weighted:
                 left, right = (n.cast(pl.Float64) for n in self.rows_on_each_side(n_lists))
                 shared += [left, right, (left + right) * variance_factor(left, right) / ONE]
@@ -97,7 +102,7 @@ class VarianceGains(Gains):
             left_w, right_w = (w.cast(pl.Float64) for w in runs.split_sums(self.weights(block)))
             factor = variance_factor(left_w, right_w)
         left_sum = (cumulative_sum(self.s[block.entries]) - before_run).cast(pl.Float64)
-        return Swept(left_sum * left_sum * factor, left_w, right_w)
+        return self.cuts(n_lists, left_sum * left_sum * factor, left_w, right_w)
 
 
 def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
@@ -108,34 +113,43 @@ def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
 class ClassGains(Gains):
     """As in `Classes.prepare`, each row changes the term of its own class as it crosses the cut."""
 
-    def sweep(self, block: Block) -> Swept:
+    def sweep(self, block: Block) -> Cuts:
         objective, n_lists, runs = self.scale.objective, block.n_lists, self.open_nodes.runs(block.n_lists)
         assert isinstance(objective, Classes)
-        labels, total = self.open_nodes.rows.columns["y"][block.entries], self.by_position("total_w", n_lists)
+        labels = self.open_nodes.rows.columns["y"][block.entries]
         by_class = stable_order(labels)
         if self.scale.is_weighted:
-            changes = self._changes(objective, self.weights(block), labels, by_class, n_lists)
+            parts = self._parts(objective, self.weights(block), labels, by_class, n_lists)
         else:  # In order of class, all such blocks have the same counts at the same positions.
             if ("classes", n_lists) not in self._shared:
-                ones = pl.Series([1]).new_from_index(0, runs.n_rows)
-                self._shared["classes", n_lists] = self._changes(objective, ones, labels, by_class, n_lists)
-            changes = self._shared["classes", n_lists]
-        (left_w, right_w, left_change, right_change), back = changes, inverse(by_class)
-        left = objective.cost_of_terms(left_w, runs.sum_so_far(left_change[back]), total)
-        right = objective.cost_of_terms(right_w, runs.sum_to_come(right_change[back]), total)
+                ones = repeated(1, runs.n_rows, pl.Int64)
+                self._shared["classes", n_lists] = self._parts(objective, ones, labels, by_class, n_lists)
+            parts = self._shared["classes", n_lists]
+        (left_w, right_w, *changes), back = parts, inverse(by_class)
+        if isinstance(objective, Entropy):
+            crossing, of_sides, unit = changes
+            return self.cuts(n_lists, (cumulative_sum(crossing[back]) - of_sides) * unit, left_w, right_w)
+        total = self.by_position("total_w", n_lists)
+        left = objective.cost_of_terms(left_w, runs.sum_so_far(changes[0][back]), total)
+        right = objective.cost_of_terms(right_w, runs.sum_to_come(changes[1][back]), total)
         gain = (runs.spread(left[runs.ends - 1]) - left - right) / self.by_position("node_cost", n_lists)
-        return Swept(gain, left_w, right_w)
+        return self.cuts(n_lists, gain, left_w, right_w)
 
-    def _changes(
+    def _parts(
         self, objective: Classes, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
     ) -> tuple[pl.Series, ...]:
-        """The weight on each side of each cut; and by class, each row's change to each side's terms."""
-        runs, total, own = (
-            self.open_nodes.runs(n_lists),
-            self.by_position("total_w", n_lists)[by_class],
-            w[by_class],
-        )
-        so_far, to_come = Runs.of_equal(labels[by_class], runs.ids[by_class]).split_sums(own)
-        left = objective.term(so_far, total) - objective.term(so_far - own, total)
-        right = objective.term(to_come + own, total) - objective.term(to_come, total)
-        return *runs.split_sums(w), left, right
+        """The weight on each side of each cut; and by class, each row's change to each side's terms.
+
+        Entropy's cost is linear in the terms, so one running sum serves both sides, and returns to 0 at the
+        end of each run. What a cut removes is that sum, less the same for the sides' own weights.
+        """
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        classes = Runs.of_equal(labels[by_class], runs.ids[by_class])
+        left, right = objective.changes_in_runs(w[by_class], classes, total[by_class])
+        left_w, right_w = runs.split_sums(w)
+        if not isinstance(objective, Entropy):
+            return left_w, right_w, left, right
+        of_left = objective.term(left_w, total)
+        of_sides = of_left + objective.term(right_w, total) - runs.spread(of_left[runs.ends - 1])
+        unit = self.by_run("total_w", n_lists) / self.by_run("node_cost", n_lists) / objective.TERM_OF_A_BIT
+        return left_w, right_w, left - right, of_sides, runs.spread(unit)

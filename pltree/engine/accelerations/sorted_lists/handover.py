@@ -6,6 +6,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Dataset
 from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.distributed import Local
 from pltree.runtime.kernels import (
@@ -26,35 +27,34 @@ _BYTES_PER_THREAD = 90  # For each row: the running sums and gains of the list t
 _GROUP_ROWS = 1_000_000  # In a larger group of nodes, columns no longer fit the processor's cache.
 _GROUPS_PER_WORKER = 2
 
-# Lists are quicker than counting where a node has fewer rows than this for each count of a feature, if its
-# subtree has one depth left. Each further depth doubles that, since the sort is paid only once, up to a
-# limit.
-_ROWS_PER_COUNT, _MOST_ROWS_PER_COUNT = 7, 60
-_COUNTS_OF_A_NUMBER = 4  # A count with sums costs as much as this many plain ones.
+# At one depth, counting takes as long for each of its counts as lists do for this many values. The figure is
+# higher where rows have sums to count, and lower where the lists have many classes to keep apart.
+_VALUES_PER_COUNT, _WITH_SUMS, _WITH_CLASSES = 30, 2.0, 0.5
+_COUNTS_OF_A_DEPTH = 40_000  # The fixed cost of counting at one depth, beyond that of lists.
+_DEPTHS_OF_A_SORT = 2  # Sorting the lists takes as long as searching them at this many depths.
 
 
-def choose_groups(
-    rows: Rows, nodes: pl.DataFrame, splitter: Splitter, max_depth: int | None
-) -> list[pl.Series]:
+def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: int | None) -> list[pl.Series]:
     """Groups of open nodes, each of which is to be finished in memory. There may be none."""
     if not rows.accelerates("sorted_lists"):
         return []
     capacity, open_nodes = _capacity(rows), true_positions(nodes["is_open"])
     n_rows = nodes["n_rows"][open_nodes]
     total = int(n_rows.sum())
+    if not total:
+        return []
     if rows.is_in_matrix:
         # Rows that are divided among branches multiply, and may outgrow the room that they began with.
         is_too_many = total > capacity and len(open_nodes) > 1
         return [open_nodes[batch] for batch in batches(n_rows, capacity // 2)] if is_too_many else []
     is_small = n_rows <= capacity
-    if rows.dataset.n_rows > rows.dataset.budget.few_rows and not _needs_every_value(rows, splitter):
+    if rows.dataset.n_rows > rows.dataset.budget.few_rows and not _needs_every_value(rows, search.splitter):
         depths_left = None if max_depth is None else max_depth - nodes["depth"][0]
-        is_small &= n_rows <= _most_rows(rows, splitter, depths_left)
+        is_small &= n_rows <= _most_rows(rows, search, len(open_nodes), depths_left)
     small, n_rows = open_nodes.filter(is_small), n_rows.filter(is_small)
     group_rows = min(capacity, _GROUP_ROWS)
-    if 2 * n_rows.sum() < min(
-        total, group_rows
-    ):  # Each group has a fixed cost, so a few nodes wait for more.
+    # Each group has a fixed cost, so a few nodes wait for more.
+    if 2 * n_rows.sum() < min(total, group_rows):
         return []
     if not rows.parts.is_local:
         group_rows = min(group_rows, total // (rows.parts.threads * _GROUPS_PER_WORKER) + 1)
@@ -75,15 +75,14 @@ def _needs_every_value(rows: Rows, splitter: Splitter) -> bool:
     return rule is not None and rule.by_feature and any(codes.kind == "quantile" for codes in features)
 
 
-def _most_rows(rows: Rows, splitter: Splitter, depths_left: int | None) -> float:
-    dataset, rule = rows.dataset, splitter.cut_rule
-    n_bins = dataset.encoding.n_codes
-    if rule is not None and not rule.by_feature:
-        n_bins = n_bins.zip_with(dataset.encoding.is_category, n_bins.clip(None, dataset.budget.bins))
-    per_bin = _COUNTS_OF_A_NUMBER if splitter.objective.is_numeric or rows.is_weighted else 1
-    counts = int(n_bins.sum()) / len(n_bins) * rows.n_classes * per_bin
-    doublings: int = 2 ** min(depths_left or 10, 10) - 1
-    return counts * min(_MOST_ROWS_PER_COUNT, _ROWS_PER_COUNT * doublings)
+def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None) -> float:
+    """The size of node below which lists are quicker, to judge by the counts that the last depth had."""
+    objective = search.splitter.objective
+    values = (search.counts_per_node + _COUNTS_OF_A_DEPTH / n_nodes) * _VALUES_PER_COUNT
+    values *= _WITH_SUMS if objective.is_numeric or rows.is_weighted else 1
+    values *= 1 if objective.is_variance else _WITH_CLASSES
+    values *= 1 if depths_left is None else depths_left / (depths_left + _DEPTHS_OF_A_SORT)
+    return values / len(search.splitter.is_nominal)
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from functools import cached_property, partial
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
-from pltree.dataset.ordinals import to_floats
+from pltree.engine.accelerations.cuts import NO_CUT, Cuts, is_gap_wide_enough
 from pltree.engine.accelerations.sorted_lists import lists
 from pltree.engine.accelerations.sorted_lists.categories import OrderedCategories, count_categories
-from pltree.engine.accelerations.sorted_lists.gains import ClassGains, Gains, Swept, VarianceGains
+from pltree.engine.accelerations.sorted_lists.gains import ClassGains, Gains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, Partition
 from pltree.engine.fixed_point import Scale
+from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
 from pltree.engine.search import Search, collect
 from pltree.engine.splitter import CutRule, Splitter
 from pltree.runtime.kernels import (
     Columns,
-    cast_unchecked,
     join_rows,
     joined,
     larger,
@@ -32,7 +32,6 @@ from pltree.runtime.kernels import (
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
-_NO_CUT = -1.0  # The gain of a position after which there is no admissible cut.
 _FALSE = pl.Series([False])
 
 
@@ -157,13 +156,13 @@ class _Depth:
         """The first cuts that tie with the best of their node, which may be a `known` candidate."""
         open_nodes, tolerance = self.open_nodes, self.gains.by_run("tolerance", 1)
         found = list(in_threads(self._contenders, nominal + ordered, threads))
-        best = repeated(_NO_CUT, open_nodes.count, pl.Float64)
+        best = repeated(NO_CUT, open_nodes.count, pl.Float64)
         for each in found:
             best = larger(best, each.best)
         for candidates in known:
             tops = candidates.group_by("node").agg(pl.max("gain"))
             best = larger(
-                best, scattered(self.for_plan.height, tops["node"], tops["gain"], _NO_CUT)[open_nodes.nodes]
+                best, scattered(self.for_plan.height, tops["node"], tops["gain"], NO_CUT)[open_nodes.nodes]
             )
 
         for kind in found[len(nominal) :], found[: len(nominal)]:
@@ -178,24 +177,10 @@ class _Depth:
                 yield pl.DataFrame(join_rows(chosen))
 
     def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
-        """The first cut of each run that ties with the run's best."""
-        n_lists, runs = block.n_lists, self.open_nodes.runs(block.n_lists)
-        swept = self.gains.sweep(block)
-        is_admissible = self._is_admissible(block, swept)
-        gain = swept.gain.set(~is_admissible, _NO_CUT)
-        at = true_positions(
-            is_admissible & (gain >= runs.spread(runs.max(gain) - self.gains.by_run("tolerance", n_lists)))
-        )
-        at = at[Runs.of_equal(runs.ids[at]).starts]
-        run = runs.ids[at]
-        total = self.gains.by_run("total_w", n_lists)[run]
-        cuts = {"at": at, "run": run, "node": run % self.open_nodes.count, "gain": gain[at]}
-        sizes = {
-            "left_share": swept.left_w[at] / total,
-            "right_share": swept.right_w[at] / total,
-            "n_cuts": runs.sum(cast_unchecked(is_admissible, pl.UInt8))[run].cast(pl.Int64),
-        }
-        return pl.DataFrame(self._describe(block, cuts, None) | sizes)
+        cuts = self.gains.sweep(block)
+        best = cuts.best_of_each_run(self._is_admissible(block, cuts))
+        described = self._describe(block, best | {"node": best["run"] % self.open_nodes.count}, None)
+        return pl.DataFrame(described | {name: best[name] for name in CUTS_BY_FEATURE})
 
     def _contenders(self, block: Block) -> _Contenders:
         n_lists, n_nodes, categories = block.n_lists, self.open_nodes.count, None
@@ -206,12 +191,12 @@ class _Depth:
             runs, gain = categories.runs, categories.gain
         else:
             runs, swept = self.open_nodes.runs(n_lists), self.gains.sweep(block)
-            gain = swept.gain.set(~self._is_admissible(block, swept), _NO_CUT)
+            gain = swept.gain.set(~self._is_admissible(block, swept), NO_CUT)
         best = runs.max(gain)
         if n_lists > 1:
             by_node = Runs.of_sizes(repeated(n_lists, n_nodes, pl.UInt32))
             best = by_node.max(best[by_node.ranks * n_nodes + by_node.ids])
-        floor = (best - self.gains.by_run("tolerance", 1)).set(best == _NO_CUT, 0.0)
+        floor = (best - self.gains.by_run("tolerance", 1)).set(best == NO_CUT, 0.0)
         at = true_positions(gain >= runs.spread(tiled(floor, n_lists)))
         run = runs.ids[at]
         cuts = {"at": at, "run": run, "node": tiled(positions(n_nodes), n_lists)[run], "gain": gain[at]}
@@ -221,7 +206,7 @@ class _Depth:
     def _has_least_rows(self) -> bool:
         return self.for_plan["least_rows"].max() != 1
 
-    def _is_admissible(self, block: Block, swept: Swept) -> pl.Series:
+    def _is_admissible(self, block: Block, cuts: Cuts) -> pl.Series:
         """As in `plan.score_cuts`."""
         n_lists, ranks, gains = block.n_lists, block.ranks, self.gains
         left_n, right_n = gains.rows_on_each_side(n_lists)
@@ -232,25 +217,16 @@ class _Depth:
             least_rows = gains.by_position("least_rows", n_lists)
             is_admissible &= (left_n >= least_rows) & (right_n >= least_rows)
         if self.rule.least_share is not None:
-            runs, total = self.open_nodes.runs(n_lists), gains.by_run("total_w", n_lists)
-            least = self.rule.least_share(
-                swept.left_w[runs.ends - 1] / total, partial(gains.by_run, n_lists=n_lists)
-            )
-            least_w = runs.spread(cast_unchecked(least * total, pl.Int64))
-            is_admissible &= (swept.left_w > least_w) & (swept.right_w > least_w)
+            is_admissible &= cuts.has_least_share(self.rule)
         if self._gaps is not None and (gap := self._gaps[block.features]).null_count() < n_lists:
             by_list = Runs.of_sizes(repeated(self.open_nodes.n_rows, n_lists, pl.UInt32))
             ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
-            values = to_floats(cast_unchecked(ordinals, pl.Int64))
-            is_admissible &= (values + by_list.spread(gap) < values.shift(-1)).fill_null(True)
+            is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
         return is_admissible
 
     @cached_property
     def _gaps(self) -> pl.Series | None:
-        if self.rule.gaps is None:
-            return None
-        gaps = collect(self.rule.gaps)
-        return scattered(len(self.encoding.features), gaps["feature"], gaps["gap"], None)
+        return self.rule.gap_by_feature(len(self.encoding.features))
 
     def _describe(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""

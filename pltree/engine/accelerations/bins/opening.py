@@ -7,43 +7,58 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.engine import plan
-from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key
-from pltree.engine.accelerations.histograms import Histograms, bin_of, n_bins
+from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key, in_order
+from pltree.engine.accelerations.histograms import VALUE, Histograms, bin_of, n_bins
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows
-from pltree.runtime.kernels import cast_unchecked, positions, repeated, true_positions
+from pltree.runtime.kernels import (
+    cast_unchecked,
+    positions,
+    repeated,
+    stable_order,
+    take_rows,
+    true_positions,
+)
 from pltree.runtime.keys import Lookup, pack, unpack, unsigned_dtype
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
 
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
-    """The counts of the single codes inside these bins, which are given by node, feature and last code."""
-    bins, width = bins.sort("feature", maintain_order=True), max(histograms.widths)
-    rows, sizes = histograms.rows, [bins.height, width, histograms.rows.n_classes]
-    step = partial(
-        _count_codes,
-        _finders(histograms, bins, histograms.widths),
-        sizes,
-        rows.accelerates("dense_counting"),
-        rows.dataset.budget.threads,
+    """BINNED counts of the single codes inside some bins that are TO_OPEN, each with its `bin`."""
+    bins, width = bins[stable_order(bins["feature"])], max(histograms.widths)
+    rows, sizes, is_dense = (
+        histograms.rows,
+        [bins.height, width, histograms.rows.n_classes],
+        histograms.is_dense,
     )
-    counts = rows.reduce(step, add_up)
-    which, offset, label = unpack(counts.drop_in_place("key"), sizes)
+    finders = _finders(histograms, bins, histograms.widths)
+    step = partial(_count_codes, finders, sizes, is_dense, rows.dataset.budget.threads)
+    sums = in_order(rows.reduce(step, partial(add_up, is_dense=is_dense)), is_dense=is_dense).to_dict()
+    which, offset, label = unpack(sums.pop("key"), sizes)
     own_width = pl.Series(histograms.widths, dtype=pl.UInt32)[bins["feature"]]
     first_code = (bins["code"] - 1) // own_width * own_width + 1
-    feature, code = bins["feature"][which], first_code[which] + offset
-    value = rows.dataset.encoding.value_of(feature, code)
-    return counts.with_columns(node=bins["node"][which], feature=feature, code=code, value=value, label=label)
+    counts = histograms.described(bins["feature"][which], first_code[which] + offset)
+    counts |= {"node": bins["node"][which], "bin": bins["bin"][which], "label": label}
+    return histograms.scale.with_weight(pl.DataFrame(counts | sums))
 
 
 def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame:
-    """The counts of the single values inside these codes, which are given by node, feature and code."""
-    codes, rows = codes.sort("feature", maintain_order=True), histograms.rows
-    finders = _finders(histograms, codes, [1] * len(histograms.widths))
-    counts = rows.reduce(partial(_count_values, finders, rows.dataset.budget.threads), plan.add_up)
-    which = counts["node"]
-    return counts.with_columns(node=codes["node"][which], code=codes["code"][which])
+    """The same for the single values inside some codes. One value and class may have several counts."""
+    codes, rows = codes[stable_order(codes["feature"])], histograms.rows
+    finders, budget = _finders(histograms, codes, [1] * len(histograms.widths)), rows.dataset.budget
+    found = rows.reduce(partial(_count_values, finders, budget.threads), partial(_gathered, budget.counts))
+    found = found[stable_order(found["value"])]
+    which = found["node"]
+    counts = found.to_dict() | take_rows(codes["node", "code", "bin"].to_dict(), which)
+    return histograms.scale.with_weight(
+        pl.DataFrame(counts | {"extent": repeated(VALUE, len(which), pl.Int8)})
+    )
+
+
+def _gathered(most: int, counts: list[pl.DataFrame]) -> pl.DataFrame:
+    """Few values of a quantile code recur, so adding up their counts pays only where room is short."""
+    return plan.add_up(counts) if sum(map(len, counts)) > most else pl.concat(counts, rechunk=True)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,10 @@
+"""Bins with bounds: the exact best cut, from counts that lump most values together.
+
+The cuts between bins are scored, and the objective bounds the gain of any cut inside a bin. A bin whose bound
+falls short of its node's best known gain stays shut. The others are *opened*: their rows are counted again by
+code, and the codes that survive that are counted by value. So bins only ever rule cuts out.
+
+    refinement.py  choosing the bins to open, until only cuts between single values are left
+    bounds.py      the gain of the cut after each bin, and the bound on those inside it
+    opening.py     the passes over the rows that count the insides of bins
+"""

@@ -1,0 +1,53 @@
+"""The plan's rules for cuts, for the two accelerations that sweep eagerly: bins and sorted lists."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.dataset.ordinals import to_floats
+from pltree.engine.splitter import CutRule
+from pltree.runtime.kernels import Columns, cast_unchecked, true_positions
+from pltree.runtime.runs import Runs
+
+NO_CUT = -1.0  # The gain of a position after which there is no admissible cut.
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """The cut after each position of some runs. At the end of a run the gain is meaningless."""
+
+    runs: Runs
+    of_node: Callable[[str], pl.Series]  # A column of NODES, with a value for each run.
+    gain: pl.Series
+    left_w: pl.Series
+    right_w: pl.Series
+
+    def has_least_share(self, rule: CutRule) -> pl.Series:
+        assert rule.least_share is not None
+        total = self.of_node("total_w")
+        least = rule.least_share(self.left_w[self.runs.ends - 1] / total, self.of_node)
+        least_w = self.runs.spread(cast_unchecked(least * total, pl.Int64))
+        return (self.left_w > least_w) & (self.right_w > least_w)
+
+    def best_of_each_run(self, is_admissible: pl.Series) -> Columns:
+        """The position `at`, `run`, `gain` and CUTS_BY_FEATURE of the cuts that tie with their run's best."""
+        runs, gain = self.runs, self.gain.set(~is_admissible, NO_CUT)
+        at = true_positions(is_admissible & (gain >= runs.spread(runs.max(gain) - self.of_node("tolerance"))))
+        run = runs.ids[at]
+        total, ties = self.of_node("total_w")[run], Runs.of_equal(run)
+        n_cuts = runs.count_true(is_admissible)[run].cast(pl.Int64)
+        return {
+            "at": at,
+            "run": run,
+            "gain": gain[at],
+            "left_share": self.left_w[at] / total,
+            "right_share": self.right_w[at] / total,
+            "n_cuts": n_cuts.set(ties.ranks > 0, 0),
+        }
+
+
+def is_gap_wide_enough(ordinals: pl.Series, gap: pl.Series) -> pl.Series:
+    """Whether each float lies more than its `gap` below the next. Where that is null, any gap will do."""
+    values = to_floats(cast_unchecked(ordinals, pl.Int64))
+    return (values + gap < values.shift(-1)).fill_null(True)
