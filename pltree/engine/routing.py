@@ -19,7 +19,6 @@ from pltree.runtime.kernels import (
     cumulative_sum,
     inverse,
     joined,
-    one_more_where,
     positions,
     repeated,
     scattered,
@@ -27,7 +26,7 @@ from pltree.runtime.kernels import (
     take_rows,
     true_positions,
 )
-from pltree.runtime.keys import Lookup
+from pltree.runtime.keys import Lookup, unsigned_dtype
 from pltree.runtime.runs import Runs
 
 MISSING, LEFT, RIGHT = 0, 1, 2
@@ -55,24 +54,24 @@ class Router:
         `n_codes` is that of each test's feature, and `uses` says about how many rows will be routed.
         """
         is_cut = cut.is_not_null()
-        self._cut = cut.set(~is_cut, 0) if is_cut.any() else None
-        self._is_cut = None if is_cut.all() else cast_unchecked(is_cut, pl.UInt8)
         n_outcomes = cast_unchecked(n_codes.set(is_cut, RIGHT + 1), pl.UInt64)
         size = int(n_outcomes.sum())
-        self._first = cast_unchecked(
-            cumulative_sum(n_outcomes) - n_outcomes, pl.UInt32 if size < 2**32 else pl.UInt64
-        )
-        keys = self._first[links.test] + links.outcome
+        self._dtype = unsigned_dtype(size)  # Steps on every row are quicker in fewer bytes.
+        self._cut = cut.set(~is_cut, 0) if is_cut.any() else None
+        self._is_cut = None if is_cut.all() else cast_unchecked(is_cut, pl.UInt8)
+        self._first = cast_unchecked(cumulative_sum(n_outcomes) - n_outcomes, self._dtype)
+        keys = self._first[links.test] + cast_unchecked(links.outcome, self._dtype)
         self._lookup = Lookup(keys, links.destination, size=size, default=otherwise, uses=uses)
 
     def outcomes(self, values: pl.Series, by_row: ByRow) -> pl.Series:
         """`values` has each row's value of the feature that its test is on, or null."""
         if self._cut is None:
-            outcome = cast_unchecked(values, pl.UInt32)
+            outcome = cast_unchecked(values, self._dtype)
         else:
-            outcome = one_more_where(repeated(LEFT, len(values), pl.UInt32), values > by_row(self._cut))
+            left, right = (repeated(side, 1, self._dtype) for side in (LEFT, RIGHT))
+            outcome = right.zip_with(values > by_row(self._cut), left)
             if self._is_cut is not None:
-                outcome = outcome.zip_with(by_row(self._is_cut) > 0, cast_unchecked(values, pl.UInt32))
+                outcome = outcome.zip_with(by_row(self._is_cut) > 0, cast_unchecked(values, self._dtype))
         return outcome.set(values.is_null(), MISSING) if values.has_nulls() else outcome
 
     def follow(self, outcomes: pl.Series, by_row: ByRow) -> pl.Series:
@@ -163,7 +162,7 @@ class _Step:
         order = stable_order(self.feature)
         alike = Runs.of_equal(self.feature[order])
         by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))
-        codes = joined(cast_unchecked(self._codes(table, rows, tests), pl.UInt32) for tests in by_feature)
+        codes = joined(cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature)
         codes = rows.runs.select(order).runs.select(inverse(order)).of(codes)
         return self.router.outcomes(codes, spread).set(codes == 0, MISSING)
 
@@ -185,10 +184,10 @@ class _Step:
 
 def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
     """The code that holds each test's `value`. Codes are far quicker to read than raw values."""
-    codes = repeated(None, tests.height, pl.UInt32)
+    codes = repeated(None, tests.height, unsigned_dtype(max(each.count for each in encoding.features)))
     for feature in tests["feature"].filter(tests["value"].is_not_null()).unique():
         own = true_positions(tests["feature"] == feature)
-        codes.scatter(own, encoding.code_of(feature, tests["value"][own]))
+        codes.scatter(own, encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))
     return codes
 
 

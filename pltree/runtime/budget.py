@@ -21,7 +21,7 @@ _BYTES_PER_VALUE_READ = 24  # A value in a part that is being read and encoded.
 _BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
-_MOST_SHARD_ROWS = 1_000_000  # In a longer shard, a column no longer fits the processor's cache.
+_MOST_SHARD_ROWS = 2_000_000  # In a longer shard, a column no longer fits the processor's cache.
 _ROOMY_THIRD = 200_000_000  # With less, what the allocators hold on to takes all the slack.
 _MOST_COUNTS = 24_000_000
 
@@ -44,7 +44,7 @@ class Budget:
     few_rows: int = 50_000  # A table of no more rows goes straight to sorted lists.
     # 31 * 128, so that with the bin for missing values a feature still has no more than 32, 64... bins.
     codes: int = 3968  # An ordered feature with many more distinct values gets this many quantile codes.
-    bins: int = 128  # Neighbouring codes are counted together, in at most this many bins.
+    bins: int = 256  # Neighbouring codes are counted together, in at most this many bins.
     accelerations: frozenset[str] = ACCELERATIONS  # Tests switch these off, to compare with the plain plan.
 
 

@@ -21,7 +21,8 @@ from pltree.runtime.kernels import (
 from pltree.runtime.runs import Runs, batches
 
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these, `mode` hashes.
-_ROWS_PER_MODE = 8  # It also ranks the keys by count, which takes as long as sorting this many rows.
+_HIST_KEYS = 2**22  # `hist` finds a key's place in floating point, which is exact for far more keys than this.
+_ROWS_PER_MODE = 16  # It also ranks the keys by count, which takes as long as sorting this many rows.
 _LEAST_ROWS_IN_A_BATCH = 8_000
 _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by `group_by`.
 
@@ -29,10 +30,14 @@ _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by `group_
 def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl.DataFrame:
     """Each `key` that occurs, in no order, with the number `n` of its rows and the totals of `sums`."""
     if is_dense and len(keys):
-        span = least_and_span(keys)[1]
+        least, span = least_and_span(keys)
         if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
             key, n = pc.mode(keys.to_arrow(), n=span).flatten()
             return pl.DataFrame({"key": pl.Series(key), "n": pl.Series(n)})
+        if not sums and COUNTING_SORT_KEYS < span <= min(_HIST_KEYS, len(keys) * _KEYS_PER_COUNT):
+            by_key = (keys - least).hist(bin_count=span, include_category=False, include_breakpoint=False)
+            present = true_positions((rows := by_key.to_series()) > 0)
+            return pl.DataFrame({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
         if span <= COUNTING_SORT_KEYS or not sums:
             return _count_by_sorting(keys, sums, span)
     groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")

@@ -145,6 +145,14 @@ class Gini(Classes):
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return gini_of_weights(weights)
 
+    def costs(self, bins: Bins) -> Costs:
+        """Two classes need only the running sum of one of them, which takes a third of the time."""
+        if self.n_classes != 2:
+            return super().costs(bins)
+        ones = bins.runs.split_sums(bins.total(bins.counts["w"] * bins.counts["label"]))
+        sides = zip(bins.sides, ones, strict=True)
+        return Costs.of(bins, *(2.0 * one.cast(pl.Float64) * (w - one) / w for w, one in sides))
+
     def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
         by_count, w = bins.counts["w"].cast(pl.Float64), bins.w.cast(pl.Float64)
         squares = bins.total(by_count * by_count if self.is_wide else bins.counts["w"] * bins.counts["w"])

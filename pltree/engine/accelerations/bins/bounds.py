@@ -20,13 +20,13 @@ class Swept:
     n: pl.Series
     left_n: pl.Series
     right_n: pl.Series
-    bound: pl.Series | None  # No cut inside the bin or at either of its ends gains more than this.
+    bound: pl.Series  # No cut inside the bin or at either of its ends gains more than this.
 
 
 def sweep_bins(
     counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective, *, skips_missing: bool, bounded: bool
 ) -> Swept:
-    """`counts` is BINNED, and `nodes` is NODES."""
+    """`counts` is BINNED, and `nodes` is NODES. Unless `bounded`, the `bound` is just the gain."""
     order, by_run, missing_branch = _arrangement(counts, skips_missing)
     columns: Columns = counts.drop("node", "feature", "extent").to_dict()
     columns = columns if order is None else take_rows(columns, order)
@@ -37,7 +37,7 @@ def sweep_bins(
     bins = Bins(columns, by_bin, runs, runs.spread(nodes["total_w"][node]))
     costs, node_cost = objective.costs(bins), runs.spread(nodes["node_cost"][node])
 
-    gain, bound = costs.removed / node_cost, None
+    gain = bound = costs.removed / node_cost
     if bounded:
         # Adding rows to a side never lowers its cost, so no cut costs less than the rows outside the bin do.
         outside = costs.whole - runs.previous(costs.left, 0) - costs.right

@@ -93,8 +93,8 @@ class Refinement:
     def _hopeful(self, slice_and_first: tuple[pl.DataFrame, int]) -> Columns:
         """The bins whose bound reaches the best gain that is known within a slice of the counts."""
         counts, first = slice_and_first
-        swept = sweep_bins(counts, self._nodes, self._objective, skips_missing=False, bounded=True)
-        assert swept.bound is not None
+        bounded = bool((counts["extent"] > VALUE).any())
+        swept = sweep_bins(counts, self._nodes, self._objective, skips_missing=False, bounded=bounded)
         cuts, is_admissible = swept.cuts, self._is_admissible(counts, swept)
         gain, node = cuts.gain.set(~is_admissible, NO_CUT), cuts.of_node("node")
         best = larger(self._best, _best_by_node(self._nodes.height, node, cuts.runs.max(gain)))[node]
