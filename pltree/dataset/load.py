@@ -26,6 +26,7 @@ from pltree.sources.opening import Source, reading
 from pltree.sources.parts import FramePart, Part
 
 _WORTH_THREADS = 20_000
+_MOST_ROWS_WITH_SUMS = 1_000_000  # The allocator gives back, and must fetch anew, each column of over 8 MiB.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def load(
         shards, encoding, n_rows = encoder.finish(drafts)
     del drafts
     if isinstance(shards, Local):
-        shards = Local(_join_shards(shards.items, budget.shard_rows), budget.threads)
+        has_sums = options.regression or roles.weight is not None
+        most_rows = min(budget.shard_rows, _MOST_ROWS_WITH_SUMS) if has_sums else budget.shard_rows
+        shards = Local(_join_shards(shards.items, most_rows), budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
     return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)

@@ -13,7 +13,7 @@ import polars as pl
 from pltree.engine.objectives.base import Objective
 from pltree.engine.rows import NodeRows
 from pltree.measures import Column
-from pltree.runtime.kernels import Columns, positions, repeated
+from pltree.runtime.kernels import Columns, frame_of, positions, repeated
 
 ONE = 2.0**60
 SCALE = ("weight", "mean", "spread")  # The columns of a node's summary that set its scale.
@@ -96,7 +96,7 @@ class Scale:
             scaled = ratio * ratio
         else:
             scaled = impurity + 1 / ONE  # Never 0, even where a class is too light to show in the impurity.
-        return pl.DataFrame(
+        return frame_of(
             {
                 "node": positions(nodes.height),
                 "node_weight": weight,

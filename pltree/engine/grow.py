@@ -22,7 +22,7 @@ from pltree.engine.routing import route
 from pltree.engine.rows import Rows
 from pltree.engine.search import Counting, Search
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import Columns, positions, repeated, take_rows, true_positions
+from pltree.runtime.kernels import Columns, frame_of, positions, repeated, take_rows, true_positions
 from pltree.runtime.progress import Report
 
 
@@ -66,7 +66,7 @@ def _grow(rows: Rows, state: Columns, rule: Rule, search: Search, report: Report
         if "least_rows" not in state:
             initial = {"least_rows": pl.lit(1, pl.Int64), **rule.state}
             state = state | summary.nodes.with_columns(**initial)[list(initial)].to_dict()
-        nodes = pl.DataFrame(state | summary.nodes.to_dict() | {"parent": parent, "branch": branch})
+        nodes = frame_of(state | summary.nodes.to_dict() | {"parent": parent, "branch": branch})
         nodes = nodes.with_columns(is_open=rule.stopping.is_open(), tolerance=rule.splitter.tolerance)
         first_id = grown.add_nodes(nodes, summary.classes)
 

@@ -6,7 +6,15 @@ import polars as pl
 
 from pltree.engine.splitter import CATEGORIES, SPLITS, Splits
 from pltree.nodes.assemble import breadth_first
-from pltree.runtime.kernels import inverse, joined, positions, scattered, stable_order, true_positions
+from pltree.runtime.kernels import (
+    frame_of,
+    inverse,
+    joined,
+    positions,
+    scattered,
+    stable_order,
+    true_positions,
+)
 
 GROWN_NODES = pl.Schema(
     {
@@ -73,7 +81,8 @@ class GrownParts:
 
     def add_splits(self, splits: Splits, first: int) -> None:
         self._tests.append(_with(splits.tests, node=splits.tests["node"] + first))
-        self._categories.append(_with(splits.categories, node=splits.categories["node"] + first))
+        if splits.categories.height:
+            self._categories.append(_with(splits.categories, node=splits.categories["node"] + first))
 
     def graft(self, subtrees: Grown, roots: pl.Series) -> None:
         """Add what has been grown below some nodes that are here already, and are the first of `subtrees`."""
@@ -94,4 +103,4 @@ class GrownParts:
 
 def _with(table: pl.DataFrame, **columns: pl.Series) -> pl.DataFrame:
     """`with_columns` for columns that are ready, which need no query plan."""
-    return pl.DataFrame(table.to_dict() | columns)
+    return frame_of(table.to_dict() | columns)

@@ -18,6 +18,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     cumulative_sum,
     inverse,
+    is_present,
     joined,
     positions,
     repeated,
@@ -53,7 +54,7 @@ class Router:
 
         `n_codes` is that of each test's feature, and `uses` says about how many rows will be routed.
         """
-        is_cut = cut.is_not_null()
+        is_cut = is_present(cut)
         n_outcomes = cast_unchecked(n_codes.set(is_cut, RIGHT + 1), pl.UInt64)
         size = int(n_outcomes.sum())
         self._dtype = unsigned_dtype(size)  # Steps on every row are quicker in fewer bytes.
@@ -72,7 +73,7 @@ class Router:
             outcome = right.zip_with(values > by_row(self._cut), left)
             if self._is_cut is not None:
                 outcome = outcome.zip_with(by_row(self._is_cut) > 0, cast_unchecked(values, self._dtype))
-        return outcome.set(values.is_null(), MISSING) if values.has_nulls() else outcome
+        return outcome.set(~is_present(values), MISSING) if values.has_nulls() else outcome
 
     def follow(self, outcomes: pl.Series, by_row: ByRow) -> pl.Series:
         return self._lookup[by_row(self._first) + outcomes]
@@ -104,12 +105,13 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
     """
     tests, categories = splits.tests, splits.categories
     test_at = scattered(rows.n_nodes, tests["node"], positions(tests.height), 0)
-    cuts = true_positions(tests["value"].is_not_null())
-    zeros = repeated(0, len(cuts), pl.UInt32)
+    cuts = true_positions(is_present(tests["value"]))
+    right, missing, second = (repeated(each, len(cuts), pl.UInt32) for each in (RIGHT, MISSING, 1))
+    missing_branch = tests["missing_branch"][cuts]
     links = Links(
         joined([cuts, cuts, test_at[categories["node"]]]),
-        joined([zeros + RIGHT, zeros + MISSING, categories["code"]]),
-        joined([zeros + 1, tests["missing_branch"][cuts].fill_null(0), categories["branch"]]),
+        joined([right, missing, categories["code"]]),
+        joined([second, missing_branch.set(~is_present(missing_branch), 0), categories["branch"]]),
     )
     n_codes = rows.dataset.encoding.n_codes[tests["feature"]]
     cut = tests["value"] if rows.is_in_matrix else _cut_codes(tests, rows.dataset.encoding)
@@ -162,7 +164,9 @@ class _Step:
         order = stable_order(self.feature)
         alike = Runs.of_equal(self.feature[order])
         by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))
-        codes = joined(cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature)
+        codes = joined(
+            cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature
+        )
         codes = rows.runs.select(order).runs.select(inverse(order)).of(codes)
         return self.router.outcomes(codes, spread).set(codes == 0, MISSING)
 
@@ -185,7 +189,7 @@ class _Step:
 def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
     """The code that holds each test's `value`. Codes are far quicker to read than raw values."""
     codes = repeated(None, tests.height, unsigned_dtype(max(each.count for each in encoding.features)))
-    for feature in tests["feature"].filter(tests["value"].is_not_null()).unique():
+    for feature in tests["feature"].filter(is_present(tests["value"])).unique():
         own = true_positions(tests["feature"] == feature)
         codes.scatter(own, encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))
     return codes

@@ -13,10 +13,11 @@ import polars as pl
 from pltree.engine import plan
 from pltree.engine.accelerations.bins.refinement import Refinement
 from pltree.engine.accelerations.histograms import BINNED, Histograms
+from pltree.engine.accelerations.ordered_categories import best_subsets
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
-from pltree.engine.splitter import SPLITS, Splits, Splitter
+from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
 from pltree.runtime.kernels import true_positions
 from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
@@ -99,10 +100,14 @@ class Counting(Search):
         splitter, rows = self.splitter, histograms.rows
         is_nominal = splitter.is_nominal[counts["feature"]]
         nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
-        plans = list(splitter.category_plans(_as_counts(nominal), nodes.lazy())) if nominal.height else []
-        if ordered.height and not rows.accelerates("bins"):
-            plans.append(plan.candidates(_as_counts(ordered).lazy(), nodes.lazy(), splitter))
-        known = list(in_threads(collect, plans, rows.dataset.budget.threads))
+        rule, threads = splitter.cut_rule, rows.dataset.budget.threads
+        if rule and rule.cuts_categories and splitter.objective.is_variance and rows.accelerates("bins"):
+            known = list(in_threads(partial(best_subsets, nodes=nodes), in_plan_sizes(nominal), threads))
+        else:
+            plans = list(splitter.category_plans(_as_counts(nominal), nodes.lazy())) if nominal.height else []
+            if ordered.height and not rows.accelerates("bins"):
+                plans.append(plan.candidates(_as_counts(ordered).lazy(), nodes.lazy(), splitter))
+            known = list(in_threads(collect, plans, threads))
         self._n_counts += counts.height
         yield from known
         if ordered.height and rows.accelerates("bins"):

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar
 
 import polars as pl
 
 from pltree.engine.objectives.base import Objective
-from pltree.runtime.kernels import cast_unchecked, scattered
+from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
 from pltree.runtime.runs import Runs, batches
 
 SPLITS = pl.Schema(
@@ -101,17 +102,22 @@ class Splitter(ABC):
     def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
         """An empty frame with every column that `best` reads, since a depth may lack a kind of candidate."""
         cut = {"value": value_dtype, "next_value": value_dtype, "missing_branch": pl.UInt32()}
-        return pl.DataFrame(schema={**cut, **self.candidate_columns})
+        return _empty_frame(tuple({**cut, **self.candidate_columns}.items()))
 
     def splits(self, best: pl.DataFrame) -> Splits:
         """What `best` chose, ready for routing. By default each category has a branch of its own."""
         owner, code, place = listed_categories(best)
-        categories = pl.DataFrame({"node": best["node"][owner], "code": code, "branch": place})
+        categories = frame_of({"node": best["node"][owner], "code": code, "branch": place})
         return Splits(best[SPLITS.names()], categories)
 
     def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
         """`by_category` as several plans, each small enough to run beside the others."""
         return (self.by_category(some.lazy(), nodes, shortlist=True) for some in in_plan_sizes(counts))
+
+
+@cache
+def _empty_frame(columns: tuple[tuple[str, pl.DataType], ...]) -> pl.DataFrame:
+    return pl.DataFrame(schema=dict(columns))
 
 
 def listed_categories(best: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
@@ -121,7 +127,7 @@ def listed_categories(best: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Seri
         nothing = pl.Series(dtype=pl.UInt32)
         return nothing, nothing, nothing
     array = lists.rechunk().to_arrow()
-    runs = Runs.of_sizes(pl.Series(array.value_lengths()).fill_null(0))
+    runs = Runs.of_sizes(pl.Series(array.value_lengths()).set(pl.Series(array.is_null()), 0))
     return runs.ids, cast_unchecked(pl.Series(array.flatten()), pl.UInt32), runs.ranks
 
 

@@ -31,9 +31,10 @@ def thresholds(feature: pl.Series, below: pl.Series, above: pl.Series, encoding:
         .when(is_small & (pl.col("decimals") == 0))
         .then((low + high).cast(pl.Float64) / 2)
     ).to_series()
-    texts = pl.Series(
-        [None if number is None else repr(number) for number in middle.to_list()], dtype=pl.String
-    )
+    texts = middle.cast(pl.String)
+    # Polars and Python give the same digits, but differ in when and how they write an exponent.
+    far = (~middle.abs().is_between(1e-4, 1e15)).arg_true()
+    texts.scatter(far, list(map(repr, middle[far])))
     texts = texts.zip_with(sides["is_float"], texts.str.strip_suffix(".0"))
     others = (middle.is_null() & below.is_not_null()).arg_true()
     if len(others):

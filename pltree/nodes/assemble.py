@@ -1,7 +1,6 @@
 """Turning loose nodes, from a learner or a pruner, into the node table."""
 
 from collections import defaultdict
-from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -61,21 +60,31 @@ def breadth_first(parent: pl.Series) -> pl.Series:
 
 
 def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl.Series:
-    names = tested.to_list()[1:]
-    lowers, uppers, categories, takes_missing = (values.to_list()[1:] for values in branches)
-    bounds: dict[str, set[Any]] = defaultdict(set)
-    for name, lower, upper in zip(names, lowers, uppers, strict=True):
-        bounds[name].update((lower, upper))
-    shown: dict[str, dict[str | None, str]] = {}
+    """The text of `show_branch`. A deep tree has millions of plain cuts, so those are written all at once."""
+    if len(tested) == 1:
+        return pl.Series([None], dtype=pl.String)
+    branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).slice(1)
+    branches = branches.with_columns(
+        _shown(branches[side], branches["name"], info) for side in ("lower", "upper")
+    )
+    name, lower, upper = pl.col("name"), pl.col("lower"), pl.col("upper")
+    cut = pl.coalesce(name + " <= " + upper, name + " > " + lower)
+    is_plain = pl.col("categories").is_null() & (lower.is_null() != upper.is_null())
+    or_missing = pl.when("takes_missing").then(pl.lit(" or missing")).otherwise(pl.lit(""))
+    texts = branches.select(pl.when(is_plain).then(cut + or_missing)).to_series()
+    others = texts.is_null().arg_true()
+    rest = [show_branch(*row) for row in branches["name", *BRANCH_COLUMNS][others].iter_rows()]
+    return pl.concat([texts.clear(1), texts.scatter(others, rest)], rechunk=True)
+
+
+def _shown(bounds: pl.Series, names: pl.Series, info: TreeInfo) -> pl.Series:
+    """`show_bounds`, for bounds of any features."""
+    shown, names_by_dtype = bounds.clone(), defaultdict(list)
     for feature in info.features:
-        texts = list(bounds[feature.name] - {None})
-        shown[feature.name] = (
-            dict(zip(texts, show_bounds(texts, feature.dtype), strict=True)) if texts else {}
-        )
-    conditions = [
-        show_branch(name, shown[name].get(lower), shown[name].get(upper), listed, missing)
-        for name, lower, upper, listed, missing in zip(
-            names, lowers, uppers, categories, takes_missing, strict=True
-        )
-    ]
-    return pl.Series([None, *conditions], dtype=pl.String)
+        if feature.dtype.is_float() or feature.dtype.is_temporal():
+            names_by_dtype[feature.dtype].append(feature.name)
+    for dtype, own in names_by_dtype.items():
+        at = (names.is_in(own) & bounds.is_not_null()).arg_true()
+        if len(at):
+            shown.scatter(at, pl.Series(show_bounds(bounds[at].to_list(), dtype)))
+    return shown

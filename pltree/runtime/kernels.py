@@ -14,10 +14,13 @@ Columns = dict[str, pl.Series]  # Like a frame, but with no cost for adding or d
 
 COUNTING_SORT_KEYS = 4096  # Arrow sorts integers by counting if they span no more than this.
 _SHORT = 1024  # For so few values, the fixed cost of a call matters more than its method.
+_POSITIONS = pl.int_range(2**18, dtype=pl.UInt32, eager=True)
 
 
 def positions(count: int) -> pl.Series:
     """0, 1, ... up to `count` - 1."""
+    if count <= len(_POSITIONS):
+        return _POSITIONS.slice(0, count)
     return pl.int_range(count, dtype=pl.UInt32, eager=True)
 
 
@@ -86,8 +89,8 @@ def stable_order(keys: pl.Series) -> pl.Series:
         order = pc.array_sort_indices(keys.to_arrow(), null_placement="at_start")
         return cast_unchecked(pl.Series(order), pl.UInt32)
     if keys.has_nulls():
-        present = true_positions(is_present := keys.is_not_null())
-        return joined([true_positions(~is_present), present[stable_order(keys.filter(is_present))]])
+        present = true_positions(known := is_present(keys))
+        return joined([true_positions(~known), present[stable_order(keys.filter(known))]])
     # Sorting numbers takes less than half the time of `arg_sort`, so each position rides in its key's lowest
     # bits. A key that is too long loses its own, which leaves a few neighbours to be put right afterwards.
     room = 1 << len(keys).bit_length()
@@ -123,6 +126,18 @@ def power_of_two_above(numbers: pl.Series) -> pl.Series:
 def one_more_where(numbers: pl.Series, mask: pl.Series) -> pl.Series:
     """Several times quicker than adding the mask, which must first be unpacked from bits."""
     return (numbers + 1).zip_with(mask, numbers)
+
+
+def is_present(values: pl.Series) -> pl.Series:
+    """`is_not_null` of numbers, with no query plan to be made."""
+    if not values.has_nulls() or not is_plain_number(values.dtype):
+        return values.is_not_null() if values.has_nulls() else repeated(True, len(values), pl.Boolean)
+    return pl.Series(values.to_arrow().is_valid())
+
+
+def frame_of(columns: Columns) -> pl.DataFrame:
+    """Half the cost of `pl.DataFrame(columns)`, which first works out what kind of data it was given."""
+    return pl.DataFrame([column.alias(name) for name, column in columns.items()])
 
 
 def or_else(values: pl.Series, default: pl.Series | float) -> pl.Series:

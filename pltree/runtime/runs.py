@@ -41,6 +41,10 @@ class Runs:
         return cls(sums_before(cast_unchecked(sizes, pl.UInt32)))
 
     @classmethod
+    def of_one_size(cls, count: int, size: int) -> "Runs":
+        return cls(positions(count + 1) * size)
+
+    @classmethod
     def of_equal(cls, *keys: pl.Series) -> "Runs":
         """A run for each stretch of rows that agree in all the keys."""
         length = len(keys[0])
@@ -58,6 +62,8 @@ class Runs:
     @cached_property
     def ids(self) -> pl.Series:
         """The run of each row."""
+        if self.count == 1:
+            return repeated(0, self.n_rows, pl.UInt32)
         return cast_unchecked(
             pl.Series(pc.list_parent_indices(self._lists(pa.nulls(self.n_rows)))), pl.UInt32
         )
@@ -69,7 +75,7 @@ class Runs:
 
     def spread(self, by_run: pl.Series) -> pl.Series:
         """A value for each run, repeated for each of its rows."""
-        if self.n_rows > _LONG * self.count > 0:
+        if self.n_rows > _LONG * self.count > 0 or self.count == 1:
             return joined(by_run.new_from_index(run, size) for run, size in enumerate(self.sizes))
         return by_run[self.ids]
 

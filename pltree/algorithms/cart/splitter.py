@@ -12,7 +12,7 @@ from pltree.engine.grown import Grown
 from pltree.engine.objectives.base import Objective
 from pltree.engine.one_node import OneNode
 from pltree.engine.splitter import SPLITS, CutRule, Splits, Splitter, listed_categories
-from pltree.runtime.kernels import cast_unchecked
+from pltree.runtime.kernels import cast_unchecked, frame_of
 
 TIE = 1e-10  # Gains are shares of the node's weighted impurity, and are equal when this close.
 
@@ -58,7 +58,7 @@ class TwoWaySplitter(Splitter):
         owner, code, place = listed_categories(best)
         branch = cast_unchecked(place >= best["n_left"][owner], pl.UInt32)
         return Splits(
-            best[SPLITS.names()], pl.DataFrame({"node": best["node"][owner], "code": code, "branch": branch})
+            best[SPLITS.names()], frame_of({"node": best["node"][owner], "code": code, "branch": branch})
         )
 
 

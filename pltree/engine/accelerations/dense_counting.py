@@ -13,6 +13,7 @@ from pltree.runtime.kernels import (
     COUNTING_SORT_KEYS,
     Columns,
     cast_unchecked,
+    frame_of,
     least_and_span,
     scattered,
     stable_order,
@@ -21,7 +22,9 @@ from pltree.runtime.kernels import (
 from pltree.runtime.runs import Runs, batches
 
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these, `mode` hashes.
-_HIST_KEYS = 2**22  # `hist` finds a key's place in floating point, which is exact for far more keys than this.
+_HIST_KEYS = (
+    2**22
+)  # `hist` finds a key's place in floating point, which is exact for far more keys than this.
 _ROWS_PER_MODE = 16  # It also ranks the keys by count, which takes as long as sorting this many rows.
 _LEAST_ROWS_IN_A_BATCH = 8_000
 _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by `group_by`.
@@ -33,11 +36,11 @@ def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl
         least, span = least_and_span(keys)
         if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
             key, n = pc.mode(keys.to_arrow(), n=span).flatten()
-            return pl.DataFrame({"key": pl.Series(key), "n": pl.Series(n)})
+            return frame_of({"key": pl.Series(key), "n": pl.Series(n)})
         if not sums and COUNTING_SORT_KEYS < span <= min(_HIST_KEYS, len(keys) * _KEYS_PER_COUNT):
             by_key = (keys - least).hist(bin_count=span, include_category=False, include_breakpoint=False)
             present = true_positions((rows := by_key.to_series()) > 0)
-            return pl.DataFrame({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
+            return frame_of({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
         if span <= COUNTING_SORT_KEYS or not sums:
             return _count_by_sorting(keys, sums, span)
     groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
@@ -74,7 +77,7 @@ def add_up(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
 
     present = true_positions((n := total("n")) > 0)
     sums = {name: total(name)[present] for name in whole.columns[2:]}
-    return pl.DataFrame({"key": present.cast(whole["key"].dtype) + least, "n": n[present], **sums})
+    return frame_of({"key": present.cast(whole["key"].dtype) + least, "n": n[present], **sums})
 
 
 def in_order(counts: pl.DataFrame, *, is_dense: bool) -> pl.DataFrame:
@@ -89,4 +92,4 @@ def _count_by_sorting(keys: pl.Series, sums: Columns, span: int) -> pl.DataFrame
         keys = keys.sort(multithreaded=False)
     runs = Runs.of_equal(keys)
     totals = {name: runs.sum(column) for name, column in sums.items()}
-    return pl.DataFrame({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **totals})
+    return frame_of({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **totals})

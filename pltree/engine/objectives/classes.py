@@ -17,7 +17,7 @@ from pltree.engine.objectives.base import Bins, Costs, Objective, Side, Summary,
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.sweep import is_last, run_ids, running_sums
 from pltree.measures import Column, entropy_cost, entropy_of_weights, gini_cost, gini_of_weights, x_log_x
-from pltree.runtime.kernels import inverse, positions, stable_order
+from pltree.runtime.kernels import frame_of, inverse, positions, repeated, stable_order
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
@@ -39,8 +39,8 @@ class Classes(Objective):
     def cost_of_terms(self, weight: Column, terms: Column, total: Column) -> Column: ...
 
     @abstractmethod
-    def impurity(self, weights: pl.Series, nodes: Runs) -> pl.Series:
-        """Of each node, from the weights of its classes."""
+    def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
+        """Of each node, from its classes' shares of its weight."""
 
     @abstractmethod
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
@@ -54,26 +54,25 @@ class Classes(Objective):
         counts = in_order(counts, is_dense=is_dense)
         node, label = unpack(counts["key"], sizes)
         weight = counts["w"] if rows.is_weighted else counts["n"].cast(pl.Float64)
-        return self.summary_of(
-            pl.DataFrame({"node": node, "label": label, "n": counts["n"], "weight": weight})
-        )
+        return self.summary_of(frame_of({"node": node, "label": label, "n": counts["n"], "weight": weight}))
 
     def summary_of(self, classes: pl.DataFrame) -> Summary:
         """The summary of the nodes that have these CLASSES."""
         nodes, weight = Runs.of_equal(classes["node"]), classes["weight"]
+        total = nodes.sum(weight)
         summary = {
             "n_rows": nodes.sum(classes["n"]),
-            "weight": nodes.sum(weight),
-            "impurity": self.impurity(weight, nodes),
+            "weight": total,
+            "impurity": self.impurity(weight / nodes.spread(total), nodes),
             "is_pure": nodes.sizes == 1,
         }
         if not self.is_variance:
             summary["top_weight"] = nodes.max(weight)
         else:
             last = nodes.ends - 1
-            summary["mean"] = weight[last] / summary["weight"] * classes["label"][last].cast(pl.Float64)
+            summary["mean"] = weight[last] / total * classes["label"][last].cast(pl.Float64)
             summary["spread"] = (summary["impurity"] / 2 + _LEAST_VARIANCE).sqrt()
-        return Summary(pl.DataFrame(summary), classes)
+        return Summary(frame_of(summary), classes)
 
     def prepare(self, counts: pl.LazyFrame) -> pl.LazyFrame:
         """Adds the weight of each count's own class in its run: `so_far`, with itself, and `to_come`."""
@@ -138,8 +137,7 @@ class Gini(Classes):
     def cost_of_terms(self, weight: Column, terms: Column, total: Column) -> Column:
         return gini_cost(weight.cast(pl.Int128) if self.is_wide else weight, terms)
 
-    def impurity(self, weights: pl.Series, nodes: Runs) -> pl.Series:
-        shares = weights / nodes.spread(nodes.sum(weights))
+    def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
         return gini_cost(_ones(nodes), nodes.sum(shares * shares))
 
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
@@ -175,8 +173,7 @@ class Entropy(Classes):
     def cost_of_terms(self, weight: Column, terms: Column, total: Column) -> Column:
         return entropy_cost(weight.cast(pl.Float64) / total, terms.cast(pl.Float64) / _BIT) * total
 
-    def impurity(self, weights: pl.Series, nodes: Runs) -> pl.Series:
-        shares = weights / nodes.spread(nodes.sum(weights))
+    def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
         return entropy_cost(_ones(nodes), nodes.sum(x_log_x(shares)))
 
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
@@ -201,7 +198,7 @@ class Entropy(Classes):
 
 
 def _ones(nodes: Runs) -> pl.Series:
-    return pl.Series([1.0]).new_from_index(0, nodes.count)
+    return repeated(1.0, nodes.count, pl.Float64)
 
 
 def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl.DataFrame:

@@ -14,7 +14,7 @@ import polars as pl
 from pltree.engine.objectives.base import CLASSES, Bins, Costs, Objective, Side, Summary, most_removed_in_band
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column, squared_error
-from pltree.runtime.kernels import Columns, cast_unchecked, power_of_two_above
+from pltree.runtime.kernels import Columns, cast_unchecked, frame_of, power_of_two_above
 
 _HALF = 2.0**30  # A number below 2 in size is summed as two integers of this many steps each.
 _NO_CLASSES = CLASSES.to_frame()
@@ -49,7 +49,7 @@ class SquaredError(Objective):
             "mean": mean,
             "spread": (variance + cut_off).sqrt() * unit,
         }
-        return Summary(pl.DataFrame(summary), _NO_CLASSES)
+        return Summary(frame_of(summary), _NO_CLASSES)
 
     def moments(self, share: Column, deviation: Column) -> list[tuple[str, Column]]:
         first = share * deviation

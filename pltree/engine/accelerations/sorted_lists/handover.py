@@ -29,9 +29,9 @@ _GROUPS_PER_WORKER = 2
 
 # At one depth, counting takes as long for each of its counts as lists do for this many values. The figure is
 # higher where rows have sums to count, and lower where the lists have many classes to keep apart.
-_VALUES_PER_COUNT, _WITH_SUMS, _WITH_CLASSES = 30, 2.0, 0.5
-_COUNTS_OF_A_DEPTH = 40_000  # The fixed cost of counting at one depth, beyond that of lists.
-_DEPTHS_OF_A_SORT = 2  # Sorting the lists takes as long as searching them at this many depths.
+_VALUES_PER_COUNT, _WITH_SUMS, _WITH_CLASSES = 70, 1.5, 0.5
+_COUNTS_OF_A_DEPTH = 150_000  # The fixed cost of counting at one depth, beyond that of lists.
+_FEW_DEPTHS = 6  # With no more depths than this left, there is little time to repay the sorting of the lists.
 
 
 def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: int | None) -> list[pl.Series]:
@@ -81,7 +81,7 @@ def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None
     values = (search.counts_per_node + _COUNTS_OF_A_DEPTH / n_nodes) * _VALUES_PER_COUNT
     values *= _WITH_SUMS if objective.is_numeric or rows.is_weighted else 1
     values *= 1 if objective.is_variance else _WITH_CLASSES
-    values *= 1 if depths_left is None else depths_left / (depths_left + _DEPTHS_OF_A_SORT)
+    values *= 1 if depths_left is None else (depths_left / (depths_left + _FEW_DEPTHS)) ** 2
     return values / len(search.splitter.is_nominal)
 
 
@@ -99,7 +99,7 @@ def take(nodes: pl.Series, threads: int, rows: NodeRows) -> Piece:
     if isinstance(rows.table, Matrix):
         return Piece(rows.columns, rows.runs.sizes, rows.table)
     features = range(len(rows.table.encoding.features))
-    threads = threads if rows.runs.n_rows > _GROUP_ROWS // 20 else 1
+    threads = threads if rows.runs.n_rows > 50_000 else 1
     return Piece(rows.columns, rows.runs.sizes, list(in_threads(rows.values, features, threads)))
 
 

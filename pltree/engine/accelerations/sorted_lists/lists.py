@@ -21,11 +21,11 @@ from pltree.runtime.kernels import (
 from pltree.runtime.keys import pack, unsigned_dtype
 from pltree.runtime.runs import Runs, Selection
 
-BLOCK_VALUES = (
-    150_000  # Short lists are joined into blocks of this many values, which share the cost of a call.
-)
+# Short lists are joined into blocks of this many values, which share the cost of a call.
+BLOCK_VALUES = 150_000
 
 _NOWHERE = 2**32 - 1
+_WIDTHS: list[type[pl.DataType]] = [pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64]
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,7 @@ class Block:
     missing_last: pl.Series  # Of each list.
     has_missing: bool
     entries: pl.Series  # Positions in the depth's `NodeRows`.
-    ranks: (
-        pl.Series
-    )  # Equal where the values are, and 0 if missing. For nominal features see `category_keys`.
+    ranks: pl.Series  # Equal where the values are, and 0 if missing; or a nominal feature's `category_keys`.
 
     @property
     def n_lists(self) -> int:
@@ -122,7 +120,7 @@ def key_sizes(encoding: Encoding, has_labels: bool) -> list[int]:
 
 
 def _ranks(in_order: pl.Series) -> pl.Series:
-    present = in_order.slice(in_order.null_count()).drop_nulls()
+    present = in_order.slice(in_order.null_count())
     distinct = Runs.of_equal(present)
     dtype = unsigned_dtype(distinct.count)
     return joined([repeated(0, in_order.null_count(), dtype), cast_unchecked(distinct.ids + 1, dtype)])
@@ -140,7 +138,7 @@ def joined_blocks(blocks: list[Block]) -> list[Block]:
 
 
 def _as_one(blocks: list[Block]) -> Block:
-    widest = unsigned_dtype(max(int(block.ranks.upper_bound().item()) for block in blocks))
+    widest = max((block.ranks.dtype for block in blocks), key=lambda dtype: _WIDTHS.index(type(dtype)))
     return Block(
         joined(block.features for block in blocks),
         joined(block.missing_last for block in blocks),
@@ -175,7 +173,6 @@ class Partition:
             self._copies_by_source = Runs.of_sizes(
                 scattered(n_sources, source[copies.starts], copies.sizes, 0)
             )
-        self._by_list: dict[int, pl.Series] = {}
 
     def apply(self, block: Block) -> Block:
         if self._is_divided or self._n_branches > 2:
@@ -184,20 +181,14 @@ class Partition:
         goes_left = entries < self._n_left
         goes_right = ~goes_left & (entries != _NOWHERE)
 
+        n_left = int(goes_left.sum()) // block.n_lists
+
         def partitioned(column: pl.Series) -> pl.Series:
-            both = joined([column.filter(goes_left), column.filter(goes_right)])
-            return both if block.n_lists == 1 else both[self._back_in_lists(block.n_lists, goes_left)]
+            left, right = column.filter(goes_left), column.filter(goes_right)
+            sides = (left, n_left), (right, self._n_rows - n_left)
+            return joined(side.slice(each * n, n) for each in range(block.n_lists) for side, n in sides)
 
         return replace(block, entries=partitioned(entries), ranks=partitioned(block.ranks))
-
-    def _back_in_lists(self, n_lists: int, goes_left: pl.Series) -> pl.Series:
-        """From all lists' left parts and then their right parts, to each list's two parts in turn."""
-        if n_lists not in self._by_list:
-            n_left = int(goes_left.sum()) // n_lists
-            parts = Runs.of_sizes(pl.Series([n_left] * n_lists + [self._n_rows - n_left] * n_lists))
-            in_turn = pl.Series([part for i in range(n_lists) for part in (i, n_lists + i)], dtype=pl.UInt32)
-            self._by_list[n_lists] = parts.select(in_turn).of(positions(parts.n_rows))
-        return self._by_list[n_lists]
 
     def _by_sorting(self, block: Block) -> Block:
         if self._is_divided:
@@ -209,7 +200,7 @@ class Partition:
             entries, ranks = entries.filter(stays), block.ranks.filter(stays)
         place = self._branch[entries]
         if block.n_lists > 1:
-            lists = Runs.of_sizes(repeated(self._n_rows, block.n_lists, pl.UInt32))
+            lists = Runs.of_one_size(block.n_lists, self._n_rows)
             place = pack([lists.ids, place], [block.n_lists, self._n_branches])
         order = stable_order(place)
         return replace(block, entries=entries[order], ranks=ranks[order])

@@ -8,8 +8,9 @@ import polars as pl
 
 from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.cuts import NO_CUT, Cuts, is_gap_wide_enough
+from pltree.engine.accelerations.ordered_categories import OrderedCategories
 from pltree.engine.accelerations.sorted_lists import lists
-from pltree.engine.accelerations.sorted_lists.categories import OrderedCategories, count_categories
+from pltree.engine.accelerations.sorted_lists.categories import count_categories, order_categories
 from pltree.engine.accelerations.sorted_lists.gains import ClassGains, Gains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, Partition
 from pltree.engine.fixed_point import Scale
@@ -19,6 +20,7 @@ from pltree.engine.search import Search, collect
 from pltree.engine.splitter import CutRule, Splitter
 from pltree.runtime.kernels import (
     Columns,
+    frame_of,
     join_rows,
     joined,
     larger,
@@ -86,9 +88,12 @@ class SortedLists(Search):
         self._n_rows = open_nodes.rows.runs.n_rows
 
 
-def tiled_lists(n_lists: int, n_nodes: int) -> pl.Series:
-    """The list that each run of a block is in."""
-    return Runs.of_sizes(repeated(n_nodes, n_lists, pl.UInt32)).ids
+def _best_of_lists(by_run: pl.Series, n_nodes: int) -> pl.Series:
+    """Each node's greatest value in any list. The lists are folded in half until one is left."""
+    while (n_lists := len(by_run) // n_nodes) > 1:
+        half = -(-n_lists // 2) * n_nodes
+        by_run = larger(by_run.slice(0, half), by_run.slice(len(by_run) - half))
+    return by_run
 
 
 def _taken(blocks: list[Block], index: int) -> Block:
@@ -174,7 +179,7 @@ class _Depth:
                     chosen.append(self._describe(each.block, cuts, each.categories))
                     floor.scatter(cuts["node"], float("inf"))  # Later features lose a tie.
             if chosen:
-                yield pl.DataFrame(join_rows(chosen))
+                yield frame_of(join_rows(chosen))
 
     def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
         cuts = self.gains.sweep(block)
@@ -187,15 +192,12 @@ class _Depth:
         if self.splitter.is_nominal[block.features[0]]:
             assert isinstance(self.gains, VarianceGains)
             least_rows = self.gains.by_run("least_rows", n_lists) if self._has_least_rows else None
-            categories = OrderedCategories.of(block, self.gains, least_rows)
+            categories = order_categories(block, self.gains, least_rows, self.encoding)
             runs, gain = categories.runs, categories.gain
         else:
             runs, swept = self.open_nodes.runs(n_lists), self.gains.sweep(block)
             gain = swept.gain.set(~self._is_admissible(block, swept), NO_CUT)
-        best = runs.max(gain)
-        if n_lists > 1:
-            by_node = Runs.of_sizes(repeated(n_lists, n_nodes, pl.UInt32))
-            best = by_node.max(best[by_node.ranks * n_nodes + by_node.ids])
+        best = _best_of_lists(runs.max(gain), n_nodes)
         floor = (best - self.gains.by_run("tolerance", 1)).set(best == NO_CUT, 0.0)
         at = true_positions(gain >= runs.spread(tiled(floor, n_lists)))
         run = runs.ids[at]
@@ -219,7 +221,7 @@ class _Depth:
         if self.rule.least_share is not None:
             is_admissible &= cuts.has_least_share(self.rule)
         if self._gaps is not None and (gap := self._gaps[block.features]).null_count() < n_lists:
-            by_list = Runs.of_sizes(repeated(self.open_nodes.n_rows, n_lists, pl.UInt32))
+            by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
             ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
             is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
         return is_admissible
@@ -231,11 +233,11 @@ class _Depth:
     def _describe(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""
         open_nodes, at, run = self.open_nodes, cuts["at"], cuts["run"]
-        which = tiled_lists(block.n_lists, open_nodes.count)[run]
+        which = run // open_nodes.count if block.n_lists > 1 else run * 0
         feature = block.features[which]
         described = {"node": open_nodes.nodes[cuts["node"]], "feature": feature, "gain": cuts["gain"]}
         if categories is not None:
-            return described | categories.candidates(at, self.encoding)
+            return described | categories.described(at)
         side = block.missing_last[which]
         is_missing = repeated(False, len(at), pl.Boolean)
         if block.has_missing and not self.rule.skips_missing:

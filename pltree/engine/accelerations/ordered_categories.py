@@ -1,0 +1,92 @@
+"""Categories in order of their mean target, which can then be cut as values are.
+
+For the variance, the best cut of that order is the best of all subsets (Breiman and others, 1984). This is the
+plan's search for such subsets, done eagerly, for counts in bins and for sorted lists alike.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.engine.accelerations.cuts import NO_CUT
+from pltree.runtime.kernels import Columns, cast_unchecked, frame_of, stable_order, take_rows, true_positions
+from pltree.runtime.runs import Runs
+
+CATEGORY_SUMS = pl.Schema(
+    {
+        "run": pl.UInt32,  # The feature and node. The rows are in order of run, and then of code.
+        "code": pl.UInt32,  # The category, or 0 for the missing values.
+        "n": pl.Int64,  # As in COUNTS.
+        "w": pl.Int64,  # As in COUNTS.
+        "s": pl.Int64,  # The weighted sum of the target, from any origin.
+    }
+)
+
+_MEAN_STEPS = 1e10  # Means that differ by less than one of these are equal, as in the plan.
+
+
+@dataclass(frozen=True)
+class OrderedCategories:
+    runs: Runs  # Over the categories.
+    codes: pl.Series
+    gain: pl.Series  # Of the cut after each category, or NO_CUT.
+
+    @classmethod
+    def of(cls, sums: Columns, cost: pl.Series, least_rows: pl.Series | None) -> "OrderedCategories":
+        """From CATEGORY_SUMS. For each run, `cost` is its squared error and `least_rows` None if it is 1."""
+        runs = Runs.of_equal(sums["run"])
+        mean = sums["s"].cast(pl.Float64) / sums["w"].cast(pl.Float64)
+        order = stable_order(_sort_key(sums["run"], mean, sums["code"] == 0))
+        (left_s, right_s), (left_w, right_w) = (
+            (side.cast(pl.Float64) for side in runs.split_sums(sums[name][order])) for name in "sw"
+        )
+        is_admissible = right_w > 0
+        if least_rows is not None:
+            least, (left_n, right_n) = runs.spread(least_rows), runs.split_sums(sums["n"][order])
+            is_admissible = (left_n >= least) & (right_n >= least)
+        apart = left_s * right_w - right_s * left_w
+        gain = apart * apart / (left_w * right_w * (left_w + right_w) * runs.spread(cost))
+        return cls(runs, sums["code"][order], gain.set(~is_admissible, NO_CUT))
+
+    def described(self, at: pl.Series) -> Columns:
+        """The columns that describe the cuts after these positions."""
+        chosen = self.runs.select(self.runs.ids[at])
+        return {"categories": chosen.runs.lists(chosen.of(self.codes)), "n_left": at - chosen.sources + 1}
+
+
+def best_subsets(counts: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """The shortlisted candidates of nominal features, from BINNED counts of a number or of two classes."""
+    tables = Runs.of_equal(counts["node"], counts["feature"])
+    categories, keys = Runs.of_equal(tables.ids, counts["code"]), counts["node", "feature"][tables.starts]
+    is_numeric = "s" in counts.columns
+    by_count = {
+        "n": counts["n"],
+        "w": counts["w"],
+        "s": counts["s"] if is_numeric else counts["w"] * counts["label"],
+    }
+    sums = take_rows({"run": tables.ids, "code": counts["code"]}, categories.starts)
+    sums |= {name: categories.sum(column) for name, column in by_count.items()}
+    own = nodes[keys["node"]]
+    # The Gini impurity of two classes is twice the variance of their labels.
+    ordered = OrderedCategories.of(sums, own["node_cost"] / (1 if is_numeric else 2), own["least_rows"])
+    runs, gain = ordered.runs, ordered.gain
+    at = true_positions((gain > NO_CUT) & (gain >= runs.spread(runs.max(gain) - own["tolerance"])))
+    # Earlier subsets win ties, so one that gains no more than an earlier one cannot win.
+    leads = (pl.col("gain") > pl.col("gain").cum_max().shift().over("run")).fill_null(True)
+    at = frame_of({"at": at, "run": runs.ids[at], "gain": gain[at]}).filter(leads)["at"]
+    return frame_of(keys[runs.ids[at]].to_dict() | {"gain": gain[at]} | ordered.described(at))
+
+
+def _sort_key(run: pl.Series, mean: pl.Series, is_missing: pl.Series) -> pl.Series:
+    """One integer that sorts by run, then by mean, and then with missing values last.
+
+    A mean of any size is first squeezed between -1 and 1.
+
+    >>> run, mean = pl.Series([1, 0, 0, 0]), pl.Series([-5.0, 1e9, 2.0, 2.0])
+    >>> _sort_key(run, mean, pl.Series([False, False, True, False])).arg_sort().to_list()
+    [3, 2, 1, 0]
+    """
+    size = mean.zip_with(mean > 0, 0.0 - mean)
+    steps = cast_unchecked((mean / (size + 1.0) + 1.0) * _MEAN_STEPS + 0.5, pl.Int64)
+    key = cast_unchecked(run, pl.Int64) * 2**36 + steps * 2
+    return (key + 1).zip_with(is_missing, key) if is_missing.any() else key
