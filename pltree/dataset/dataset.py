@@ -32,6 +32,7 @@ class Shard:
     encoding: Encoding
     first_row: int
     height: int
+    spare_bytes: int = 0  # If it is on disk, the memory that a tree may keep its state for these rows in.
 
     def row_numbers(self) -> pl.Series:
         return pl.int_range(self.first_row, self.first_row + self.height, dtype=pl.UInt64, eager=True)

@@ -1,6 +1,5 @@
 """Codes for an ordered feature: 0 for a missing value, and from 1 upwards in the order of the values."""
 
-import math
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,7 +10,6 @@ from pltree.runtime.kernels import repeated
 from pltree.runtime.keys import unsigned_dtype
 
 _MOST_CODES = 65_000  # So that a code fits in two bytes.
-_EVEN_SHARE = 0.15  # How far apart the outermost edges are, as a share of an even spacing.
 
 
 @dataclass(frozen=True)
@@ -58,19 +56,7 @@ def choose_edges(sample: pl.Series, max_bins: int | None, budget: Budget, *, is_
         return Edges(distinct, may_be_complete=True, is_in_doubt=False)
     count = min(most, max_bins or budget.codes, len(in_order))
     ranks = (pl.int_range(1, count + 1, eager=True) * len(in_order) - 1) // count
-    ranks = ranks if max_bins else _closer_at_the_ends(ranks, len(in_order))
     return Edges(in_order.gather(ranks).unique(maintain_order=True), may_be_complete=False)
-
-
-def _closer_at_the_ends(ranks: pl.Series, length: int) -> pl.Series:
-    """A bin's bound is loosest where one side of the cut has few rows, so bins are made narrower there.
-
-    >>> _closer_at_the_ends(pl.Series([9, 19, 49, 89, 99]), 100).to_list()
-    [3, 10, 49, 95, 99]
-    """
-    share = (ranks + 1) / length
-    curved = (share * (math.pi / 2)).sin() ** 2 * (1 - _EVEN_SHARE) + share * _EVEN_SHARE
-    return ((curved * length).round().cast(pl.Int64) - 1).clip(0, length - 1)
 
 
 def _every_value(sample: pl.Series, some: pl.Series, most: int) -> pl.Series:

@@ -80,7 +80,9 @@ class Encoder:
 
         for encoded in in_threads(encode, range(len(self.reader.roles.features)), self.threads):
             columns |= encoded
-        return Draft(Store.of(columns, self.scratch), contents, number)
+        # Codes get files of their own, which are deleted if shards are joined.
+        codes = {name: columns.pop(name) for name in map(code_name, range(len(self.reader.roles.features)))}
+        return Draft(Store.of(codes, self.scratch).with_columns(columns), contents, number)
 
     def _encode(self, feature: int, values: pl.Series, contents: Contents) -> Columns:
         if values.has_nulls():

@@ -60,7 +60,9 @@ def load(
     if isinstance(shards, Local):
         has_sums = options.regression or roles.weight is not None
         most_rows = min(budget.shard_rows, _MOST_ROWS_WITH_SUMS) if has_sums else budget.shard_rows
-        shards = Local(_join_shards(shards.items, most_rows), budget.threads)
+        spare = budget.row_bytes / 2 / n_rows  # Routing holds a tree's old state and its new one together.
+        joined = _join_shards(shards.items, most_rows)
+        shards = Local([replace(s, spare_bytes=int(spare * s.height)) for s in joined], budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
     return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)

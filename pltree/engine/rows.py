@@ -15,7 +15,7 @@ from pltree.dataset.dataset import Choice, Dataset, Shard
 from pltree.runtime.distributed import Distributed, Job, Local
 from pltree.runtime.kernels import Columns, join_rows, joined, keep_rows, positions, repeated
 from pltree.runtime.runs import Runs
-from pltree.runtime.store import Scratch, Store
+from pltree.runtime.store import Store
 
 Result = TypeVar("Result")
 
@@ -69,7 +69,7 @@ class NodeRows:
 
 @dataclass(frozen=True)
 class _Stored:
-    """`NodeRows` between passes, when they are kept where their shard is: in memory or on disk."""
+    """`NodeRows` between passes, when they are kept in memory if there is room, and otherwise on disk."""
 
     table: Shard | Matrix
     store: Store
@@ -77,11 +77,12 @@ class _Stored:
 
     @classmethod
     def of(cls, rows: NodeRows) -> "_Stored":
-        scratch: Scratch | None = rows.table.store.scratch if isinstance(rows.table, Shard) else None
+        table = rows.table
+        if isinstance(table, Matrix):
+            return cls(table, Store.of(rows.columns), rows.runs)
+        fits = sum(column.estimated_size() for column in rows.columns.values()) <= table.spare_bytes
         return cls(
-            rows.table,
-            Store.of(rows.columns, scratch),
-            rows.runs if isinstance(rows.table, Matrix) else Runs(rows.runs.offsets),
+            table, Store.of(rows.columns, None if fits else table.store.scratch), Runs(rows.runs.offsets)
         )
 
     def load(self) -> NodeRows:

@@ -111,8 +111,11 @@ class Store:
         return replace(self, places=places)
 
     def rechunked(self, names: Iterable[str]) -> "Store":
-        """With each of these columns in one buffer, if it is in memory."""
-        return self if self.scratch else self.with_columns(self.read(names))
+        """With each of these columns in one piece. They are copied a few at a time."""
+        store, names = self, [name for name in names if self.scratch is None or len(self.places[name]) > 1]
+        for start in range(0, len(names), _COLUMNS_IN_A_FILE):
+            store = store.with_columns(store.read(names[start : start + _COLUMNS_IN_A_FILE]))
+        return store
 
     def without(self, names: Iterable[str]) -> "Store":
         unwanted = set(names)

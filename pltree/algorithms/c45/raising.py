@@ -59,7 +59,8 @@ class Paths:
     def outcomes(self, fragments: Columns, codes: Matrix) -> pl.Series:
         test = fragments["test"]
         code = codes.at(self.column[test], fragments["place"])
-        return self.router.outcomes(code, lambda by_test: by_test[test]).set(code == 0, MISSING)
+        outcome = self.router.outcomes(code, lambda by_test: by_test[test])
+        return outcome.set(code == 0, MISSING).cast(pl.UInt32)
 
     def next_test(self, test: pl.Series, branch: pl.Series) -> pl.Series:
         return self.standing[self.router.follow(branch + 1, lambda by_test: by_test[test])]

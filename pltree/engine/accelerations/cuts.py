@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.dataset.ordinals import to_floats
+from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.splitter import CutRule
-from pltree.runtime.kernels import Columns, cast_unchecked, true_positions
+from pltree.runtime.kernels import Columns, cast_unchecked, joined, or_else, true_positions
 from pltree.runtime.runs import Runs
 
 NO_CUT = -1.0  # The gain of a position after which there is no admissible cut.
@@ -49,5 +49,6 @@ class Cuts:
 
 def is_gap_wide_enough(ordinals: pl.Series, gap: pl.Series) -> pl.Series:
     """Whether each float lies more than its `gap` below the next. Where that is null, any gap will do."""
-    values = to_floats(cast_unchecked(ordinals, pl.Int64))
-    return (values + gap < values.shift(-1)).fill_null(True)
+    values = floats_of_ordinals(ordinals)
+    is_too_close = values + gap >= joined([values.slice(1), values.slice(0, 1)])
+    return ~or_else(is_too_close, False)

@@ -39,6 +39,8 @@ VALUE = 0  # One, or the missing ones, or a bin of `max_bins` that may not be cu
 CODE = 1  # Those of one quantile code.
 BIN = 2  # Those of several codes.
 
+_LEAST_BINS, _ROWS_PER_BIN = 32, 1_500  # In a short table, more bins would cost more than they rule out.
+
 
 def n_bins(n_codes: int, width: int) -> int:
     return -(-(n_codes - 1) // width) + 1
@@ -71,9 +73,9 @@ class Histograms:
         ]
         # Where each feature's cuts must all be counted, wide bins could rule nothing out.
         is_wide = has_bins and rule is not None and not rule.by_feature
+        most_bins = min(rows.dataset.budget.bins, max(_LEAST_BINS, rows.dataset.n_rows // _ROWS_PER_BIN))
         widths = [
-            _width(codes.count, rows.dataset.budget.bins) if is_wide and codes.kind != "category" else 1
-            for codes in every
+            _width(codes.count, most_bins) if is_wide and codes.kind != "category" else 1 for codes in every
         ]
         return cls(rows, scale, features, widths)
 
@@ -162,6 +164,8 @@ class _Count:
         shard, runs, objective = rows.table, rows.runs, self.scale.objective
         assert isinstance(shard, Shard) and objective.n_classes is not None
         sums, n_classes = self.scale.row_sums(rows), objective.n_classes
+        row = rows.columns["row"]
+        is_every_row = runs.count == 1 and len(row) == shard.height and row.is_sorted()
         node_keys = self.nodes.cast(pl.UInt64) * self.keys_per_node
 
         @lru_cache(maxsize=2)
@@ -177,7 +181,7 @@ class _Count:
         def count(feature: int) -> pl.DataFrame:
             """Counts by a short key of the feature's own, and then turns that into the key of HISTOGRAMS."""
             per_node = keys_of_node(feature)
-            codes, rest = shard.codes(feature, rows.columns["row"]), node_and_class(per_node)
+            codes, rest = shard.codes(feature, None if is_every_row else row), node_and_class(per_node)
             bins = bin_of(codes, shard.encoding.features[feature].count, self.widths[feature])
             bins = cast_unchecked(bins, rest.dtype)
             keys = (bins * n_classes if n_classes > 1 else bins) + rest

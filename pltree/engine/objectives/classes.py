@@ -17,7 +17,7 @@ from pltree.engine.objectives.base import Bins, Costs, Objective, Side, Summary,
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.sweep import is_last, run_ids, running_sums
 from pltree.measures import Column, entropy_cost, entropy_of_weights, gini_cost, gini_of_weights, x_log_x
-from pltree.runtime.kernels import frame_of, inverse, positions, repeated, stable_order
+from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positions, repeated, stable_order
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
@@ -202,6 +202,14 @@ def _ones(nodes: Runs) -> pl.Series:
 
 
 def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl.DataFrame:
+    if (
+        is_dense and sizes[1] == 2 and "w" not in rows.columns
+    ):  # Adding up the labels counts the second class.
+        second = rows.runs.sum(rows.columns["y"])
+        first_key, n = positions(rows.runs.count) * 2, joined([rows.runs.sizes - second, second])
+        key = joined([first_key, first_key + 1])
+        n = n[inverse(key)]
+        return frame_of(keep_rows({"key": positions(len(n)), "n": n}, n > 0))
     keys = pack([rows.runs.spread(positions(rows.runs.count)), rows.columns["y"]], sizes)
     weights = {"w": rows.columns["w"]} if "w" in rows.columns else {}
     return count_by_key(keys, weights, is_dense=is_dense)

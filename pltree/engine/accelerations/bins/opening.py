@@ -13,6 +13,7 @@ from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows
 from pltree.runtime.kernels import (
     cast_unchecked,
+    frame_of,
     positions,
     repeated,
     stable_order,
@@ -22,6 +23,8 @@ from pltree.runtime.kernels import (
 from pltree.runtime.keys import Lookup, pack, unpack, unsigned_dtype
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
+
+_SAMPLE = 100  # So many values are looked at to tell whether they recur.
 
 
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
@@ -48,9 +51,9 @@ def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame
     codes, rows = codes[stable_order(codes["feature"])], histograms.rows
     finders, budget = _finders(histograms, codes, [1] * len(histograms.widths)), rows.dataset.budget
     found = rows.reduce(partial(_count_values, finders, budget.threads), partial(_gathered, budget.counts))
-    found = found[stable_order(found["value"])]
-    which = found["node"]
-    counts = found.to_dict() | take_rows(codes["node", "code", "bin"].to_dict(), which)
+    counts = take_rows(found.drop("feature").rechunk().to_dict(), stable_order(found["value"]))
+    which = counts["node"]
+    counts |= take_rows(codes["node", "feature", "code", "bin"].to_dict(), which)
     return histograms.scale.with_weight(
         pl.DataFrame(counts | {"extent": repeated(VALUE, len(which), pl.Int8)})
     )
@@ -58,7 +61,7 @@ def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame
 
 def _gathered(most: int, counts: list[pl.DataFrame]) -> pl.DataFrame:
     """Few values of a quantile code recur, so adding up their counts pays only where room is short."""
-    return plan.add_up(counts) if sum(map(len, counts)) > most else pl.concat(counts, rechunk=True)
+    return plan.add_up(counts) if sum(map(len, counts)) > most else pl.concat(counts)
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,8 @@ def _count_values(finders: list[_Finder], threads: int, rows: NodeRows) -> pl.Da
             "value": found.values(finder.feature),
             "label": label.cast(pl.UInt32),
         }
+        if keys["value"].head(_SAMPLE).n_unique() == min(_SAMPLE, len(number)):
+            return frame_of(keys | {"n": repeated(1, len(number), pl.Int64)} | sums)  # Few would be grouped.
         return plan.count(pl.LazyFrame(keys | sums), sums).collect(engine="in-memory")
 
     return pl.concat(in_threads(count, finders, threads), rechunk=True)
