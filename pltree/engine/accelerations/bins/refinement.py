@@ -49,7 +49,7 @@ class Refinement:
         self._objective, self._budget = splitter.objective, histograms.rows.dataset.budget
         self._gaps = self._rule.gap_by_feature(len(splitter.is_nominal))
         self._best = repeated(NO_CUT, nodes.height, pl.Float64)  # Each node's best gain so far.
-        self.n_counts = 0  # How many it has made by opening bins.
+        self.n_counts = 0  # How many it has made of single codes.
         for candidates in [] if self._rule.by_feature else known:
             self._raise_best(candidates["node"], candidates["gain"])
 
@@ -72,7 +72,7 @@ class Refinement:
         for batch in batches(self._most_counts(to_open), self._budget.counts):
             # A batch also opens the first bin of the next, so that the cut between the two is seen whole.
             opened = self._open(counts, by_bin, to_open[batch.start : batch.stop + 1])
-            self.n_counts += opened.height
+            self.n_counts += opened.height if (opened["extent"] > VALUE).any() else 0
             yield from self.cuts(opened, to_open[batch.stop] if batch.stop < to_open.height else None)
 
     def _hopeful_cuts(self, counts: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:

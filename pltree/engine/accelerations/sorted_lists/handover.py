@@ -27,11 +27,11 @@ _BYTES_PER_THREAD = 90  # For each row: the running sums and gains of the list t
 _GROUP_ROWS = 1_000_000  # In a larger group of nodes, columns no longer fit the processor's cache.
 _GROUPS_PER_WORKER = 2
 
-# At one depth, counting takes as long for each of its counts as lists do for this many values. The figure is
-# higher where rows have sums to count, and lower where the lists have many classes to keep apart.
-_VALUES_PER_COUNT, _WITH_SUMS, _WITH_CLASSES = 70, 1.5, 0.5
-_COUNTS_OF_A_DEPTH = 150_000  # The fixed cost of counting at one depth, beyond that of lists.
-_FEW_DEPTHS = 6  # With no more depths than this left, there is little time to repay the sorting of the lists.
+# What counting costs at one depth, measured in the values that lists search in the same time.
+_COST_OF_A_COUNT, _COST_OF_A_COUNT_IN_A_SHARD = 26, 14
+_COST_OF_A_DEPTH = 10_000_000  # Its fixed cost, beyond that of lists.
+_WITH_SUMS, _WITH_CLASSES = 1.5, 0.5  # Sums slow down counting, and many classes slow down lists.
+_DEPTHS_TO_REPAY = 4  # With fewer depths left, lists have too little time to repay their sorting.
 
 
 def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: int | None) -> list[pl.Series]:
@@ -77,11 +77,16 @@ def _needs_every_value(rows: Rows, splitter: Splitter) -> bool:
 
 def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None) -> float:
     """The size of node below which lists are quicker, to judge by the counts that the last depth had."""
-    objective = search.splitter.objective
-    values = (search.counts_per_node + _COUNTS_OF_A_DEPTH / n_nodes) * _VALUES_PER_COUNT
+    objective, n_shards = search.splitter.objective, -(-rows.dataset.n_rows // rows.dataset.budget.shard_rows)
+    by_counts = search.counts_per_node * (_COST_OF_A_COUNT + _COST_OF_A_COUNT_IN_A_SHARD * n_shards)
+    fixed = _COST_OF_A_DEPTH / n_nodes
+    if depths_left is not None:
+        # The counts multiply from depth to depth, so they repay a sort much sooner than the fixed cost does.
+        by_counts *= min(1, depths_left / _DEPTHS_TO_REPAY)
+        fixed *= (depths_left / (depths_left + 2 * _DEPTHS_TO_REPAY)) ** 2
+    values = by_counts + fixed
     values *= _WITH_SUMS if objective.is_numeric or rows.is_weighted else 1
     values *= 1 if objective.is_variance else _WITH_CLASSES
-    values *= 1 if depths_left is None else (depths_left / (depths_left + _FEW_DEPTHS)) ** 2
     return values / len(search.splitter.is_nominal)
 
 
