@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks import ours, peers
 from benchmarks.measure import Result
-from benchmarks.tables import Generated, Loan, Public, many_levels, messy, nominal, standard, wide
+from benchmarks.tables import Generated, Loan, Public, gappy, many_categories, messy, nominal, standard, wide
 
 Table = Generated | Public | Loan
 M = 1_000_000
@@ -80,6 +80,19 @@ def updating(depth: int | None) -> list[Run]:
     ]
 
 
+def without(table: Table, depth: int | None, *accelerations: str) -> list[Run]:
+    """First with every acceleration, and then without each of these in turn."""
+    return [exact(table, depth)] + [
+        Run(f"without {name}", ours.fit_without, table, {"accelerations": [name], "max_depth": depth})
+        for name in accelerations
+    ]
+
+
+def c45_beside_cart(table: Table, **options: Any) -> list[Run]:
+    options |= {"max_depth": 6}
+    return [Run(name, ours.fit, table, {"algorithm": name, **options}) for name in ("CART", "C45")]
+
+
 def rows(count: int) -> Generated:
     return Generated(standard, count)
 
@@ -102,6 +115,27 @@ CASES: dict[str, Case] = {
     "messy-10m": two_classes(Generated(messy, 10 * M)),
     "messy-10m-targets": other_targets(messy, 10 * M),
     "wide": {"500 columns": versus(Generated(wide, 100_000, arguments=(500,)))},
+    "short-and-wide": {"3,000 columns, depth 6": versus(Generated(wide, 5_000, arguments=(3_000,)), 6)},
+    "default-call": {
+        f"{name}, fully grown": versus(Generated(standard, count, target), None)
+        for count, size in [(200_000, "200k"), (M, "1m")]
+        for target, name in [("y", f"{size}, two classes"), ("score", f"{size}, regression")]
+    },
+    "500-rows": {
+        "in memory": [Run("pltree", ours.fit_tiny, rows(500), {"algorithm": "CART", "max_depth": 8})]
+    },
+    "c45-floats": {
+        "depth 6": c45_beside_cart(Generated(wide, M, arguments=(12,))),
+        "depth 6, a fifth null, 500MB": c45_beside_cart(
+            Generated(gappy, M, arguments=(12,)), memory_limit="500MB"
+        ),
+    },
+    "accelerations": {
+        "two classes": without(rows(M), 8, "bins", "dense_counting"),
+        "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
+        "kddcup99_10pct, uneven splits": without(Public("kddcup99_10pct"), 8, "subtraction"),
+        "fully grown": without(rows(200_000), None, "sorted_lists"),
+    },
     "real": {name: versus(Public(name)) for name in LARGE_SETS},
     "fully-grown": {name: versus(Public(name), None) for name in [*LARGE_SETS, "adult", "letter"]},
     "loan": {
@@ -148,14 +182,16 @@ CASES: dict[str, Case] = {
         for name in ACCURACY_SETS
     },
     "columns": {"200, then 2,000": [exact(Generated(wide, 20_000, arguments=(n,))) for n in (200, 2_000)]},
-    "levels": {
-        "10,000, then 100,000": [exact(Generated(many_levels, M, arguments=(n,))) for n in (10_000, 100_000)]
+    "categories": {
+        "10,000, then 100,000": [
+            exact(Generated(many_categories, M, arguments=(n,))) for n in (10_000, 100_000)
+        ]
     },
     "nodes": {"fit, fully grown": [exact(table, None) for table in TREE_SIZES]}
     | {use: [Run("pltree", ours.use_tree, t, {"use": use}) for t in TREE_SIZES] for use in ours.TREE_USES},
     "scaling": {f"{n:,} rows": [*versus(rows(n)), lightgbm(rows(n))] for n in IN_MEMORY_ROWS}
     | {"under 1 GB": [capped(rows(count)) for count in CAPPED_ROWS]},
     "200m": {"two classes": [exact(rows(10 * M)), capped(rows(200 * M))]},
-    "depth-16": {"two classes, depth 16": [exact(rows(10 * M), 16), capped(rows(10 * M), 16)]},
+    "depth-16": {"depth 8 in memory, then depth 16": [exact(rows(10 * M)), capped(rows(10 * M), 16)]},
 }
 ON_REQUEST = ["200m", "depth-16"]

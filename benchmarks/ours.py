@@ -2,7 +2,9 @@
 
 import importlib
 import os
+from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import polars as pl
 import polars.selectors as cs
@@ -10,6 +12,7 @@ import polars.selectors as cs
 import pltree
 from benchmarks.measure import Result, in_new_process, peak_bytes, quality, timed, timed_warm
 from benchmarks.tables import Files
+from pltree.runtime.budget import ACCELERATIONS, Budget, plan_budget
 
 
 def fit(files: Files, algorithm: str = "CART", memory_limit: str | None = None, **options: Any) -> Result:
@@ -19,14 +22,24 @@ def fit(files: Files, algorithm: str = "CART", memory_limit: str | None = None, 
     return _judged(result, tree, files)
 
 
+def fit_without(files: Files, accelerations: list[str], **options: Any) -> Result:
+    """With some accelerations switched off, as the tests do it."""
+
+    def planned(*arguments: Any) -> Budget:
+        return replace(plan_budget(*arguments), accelerations=ACCELERATIONS - set(accelerations))
+
+    with mock.patch("pltree.algorithms.base.plan_budget", planned):
+        return fit(files, **options)
+
+
 def fit_pruned(files: Files) -> Result:
     with timed() as result:
         tree = pltree.fit_pruned(pltree.CART(), files.train, files.target, **_fit_options(files)).tree
     return _judged(result, tree, files)
 
 
-def fit_tiny(files: Files, algorithm: str) -> Result:
-    learner, frame = getattr(pltree, algorithm)(), files.scan().collect()
+def fit_tiny(files: Files, algorithm: str, **options: Any) -> Result:
+    learner, frame = getattr(pltree, algorithm)(**options), files.scan().collect()
     return timed_warm(lambda: learner.fit(frame, files.target))
 
 
@@ -109,7 +122,7 @@ def read_columns(files: Files) -> Result:
 
 
 def count_once(files: Files) -> Result:
-    """Count two classes in the bins of every feature, from bytes in memory: the least that a level needs."""
+    """Count two classes in the bins of every feature, from bytes in memory: the least that a depth needs."""
     rank = pl.exclude(files.target).rank("dense").cast(pl.Int64)
     codes = in_new_process(_collected, files.scan().with_columns((rank * 255 // rank.max()).cast(pl.UInt8)))
     keys = [

@@ -160,9 +160,9 @@ def _scikit_learn_grown(files: Files, **options: Any) -> Any:
 
 
 def _write_arff(frame: pl.DataFrame, path: Path) -> None:
-    """Columns and levels go by number, so that nothing needs quoting."""
+    """Columns and categories go by number, so that nothing needs quoting."""
     kinds = [
-        "{" + ",".join(str(level + 1) for level in range(column.drop_nulls().n_unique())) + "}"
+        "{" + ",".join(str(code + 1) for code in range(column.drop_nulls().n_unique())) + "}"
         if column.dtype == pl.String
         else "numeric"
         for column in frame

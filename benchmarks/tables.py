@@ -116,7 +116,7 @@ def standard(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
             pl.Series(f"i{i}", rng.integers(stop, size=n, dtype=np.int32))
             for i, stop in enumerate([10, 60, 365, 5000, 24, 100])
         ]
-        + [pl.Series(f"c{i}", rng.integers(levels, size=n)) for i, levels in enumerate([3, 8, 20, 50])]
+        + [pl.Series(f"c{i}", rng.integers(count, size=n)) for i, count in enumerate([3, 8, 20, 50])]
     )
     c = pl.col
     signal = pl.sum_horizontal(
@@ -157,14 +157,22 @@ def wide(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.Dat
     return features.with_columns(**_targets(rng, signal, n))
 
 
-def many_levels(rng: np.random.Generator, position: np.ndarray, levels: int) -> pl.DataFrame:
+def gappy(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.DataFrame:
+    """The wide table, with a fifth of the values of each feature null."""
+    frame = wide(rng, position, columns)
+    return frame.with_columns(
+        pl.when(pl.Series(rng.random(len(position)) >= 0.2)).then(f"f{i}") for i in range(columns)
+    )
+
+
+def many_categories(rng: np.random.Generator, position: np.ndarray, count: int) -> pl.DataFrame:
     n = len(position)
-    features = pl.DataFrame({"f0": rng.standard_normal(n), "c0": rng.integers(levels, size=n)})
+    features = pl.DataFrame({"f0": rng.standard_normal(n), "c0": rng.integers(count, size=n)})
     return features.with_columns(_label("c0"), **_targets(rng, pl.col.f0 + pl.col.c0.sin(), n))
 
 
 def nominal(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
-    """Eight strings of four levels, each weaker than the one before, so that the top of a tree is stable."""
+    """Eight strings of four categories, each weaker than the one before, so that the top of a tree is stable."""
     n = len(position)
     features = pl.DataFrame({f"c{i}": rng.integers(4, size=n) for i in range(8)})
     signal = pl.sum_horizontal((pl.nth(i) - 1.5) * 2 * 0.6**i for i in range(8))

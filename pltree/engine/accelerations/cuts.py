@@ -7,7 +7,15 @@ import polars as pl
 
 from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.splitter import CutRule
-from pltree.runtime.kernels import Columns, cast_unchecked, joined, or_else, true_positions
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    joined,
+    or_else,
+    scattered,
+    stable_order,
+    true_positions,
+)
 from pltree.runtime.runs import Runs
 
 NO_CUT = -1.0  # The gain of a position after which there is no admissible cut.
@@ -45,6 +53,13 @@ class Cuts:
             "right_share": self.right_w[at] / total,
             "n_cuts": n_cuts.set(ties.ranks > 0, 0),
         }
+
+
+def best_by_node(n_nodes: int, node: pl.Series, gain: pl.Series) -> pl.Series:
+    """The greatest gain of each node, or NO_CUT."""
+    order = stable_order(node)
+    nodes = Runs.of_equal(node := node[order])
+    return scattered(n_nodes, node[nodes.starts], nodes.max(gain[order]), NO_CUT)
 
 
 def is_gap_wide_enough(ordinals: pl.Series, gap: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Categories in order of their mean target, which can then be cut as values are.
 
-For the variance, the best cut of that order is the best of all subsets (Breiman and others, 1984). This is the
-plan's search for such subsets, done eagerly, for counts in bins and for sorted lists alike.
+For the variance, the best cut of that order is the best of all subsets (Breiman and others, 1984). This is
+the plan's search for such subsets, done eagerly, for counts in bins and for sorted lists alike.
 """
 
 from dataclasses import dataclass

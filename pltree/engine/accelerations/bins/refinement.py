@@ -7,7 +7,7 @@ import polars as pl
 
 from pltree.engine.accelerations.bins.bounds import Swept, sweep_bins
 from pltree.engine.accelerations.bins.opening import count_codes_in, count_values_in
-from pltree.engine.accelerations.cuts import NO_CUT, is_gap_wide_enough
+from pltree.engine.accelerations.cuts import NO_CUT, best_by_node, is_gap_wide_enough
 from pltree.engine.accelerations.histograms import BIN, SHUT, VALUE, Histograms
 from pltree.engine.splitter import Splitter, in_plan_sizes
 from pltree.runtime.kernels import (
@@ -97,7 +97,7 @@ class Refinement:
         swept = sweep_bins(counts, self._nodes, self._objective, skips_missing=False, bounded=bounded)
         cuts, is_admissible = swept.cuts, self._is_admissible(counts, swept)
         gain, node = cuts.gain.set(~is_admissible, NO_CUT), cuts.of_node("node")
-        best = larger(self._best, _best_by_node(self._nodes.height, node, cuts.runs.max(gain)))[node]
+        best = larger(self._best, best_by_node(self._nodes.height, node, cuts.runs.max(gain)))[node]
         at = true_positions(swept.bound >= cuts.runs.spread(best - cuts.of_node("tolerance") * _SLACK))
         run, first_count = cuts.runs.ids[at], swept.first_count[at]
         least_rows = cuts.of_node("least_rows")[run]
@@ -136,7 +136,7 @@ class Refinement:
         return is_admissible
 
     def _raise_best(self, node: pl.Series, gain: pl.Series) -> None:
-        self._best = larger(self._best, _best_by_node(self._nodes.height, node, gain))
+        self._best = larger(self._best, best_by_node(self._nodes.height, node, gain))
 
     def _most_counts(self, to_open: pl.DataFrame) -> pl.Series:
         by_code = max(self._histograms.widths) * self._histograms.rows.n_classes
@@ -179,12 +179,6 @@ def _is_between_values(counts: pl.DataFrame, swept: Swept) -> pl.Series:
 def _next(column: pl.Series) -> pl.Series:
     """Each row's successor. The last row ends a run, so it does not matter that it gets the first."""
     return joined([column.slice(1), column.slice(0, 1)])
-
-
-def _best_by_node(n_nodes: int, node: pl.Series, gain: pl.Series) -> pl.Series:
-    order = stable_order(node)
-    nodes = Runs.of_equal(node := node[order])
-    return scattered(n_nodes, node[nodes.starts], nodes.max(gain[order]), NO_CUT)
 
 
 def _flags(size: int, at: pl.Series) -> pl.Series:

@@ -8,5 +8,7 @@ nothing hashed or sorted.
     lists.py       sorting the lists, and keeping them in order from depth to depth
     gains.py       the gain of the cut after each position of a list
     categories.py  what the lists of nominal features give
-    search.py      the candidates of one depth
+    depth.py       which cuts are admissible, and the candidates that they stand for
+    best.py        each node's best cut in any list
+    search.py      putting these together at each depth
 """

@@ -1,0 +1,86 @@
+"""Each node's best cut in any list, for a splitter that does not compare one feature with another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import polars as pl
+
+from pltree.engine.accelerations.cuts import NO_CUT, best_by_node
+from pltree.engine.accelerations.ordered_categories import OrderedCategories
+from pltree.engine.accelerations.sorted_lists.categories import order_categories
+from pltree.engine.accelerations.sorted_lists.depth import Depth
+from pltree.engine.accelerations.sorted_lists.gains import VarianceGains
+from pltree.engine.accelerations.sorted_lists.lists import Block
+from pltree.runtime.kernels import (
+    Columns,
+    frame_of,
+    join_rows,
+    keep_rows,
+    larger,
+    positions,
+    take_rows,
+    tiled,
+    true_positions,
+)
+from pltree.runtime.runs import Runs
+from pltree.runtime.threads import in_threads
+
+
+@dataclass(frozen=True)
+class _Contenders:
+    """The cuts of a block that tie with its best at their node."""
+
+    block: Block
+    best: pl.Series  # By open node.
+    cuts: Columns  # The position `at`, the `run`, the open `node` and the `gain` of each.
+    categories: OrderedCategories | None
+
+
+def best_of_nodes(
+    depth: Depth, ordered: list[Block], nominal: list[Block], known: list[pl.DataFrame], threads: int
+) -> Iterator[pl.DataFrame]:
+    """The first cuts that tie with the best of their node, which may be a `known` candidate."""
+    found = list(in_threads(partial(_contenders, depth), nominal + ordered, threads))
+    best = reduce(larger, (each.best for each in found))
+    for candidates in known:
+        by_node = best_by_node(depth.for_plan.height, candidates["node"], candidates["gain"])
+        best = larger(best, by_node[depth.open_nodes.nodes])
+    for kind in found[len(nominal) :], found[: len(nominal)]:
+        if chosen := list(_first_to_reach(depth, kind, best - depth.tolerance)):
+            yield frame_of(join_rows(chosen))
+
+
+def _contenders(depth: Depth, block: Block) -> _Contenders:
+    n_lists, n_nodes, categories = block.n_lists, depth.open_nodes.count, None
+    if depth.is_nominal(block):
+        assert isinstance(depth.gains, VarianceGains)
+        least_rows = depth.gains.by_run("least_rows", n_lists) if depth.has_least_rows else None
+        categories = order_categories(block, depth.gains, least_rows, depth.encoding)
+        runs, gain = categories.runs, categories.gain
+    else:
+        swept = depth.gains.sweep(block)
+        runs, gain = swept.runs, swept.gain.set(~depth.is_admissible(block, swept), NO_CUT)
+    best = _best_of_lists(runs.max(gain), n_nodes)
+    floor = (best - depth.tolerance).set(best == NO_CUT, 0.0)
+    at = true_positions(gain >= runs.spread(tiled(floor, n_lists)))
+    run = runs.ids[at]
+    node = run if n_lists == 1 else tiled(positions(n_nodes), n_lists)[run]
+    return _Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]}, categories)
+
+
+def _first_to_reach(depth: Depth, found: list[_Contenders], floor: pl.Series) -> Iterator[Columns]:
+    for each in found:
+        cuts = keep_rows(each.cuts, each.cuts["gain"] >= floor[each.cuts["node"]])
+        if len(cuts["at"]):
+            cuts = take_rows(cuts, Runs.of_equal(cuts["run"]).starts)
+            yield depth.described(each.block, cuts, each.categories)
+            floor.scatter(cuts["node"], float("inf"))  # Later features lose a tie.
+
+
+def _best_of_lists(by_run: pl.Series, n_nodes: int) -> pl.Series:
+    """Each node's greatest value in any list. The lists are folded in half until one is left."""
+    while (n_lists := len(by_run) // n_nodes) > 1:
+        half = -(-n_lists // 2) * n_nodes
+        by_run = larger(by_run.slice(0, half), by_run.slice(len(by_run) - half))
+    return by_run

@@ -1,0 +1,131 @@
+"""What the lists of one depth share: which cuts are admissible, and how the plan would describe them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding
+from pltree.engine.accelerations.cuts import Cuts, is_gap_wide_enough
+from pltree.engine.accelerations.ordered_categories import OrderedCategories
+from pltree.engine.accelerations.sorted_lists.categories import count_categories
+from pltree.engine.accelerations.sorted_lists.gains import ClassGains, Gains, VarianceGains
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
+from pltree.engine.fixed_point import Scale
+from pltree.engine.plan import CUTS_BY_FEATURE
+from pltree.engine.rows import Rows
+from pltree.engine.search import collect
+from pltree.engine.splitter import CutRule, Splitter
+from pltree.runtime.kernels import (
+    Columns,
+    joined,
+    repeated,
+)
+from pltree.runtime.runs import Runs
+from pltree.runtime.threads import in_threads
+
+_FALSE = pl.Series([False])
+
+
+@dataclass(frozen=True)
+class Depth:
+    splitter: Splitter
+    encoding: Encoding
+    open_nodes: OpenNodes
+    scale: Scale
+    for_plan: pl.DataFrame
+
+    @cached_property
+    def rule(self) -> CutRule:
+        return self.splitter.cut_rule or CutRule()
+
+    @cached_property
+    def orders_categories(self) -> bool:
+        return self.rule.cuts_categories and self.splitter.objective.is_variance
+
+    @cached_property
+    def gains(self) -> Gains:
+        kind = VarianceGains if self.splitter.objective.is_variance else ClassGains
+        return kind(self.open_nodes, self.scale, self.for_plan, self.rule.skips_missing)
+
+    @cached_property
+    def tolerance(self) -> pl.Series:
+        return self.gains.by_run("tolerance", 1)
+
+    def is_nominal(self, block: Block) -> bool:
+        return bool(self.splitter.is_nominal[block.features[0]])
+
+    def lists(self, nominal: bool) -> list[tuple[int, int]]:
+        """The feature of each list of one kind, and whether it has the missing values last."""
+        return [
+            (feature, is_last)
+            for feature, codes in enumerate(self.encoding.features)
+            if (codes.kind == "category") == nominal
+            for is_last in range(1 + (codes.has_missing and not nominal and not self.rule.skips_missing))
+        ]
+
+    def by_category(self, blocks: list[Block], rows: Rows, threads: int) -> Iterator[pl.DataFrame]:
+        """The plan's own candidates, from counts that the lists give."""
+        sums = self.scale.row_sums(self.open_nodes.rows) if blocks else {}
+        count = partial(
+            count_categories, open_nodes=self.open_nodes, sums=sums, scale=self.scale, encoding=self.encoding
+        )
+        waiting: list[pl.DataFrame] = []
+        for index, counts in enumerate(in_threads(count, blocks, threads), start=1):
+            waiting.append(counts)
+            if index == len(blocks) or 4 * sum(map(len, waiting)) > rows.dataset.budget.counts:
+                plans = self.splitter.category_plans(pl.concat(waiting, rechunk=True), self.for_plan.lazy())
+                waiting = []
+                yield from in_threads(collect, plans, threads)
+
+    def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
+        cuts = self.gains.sweep(block)
+        best = cuts.best_of_each_run(self.is_admissible(block, cuts))
+        described = self.described(block, best | {"node": best["run"] % self.open_nodes.count}, None)
+        return pl.DataFrame(described | {name: best[name] for name in CUTS_BY_FEATURE})
+
+    @cached_property
+    def has_least_rows(self) -> bool:
+        return self.for_plan["least_rows"].max() != 1
+
+    def is_admissible(self, block: Block, cuts: Cuts) -> pl.Series:
+        """As in `plan.score_cuts`."""
+        n_lists, ranks, gains = block.n_lists, block.ranks, self.gains
+        left_n, right_n = gains.rows_on_each_side(n_lists)
+        is_admissible = joined([ranks.slice(1) != ranks.slice(0, len(ranks) - 1), _FALSE]) & (right_n > 0)
+        if block.has_missing:
+            is_admissible &= ranks > 0
+        if self.has_least_rows:
+            least_rows = gains.by_position("least_rows", n_lists)
+            is_admissible &= (left_n >= least_rows) & (right_n >= least_rows)
+        if self.rule.least_share is not None:
+            is_admissible &= cuts.has_least_share(self.rule)
+        if self._gaps is not None and (gap := self._gaps[block.features]).null_count() < n_lists:
+            by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
+            ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
+            is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
+        return is_admissible
+
+    @cached_property
+    def _gaps(self) -> pl.Series | None:
+        return self.rule.gap_by_feature(len(self.encoding.features))
+
+    def described(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
+        """The candidates, as the plan would give them, of the cuts after some positions."""
+        open_nodes, at, run = self.open_nodes, cuts["at"], cuts["run"]
+        which = run // open_nodes.count if block.n_lists > 1 else run * 0
+        feature = block.features[which]
+        described = {"node": open_nodes.nodes[cuts["node"]], "feature": feature, "gain": cuts["gain"]}
+        if categories is not None:
+            return described | categories.described(at)
+        side = block.missing_last[which]
+        is_missing = repeated(False, len(at), pl.Boolean)
+        if block.has_missing and not self.rule.skips_missing:
+            runs = open_nodes.runs(block.n_lists)
+            is_missing = block.ranks[runs.starts[run] + side * (runs.sizes[run] - 1)] == 0
+        return described | {
+            "value": open_nodes.values(feature, block.entries[at]),
+            "next_value": open_nodes.values(feature, block.entries[at + 1]),
+            "missing_branch": side.set(~is_missing, None),
+        }
