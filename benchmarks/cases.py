@@ -133,7 +133,6 @@ CASES: dict[str, Case] = {
     "accelerations": {
         "two classes": without(rows(M), 8, "bins", "dense_counting"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
-        "kddcup99_10pct, uneven splits": without(Public("kddcup99_10pct"), 8, "subtraction"),
         "fully grown": without(rows(200_000), None, "sorted_lists"),
     },
     "real": {name: versus(Public(name)) for name in LARGE_SETS},

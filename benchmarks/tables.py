@@ -172,7 +172,7 @@ def many_categories(rng: np.random.Generator, position: np.ndarray, count: int) 
 
 
 def nominal(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
-    """Eight strings of four categories, each weaker than the one before, so that the top of a tree is stable."""
+    """Eight strings of four categories, each weaker than the last, so that the top of a tree is stable."""
     n = len(position)
     features = pl.DataFrame({f"c{i}": rng.integers(4, size=n) for i in range(8)})
     signal = pl.sum_horizontal((pl.nth(i) - 1.5) * 2 * 0.6**i for i in range(8))

@@ -8,7 +8,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import pltree
-from pltree.runtime.kernels import cumulative_sum, stable_order
+from pltree.runtime.kernels import stable_order, sums_before
 from pltree.runtime.runs import Runs
 from tests.support.all_learners import LEARNERS, fit
 from tests.support.budgets import budget
@@ -28,12 +28,12 @@ def test_bin_intervals_keeps_large_integers_apart():
 
 def test_integer_sums_wrap_round_so_that_their_differences_are_exact():
     sums = pl.Series([2**62] * 5).cum_sum()
-    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 4
+    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 5
 
 
 def test_arrows_integer_sums_wrap_round_too():
-    sums = cumulative_sum(pl.Series([2**62] * 5))
-    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 4
+    sums = sums_before(pl.Series([2**62] * 5))
+    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 5
 
 
 @pytest.mark.parametrize("dtype", [pl.UInt8, pl.UInt32, pl.Int64])
@@ -123,10 +123,32 @@ def test_every_unstable_call_is_pinned_above(tmp_path):
         fit("ID5R", table.drop("real"))
         pltree.fit_pruned(pltree.CART(max_depth=2), table, "y", folds=2)
     used = {re.search(r"`([\w.]+)", str(warning.message))[1].rpartition(".")[2] for warning in caught}
-    assert used <= {"bin_intervals", "pipe_with_dtype", "collect_batches", "register_io_source", "concat_arr"}
+    assert used <= {
+        "bin_intervals",
+        "pipe_with_dtype",
+        "collect_batches",
+        "register_io_source",
+        "concat_arr",
+        "hist",
+    }
 
 
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
 def test_a_wrapping_cast_of_floats_saturates(dtype):
     values = pl.Series([float("-inf"), -3.0, 1.9, 70_000.0, float("inf")], dtype=dtype)
     assert values.cast(pl.UInt16, wrap_numerical=True).to_list() == [0, 0, 1, 65_535, 65_535]
+
+
+@pytest.mark.parametrize("span", [4097, 65_536, 1_000_003, 2**22])
+def test_hist_with_a_bin_for_each_integer_counts_each_in_its_own(span):
+    counts = pl.int_range(span, dtype=pl.UInt32, eager=True).hist(
+        bin_count=span, include_category=False, include_breakpoint=False
+    )
+    assert counts.shape == (span, 1)
+    assert (counts.to_series() == 1).all()
+
+
+def test_floats_of_ordinary_size_are_written_as_python_writes_them():
+    numbers = [sign * 1.0137**power / 3 for power in range(-590, 2610) for sign in (1, -1)]
+    numbers += [1e-4, 1e15, 100.0, 0.1 + 0.2, 123456789012345.5]
+    assert pl.Series(numbers).cast(pl.String).to_list() == list(map(repr, numbers))

@@ -13,9 +13,9 @@ from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions, load
 from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
 from pltree.engine.grow import Rule, grow
-from pltree.engine.grown import Grown
+from pltree.engine.output.grown import Grown
+from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
-from pltree.engine.table import to_model
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.runtime.budget import plan_budget
 from pltree.runtime.progress import Report, progress_line

@@ -17,7 +17,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset
 from pltree.engine.accelerations.sorted_lists import handover
 from pltree.engine.accelerations.sorted_lists.search import SortedLists
-from pltree.engine.grown import Grown, GrownParts
+from pltree.engine.output.grown import Grown, GrownParts
 from pltree.engine.routing import route
 from pltree.engine.rows import Rows
 from pltree.engine.search import Counting, Search
@@ -46,8 +46,8 @@ class Stopping:
 class Rule:
     splitter: Splitter
     stopping: Stopping
-    # Columns that each root works out from its SUMMARY, and that children inherit. `least_rows` is 1 by
-    # default.
+    # Columns that each root works out from its SUMMARY, and that its children inherit.
+    # One of them may be `least_rows`, which is otherwise 1.
     state: Mapping[str, pl.Expr] = field(default_factory=dict)
 
 

@@ -97,20 +97,21 @@ class Counting(Search):
     def _candidates_of(
         self, counts: pl.DataFrame, histograms: Histograms, nodes: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        splitter, rows = self.splitter, histograms.rows
+        """From BINNED counts. Without bins, each of them stands for one value, and the plan can score them."""
+        splitter, threads = self.splitter, histograms.rows.dataset.budget.threads
+        self._n_counts += counts.height
+        if not histograms.rows.accelerates("bins"):
+            yield collect(plan.candidates(_as_counts(counts).lazy(), nodes.lazy(), splitter))
+            return
         is_nominal = splitter.is_nominal[counts["feature"]]
         nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
-        rule, threads = splitter.cut_rule, rows.dataset.budget.threads
-        if rule and rule.cuts_categories and splitter.objective.is_variance and rows.accelerates("bins"):
+        if splitter.orders_categories:
             known = list(in_threads(partial(best_subsets, nodes=nodes), in_plan_sizes(nominal), threads))
         else:
-            plans = list(splitter.category_plans(_as_counts(nominal), nodes.lazy())) if nominal.height else []
-            if ordered.height and not rows.accelerates("bins"):
-                plans.append(plan.candidates(_as_counts(ordered).lazy(), nodes.lazy(), splitter))
+            plans = splitter.category_plans(_as_counts(nominal), nodes.lazy()) if nominal.height else []
             known = list(in_threads(collect, plans, threads))
-        self._n_counts += counts.height
         yield from known
-        if ordered.height and rows.accelerates("bins"):
+        if ordered.height:
             refinement = Refinement(histograms, splitter, nodes, known)
             yield from refinement.cuts(ordered)
             self._n_counts += refinement.n_counts

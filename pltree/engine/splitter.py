@@ -84,6 +84,11 @@ class Splitter(ABC):
         return None
 
     @property
+    def orders_categories(self) -> bool:
+        """Whether the best subset of categories is a cut of their order by the mean target."""
+        return self.cut_rule is not None and self.cut_rule.cuts_categories and self.objective.is_variance
+
+    @property
     def tolerance(self) -> pl.Expr:
         """The column of that name in NODES, from the node's `impurity`."""
         return pl.lit(0.0)

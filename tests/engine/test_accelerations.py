@@ -69,6 +69,18 @@ def test_each_acceleration_alone_and_all_together_give_the_plans_tree(name, swit
         assert used == set(switched_on)
 
 
+@pytest.mark.parametrize("sizes", ["coarse", "few_counts"])
+@pytest.mark.parametrize(
+    "learner", [pltree.C45(max_depth=3, prune=False), pltree.CART(max_depth=3)], ids=["C45", "CART"]
+)
+def test_a_feature_with_a_code_for_each_value_competes_with_those_in_quantiles(learner, sizes):
+    table = TABLE.with_columns(few=pl.col("grade") // 2)
+    with budget(sizes):
+        tree = learner.fit(table, "grade", features=["real", "few"])
+    assert tree.nodes["feature"][0].as_py() == "few"
+    assert_same_tree(tree, learner.fit(table, "grade", features=["real", "few"]))
+
+
 def long_table(seed):
     """Values that are mostly distinct, tied, heavy-tailed and missing, with a weak signal."""
     rng, rows = random.Random(seed), []

@@ -163,8 +163,11 @@ def test_a_fit_on_counts_past_32_bits_has_the_same_splits(name, monkeypatch):
     def multiplied(*arguments, **options):
         return count_by_key(*arguments, **options).with_columns(pl.col("n") * 2**32)
 
-    for module in dense_counting, classes:
-        monkeypatch.setattr(module, "count_by_key", multiplied)
+    def multiplied_classes(*arguments, count=classes._count_classes):
+        return count(*arguments).with_columns(pl.col("n") * 2**32)
+
+    monkeypatch.setattr(dense_counting, "count_by_key", multiplied)
+    monkeypatch.setattr(classes, "_count_classes", multiplied_classes)
     monkeypatch.setattr(classes, "_LARGEST_TO_SQUARE", 0)
     with budget("fine"):
         nodes = pl.from_arrow(learner.fit(table, target, features=features).nodes)

@@ -15,9 +15,9 @@ from pltree.algorithms.c45.thresholds import find_gaps, snap_cuts
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import Roles
 from pltree.engine.grow import Rule, Stopping
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
+from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import Model, TreeInfo, Unmatched
 from pltree.runtime.progress import Report

@@ -9,8 +9,8 @@ import polars as pl
 
 from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.encoding import Encoding
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.classes import Entropy
+from pltree.engine.output.grown import Grown
 from pltree.runtime.kernels import joined, positions, scattered
 from pltree.runtime.runs import Runs
 

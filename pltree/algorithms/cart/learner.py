@@ -15,11 +15,11 @@ from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions
 from pltree.dataset.roles import Roles
 from pltree.engine.grow import Rule, Stopping
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Entropy, Gini
 from pltree.engine.objectives.squared_error import SquaredError
 from pltree.engine.one_node import count_one_node
+from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity

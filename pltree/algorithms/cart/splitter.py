@@ -8,9 +8,9 @@ import polars as pl
 from pltree.algorithms.cart import subsets
 from pltree.dataset.ordinals import midpoint
 from pltree.engine import plan
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.base import Objective
 from pltree.engine.one_node import OneNode
+from pltree.engine.output.grown import Grown
 from pltree.engine.splitter import SPLITS, CutRule, Splits, Splitter, listed_categories
 from pltree.runtime.kernels import cast_unchecked, frame_of
 

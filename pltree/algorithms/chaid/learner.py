@@ -14,9 +14,9 @@ from pltree.algorithms.chaid.splitter import TEST_COLUMNS, GroupSplitter, list_c
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import ColumnNames, Roles, column_names
 from pltree.engine.grow import Rule, Stopping
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
+from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import Model, TreeInfo
 from pltree.runtime.progress import Report

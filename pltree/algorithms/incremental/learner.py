@@ -14,7 +14,7 @@ from pltree.algorithms.incremental.state import State, to_grown
 from pltree.algorithms.incremental.update import Method, update
 from pltree.dataset.roles import ColumnNames, Roles
 from pltree.engine.objectives.classes import Entropy
-from pltree.engine.table import to_model
+from pltree.engine.output.table import to_model
 from pltree.errors import DataError, ModelFileError
 from pltree.nodes.validation import check_model
 from pltree.sources.opening import Data, open_source

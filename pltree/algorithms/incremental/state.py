@@ -6,8 +6,8 @@ import polars as pl
 
 from pltree.dataset.encoding import Codes, Encoding, code_name
 from pltree.dataset.roles import Roles
-from pltree.engine.grown import Grown
 from pltree.engine.objectives.classes import Entropy
+from pltree.engine.output.grown import Grown
 from pltree.engine.splitter import SPLITS
 from pltree.runtime.kernels import inverse, positions
 

@@ -61,9 +61,11 @@ class Refinement:
             yield found
         else:  # A splitter that compares features needs the number of cuts, so no bin can stay shut.
             first_counts = by_bin.starts.filter(counts["extent"][by_bin.starts] > VALUE)
-            if first_counts.is_empty():
-                best_cuts = partial(self._best_of_each_feature, shared)
-                yield from in_threads(best_cuts, in_plan_sizes(counts), self._budget.threads)
+            tables = Runs.of_equal(counts["node"], counts["feature"])
+            is_ready = ~tables.spread(_flags(tables.count, tables.ids[first_counts]))
+            ready = counts if first_counts.is_empty() else counts[true_positions(is_ready)]
+            best_cuts = partial(self._best_of_each_feature, shared)
+            yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
         if first_counts.is_empty():
             return
         number = by_bin.ids[first_counts]

@@ -41,10 +41,6 @@ class Depth:
         return self.splitter.cut_rule or CutRule()
 
     @cached_property
-    def orders_categories(self) -> bool:
-        return self.rule.cuts_categories and self.splitter.objective.is_variance
-
-    @cached_property
     def gains(self) -> Gains:
         kind = VarianceGains if self.splitter.objective.is_variance else ClassGains
         return kind(self.open_nodes, self.scale, self.for_plan, self.rule.skips_missing)

@@ -3,9 +3,9 @@
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
-from pltree.engine.grown import Grown
+from pltree.engine.output.grown import Grown
+from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
-from pltree.engine.thresholds import thresholds
 from pltree.nodes.assemble import assemble
 from pltree.nodes.model import Model, TreeInfo
 from pltree.runtime.kernels import (

@@ -1,0 +1,1 @@
+"""What the loop has grown, and writing it out as a node table."""
