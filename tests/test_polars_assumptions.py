@@ -28,7 +28,7 @@ def test_bin_intervals_keeps_large_integers_apart():
 
 def test_integer_sums_wrap_round_so_that_their_differences_are_exact():
     sums = pl.Series([2**62] * 5).cum_sum()
-    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 5
+    assert (sums - sums.shift()).to_list()[1:] == [2**62] * 4
 
 
 def test_arrows_integer_sums_wrap_round_too():

@@ -97,7 +97,7 @@ class Counting(Search):
     def _candidates_of(
         self, counts: pl.DataFrame, histograms: Histograms, nodes: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        """From BINNED counts. Without bins, each of them stands for one value, and the plan can score them."""
+        """From BINNED counts. Without bins, each stands for one value, and the plan can score them."""
         splitter, threads = self.splitter, histograms.rows.dataset.budget.threads
         self._n_counts += counts.height
         if not histograms.rows.accelerates("bins"):
