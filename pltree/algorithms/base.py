@@ -102,7 +102,7 @@ class Learner(ABC):
     ) -> Iterator[Model]:
         """A tree from each choice of rows. Small trees are grown together, to share each depth's cost."""
         info = self._info(roles, dataset.encoding.classes)
-        together = max(1, dataset.budget.shard_rows // 4 // dataset.n_rows)
+        together = max(1, dataset.budget.shard_rows // 2 // dataset.n_rows)
         for start in range(0, len(choices), together):
             some = choices[start : start + together]
             rows = self._rows(dataset, roles, some)

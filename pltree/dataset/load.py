@@ -26,13 +26,13 @@ from pltree.sources.opening import Source, reading
 from pltree.sources.parts import FramePart, Part
 
 _WORTH_THREADS = 20_000
-_MOST_ROWS_WITH_SUMS = 1_000_000  # The allocator gives back, and must fetch anew, each column of over 8 MiB.
 
 
 @dataclass(frozen=True)
 class EncodingOptions:
     regression: bool = False
     max_bins: int | None = None
+    may_weigh_rows: bool = True  # Whether the learner may give the rows weights of its own.
 
 
 def load(
@@ -58,14 +58,15 @@ def load(
         shards, encoding, n_rows = encoder.finish(drafts)
     del drafts
     if isinstance(shards, Local):
-        has_sums = options.regression or roles.weight is not None
-        most_rows = min(budget.shard_rows, _MOST_ROWS_WITH_SUMS) if has_sums else budget.shard_rows
-        spare = budget.row_bytes / 2 / n_rows  # Routing holds a tree's old state and its new one together.
+        has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
+        most_rows = budget.shard_rows * (1 if has_sums else 2)  # Plain counts need half the room.
+        spare = budget.row_bytes / 4 / n_rows  # Routing holds a tree's old state and its new one together.
         joined = _join_shards(shards.items, most_rows)
         shards = Local([replace(s, spare_bytes=int(spare * s.height)) for s in joined], budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
-    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)
+    n_shards = len(shards.items) if isinstance(shards, Local) else len(parts)
+    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None, n_shards)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _BYTES_PER_VALUE_READ = 24  # A value in a part that is being read and encoded.
 _BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
-_MOST_SHARD_ROWS = 2_000_000  # In a longer shard, a column no longer fits the processor's cache.
+_MOST_SHARD_ROWS = 1_020_000  # The allocator gives back, and must fetch anew, each column of over 8 MiB.
 _ROOMY_THIRD = 200_000_000  # With less, what the allocators hold on to takes all the slack.
 _MOST_COUNTS = 24_000_000
 
@@ -36,7 +36,7 @@ class Budget:
     list_bytes: int  # Room for the subtrees that are being finished in sorted lists.
     part_rows: int  # How many rows a thread reads and encodes at once.
     readers: int  # How many parts are read at once.
-    shard_rows: int  # How many encoded rows a thread works on at once.
+    shard_rows: int  # How many encoded rows a thread works on at once, if they have sums.
     counts: int  # The most rows that a counts table may have.
     threads: int
     sample_rows: int = 65_000  # The edges of codes come from this many rows.

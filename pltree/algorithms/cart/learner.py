@@ -103,7 +103,7 @@ class CART(_TwoWayLearner):
         return "entropy" if self.criterion == "log_loss" else self.criterion
 
     def _encoding_options(self) -> EncodingOptions:
-        return EncodingOptions(max_bins=self.max_bins)
+        return EncodingOptions(max_bins=self.max_bins, may_weigh_rows=self.class_weight is not None)
 
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         if self.class_weight is None:
