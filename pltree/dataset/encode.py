@@ -35,9 +35,8 @@ class Contents:
     unlabelled: int = 0  # Rows that were left out for want of a target.
     weight: float = 0.0
     largest_target: float = 0.0
-    categories: dict[str, pl.Series] = field(
-        default_factory=dict
-    )  # By column name. Those of `y` are classes.
+    # By column name. Those of `y` are classes.
+    categories: dict[str, pl.Series] = field(default_factory=dict)
     missing: set[int] = field(default_factory=set)  # The features that have missing values.
     inexact: set[int] = field(default_factory=set)  # Those with values that their codes alone do not tell.
 

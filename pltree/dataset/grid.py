@@ -37,9 +37,8 @@ def _from_grid(values: pl.Series, edges: pl.Series, scale: Scale) -> pl.Series |
 
     def slot_of(numbers: pl.Series) -> pl.Series:
         slots: pl.Series = (numbers - scaled[0]) * ((_SLOTS - 1) / span)
-        return slots.cast(
-            pl.UInt16, wrap_numerical=True
-        )  # Numbers beyond the grid get its first or last slot.
+        # Numbers beyond the grid get its first or last slot.
+        return slots.cast(pl.UInt16, wrap_numerical=True)
 
     crowds = slot_of(scaled).rle().struct.unnest()
     if (steps := cast(int, crowds["len"].max())) > _MOST_STEPS:

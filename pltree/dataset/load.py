@@ -59,10 +59,7 @@ def load(
     del drafts
     if isinstance(shards, Local):
         has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
-        most_rows = budget.shard_rows * (1 if has_sums else 2)  # Plain counts need half the room.
-        spare = budget.row_bytes / 4 / n_rows  # Routing holds a tree's old state and its new one together.
-        joined = _join_shards(shards.items, most_rows)
-        shards = Local([replace(s, spare_bytes=int(spare * s.height)) for s in joined], budget.threads)
+        shards = Local(_in_this_process(shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
     n_shards = len(shards.items) if isinstance(shards, Local) else len(parts)
@@ -131,6 +128,16 @@ def _draft_within_limits(encoder: Encoder, seen: Seen, part: Part) -> Draft:
     draft = encoder.draft(part)
     seen.add(draft.contents.categories)
     return draft
+
+
+def _in_this_process(shards: Sequence[Shard], n_rows: int, budget: Budget, *, has_sums: bool) -> list[Shard]:
+    """Shards as long as the budget allows, each with its share of the memory for a tree's state."""
+    most_rows = budget.shard_rows * (1 if has_sums else 2)  # Plain counts need half the room.
+    # Routing holds a tree's old state and its new one together, and the allocator is slow to free the old.
+    spare = budget.row_bytes / 4 / n_rows
+    return [
+        replace(shard, spare_bytes=int(spare * shard.height)) for shard in _join_shards(shards, most_rows)
+    ]
 
 
 def _join_shards(shards: Sequence[Shard], most_rows: int) -> list[Shard]:

@@ -2,6 +2,7 @@
 
 A test has an *outcome* for each row: 0 if the value is missing, 1 or 2 for the two sides of a cut, and
 otherwise the code of the row's category. A lookup then turns the node and the outcome into a destination.
+Rows in a shard are compared by code, and rows in a matrix by value.
 """
 
 from collections.abc import Callable

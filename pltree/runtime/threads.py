@@ -62,9 +62,8 @@ def _run(call: list[tuple[Callable[[Item], Result], Item]]) -> Result:
 
 
 def _next_result(tasks: deque[_Task[Item, Result]]) -> Result:
-    if hasattr(
-        _this_thread, "is_in_pool"
-    ):  # If the pool's own threads only waited, none would be left to work.
+    # If the pool's own threads only waited, none would be left to work.
+    if hasattr(_this_thread, "is_in_pool"):
         for task in tasks:
             if tasks[0].future.done():
                 break

@@ -69,9 +69,8 @@ def with_decreases(grown: Grown) -> Grown:
     """
     nodes, tests = grown.nodes, grown.tests
     cost = nodes["weight"] / nodes["weight"][0] * nodes["impurity"]
-    children = cost.slice(
-        1
-    )  # In breadth-first order, the children of test i are the nodes 2i + 1 and 2i + 2.
+    # In breadth-first order, the children of test i are the nodes 2i + 1 and 2i + 2.
+    children = cost.slice(1)
     decrease = cost[tests["node"]] - (children[::2] + children[1::2])
     gain = decrease.set((tests["gain"] == 0) | (decrease < 0), 0.0)
     return replace(grown, tests=tests.with_columns(gain=gain))

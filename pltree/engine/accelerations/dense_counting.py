@@ -1,7 +1,7 @@
 """Counting rows by a small integer key without a hash table.
 
-Arrow's `mode` counts into an array, and its sort of narrow integers is a counting sort, after which the sums
-of each key are sums of adjacent rows. Both need keys that span a few thousand at most.
+Arrow's `mode` and polars' `hist` count into an array. Arrow's sort of narrow integers is a counting sort,
+after which the sums of each key are sums of adjacent rows. All three need keys that span a short range.
 """
 
 from collections.abc import Iterator
@@ -22,9 +22,8 @@ from pltree.runtime.kernels import (
 from pltree.runtime.runs import Runs, batches
 
 _MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these, `mode` hashes.
-_HIST_KEYS = (
-    2**22
-)  # `hist` finds a key's place in floating point, which is exact for far more keys than this.
+# `hist` finds a key's place in floating point, which is exact for far more keys than this.
+_HIST_KEYS = 2**22
 _ROWS_PER_MODE = 16  # It also ranks the keys by count, which takes as long as sorting this many rows.
 _LEAST_ROWS_IN_A_BATCH = 8_000
 _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by `group_by`.

@@ -202,14 +202,11 @@ def _ones(nodes: Runs) -> pl.Series:
 
 
 def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl.DataFrame:
-    if (
-        is_dense and sizes[1] == 2 and "w" not in rows.columns
-    ):  # Adding up the labels counts the second class.
-        second = rows.runs.sum(rows.columns["y"])
-        first_key, n = positions(rows.runs.count) * 2, joined([rows.runs.sizes - second, second])
-        key = joined([first_key, first_key + 1])
-        n = n[inverse(key)]
+    """As `count_by_key` gives them, where the key is the node and the class."""
+    runs, y = rows.runs, rows.columns["y"]
+    if is_dense and sizes[1] == 2 and "w" not in rows.columns:
+        ones, first_key = runs.sum(y), positions(runs.count) * 2  # The labels are 0 and 1.
+        n = joined([runs.sizes - ones, ones])[inverse(joined([first_key, first_key + 1]))]
         return frame_of(keep_rows({"key": positions(len(n)), "n": n}, n > 0))
-    keys = pack([rows.runs.spread(positions(rows.runs.count)), rows.columns["y"]], sizes)
     weights = {"w": rows.columns["w"]} if "w" in rows.columns else {}
-    return count_by_key(keys, weights, is_dense=is_dense)
+    return count_by_key(pack([runs.spread(positions(runs.count)), y], sizes), weights, is_dense=is_dense)

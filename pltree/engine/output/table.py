@@ -140,9 +140,8 @@ def _class_answers(grown: Grown, classes: pl.Series, slack: float) -> Columns:
     tops = true_positions(weight >= filled.spread(filled.max(weight) - filled.sum(weight) * slack))
     tops = tops[Runs.of_equal(node[tops]).starts]
     top = scattered(grown.nodes.height, node[tops], label[tops], None)
-    top = top.zip_with(
-        top.is_not_null(), top[grown.nodes["parent"]]
-    )  # An empty leaf predicts as its parent does.
+    # An empty leaf predicts as its parent does.
+    top = top.zip_with(top.is_not_null(), top[grown.nodes["parent"]])
     every = Runs.of_sizes(scattered(grown.nodes.height, node[filled.starts], filled.sizes, 0))
     counts = pl.DataFrame({"label": classes[label], "weight": weight}).to_struct()
     return {"prediction": classes[top], "class_counts": every.lists(counts)}

@@ -13,9 +13,7 @@ from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import Rows
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import (
-    true_positions,
-)
+from pltree.runtime.kernels import true_positions
 from pltree.runtime.threads import in_threads
 
 
