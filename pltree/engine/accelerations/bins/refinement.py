@@ -71,7 +71,9 @@ class Refinement:
         number = by_bin.ids[first_counts]
         to_open = counts["node", "feature", "code", "extent"][first_counts]
         to_open = to_open.hstack([by_bin.sum(counts["n"])[number].alias("n"), number.alias("bin")])
-        for batch in batches(self._most_counts(to_open), self._budget.counts):
+        # Where every value is opened, a batch is one long run, which cannot be swept a slice at a time.
+        limit = max(1, self._budget.counts // 3) if self._rule.by_feature else self._budget.counts
+        for batch in batches(self._most_counts(to_open), limit):
             # A batch also opens the first bin of the next, so that the cut between the two is seen whole.
             opened = self._open(counts, by_bin, to_open[batch.start : batch.stop + 1])
             self.n_counts += opened.height if (opened["extent"] > VALUE).any() else 0

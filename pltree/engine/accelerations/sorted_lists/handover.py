@@ -66,7 +66,8 @@ def _capacity(rows: Rows) -> int:
     encoding, budget = rows.dataset.encoding, rows.dataset.budget
     n_lists = sum(1 + (codes.has_missing and codes.kind != "category") for codes in encoding.features)
     matrix = len(encoding.features) * (16 if encoding.value_dtype == pl.Int128 else 8)
-    per_row = matrix + n_lists * _BYTES_PER_LIST + _BYTES_PER_ROW + budget.threads * _BYTES_PER_THREAD
+    scoring = budget.threads * _BYTES_PER_THREAD * (2 if rows.is_weighted else 1)  # Weights double the sums.
+    per_row = matrix + n_lists * _BYTES_PER_LIST + _BYTES_PER_ROW + scoring
     return min(budget.list_bytes // per_row, 2**31 // n_lists)
 
 
