@@ -75,7 +75,6 @@ class Dataset:
     budget: Budget
     n_rows: int
     is_weighted: bool
-    n_shards: int = 1
 
     def subset(self, choice: Choice | None) -> "Dataset":
         """A copy of some rows, encoded as if there had been no others. Quantiles keep their edges."""

@@ -62,8 +62,7 @@ def load(
         shards = Local(_in_this_process(shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
-    n_shards = len(shards.items) if isinstance(shards, Local) else len(parts)
-    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None, n_shards)
+    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ def _draft_within_limits(encoder: Encoder, seen: Seen, part: Part) -> Draft:
 
 def _in_this_process(shards: Sequence[Shard], n_rows: int, budget: Budget, *, has_sums: bool) -> list[Shard]:
     """Shards as long as the budget allows, each with its share of the memory for a tree's state."""
-    most_rows = budget.shard_rows * (1 if has_sums else 2)  # Plain counts need half the room.
+    most_rows = budget.rows_in_a_shard(has_sums=has_sums)
     # Routing holds a tree's old state and its new one together, and the allocator is slow to free the old.
     spare = budget.row_bytes / 4 / n_rows
     return [

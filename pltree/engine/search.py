@@ -18,7 +18,7 @@ from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
-from pltree.runtime.kernels import true_positions
+from pltree.runtime.kernels import frame_of, true_positions
 from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
 
@@ -105,11 +105,7 @@ class Counting(Search):
             return
         is_nominal = splitter.is_nominal[counts["feature"]]
         nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
-        if splitter.orders_categories:
-            known = list(in_threads(partial(best_subsets, nodes=nodes), in_plan_sizes(nominal), threads))
-        else:
-            plans = splitter.category_plans(_as_counts(nominal), nodes.lazy()) if nominal.height else []
-            known = list(in_threads(collect, plans, threads))
+        known = list(category_candidates(_as_counts(nominal), nodes, splitter, threads))
         yield from known
         if ordered.height:
             refinement = Refinement(histograms, splitter, nodes, known)
@@ -119,7 +115,20 @@ class Counting(Search):
 
 def _as_counts(binned: pl.DataFrame) -> pl.DataFrame:
     """COUNTS, from BINNED counts that each stand for one value."""
-    return binned.with_columns(value=binned["value"].set(binned["code"] == 0, None)).drop(*BINNED)
+    columns = {name: column for name, column in binned.to_dict().items() if name not in BINNED}
+    return frame_of(columns | {"value": binned["value"].set(binned["code"] == 0, None)})
+
+
+def category_candidates(
+    counts: pl.DataFrame, nodes: pl.DataFrame, splitter: Splitter, threads: int
+) -> Iterator[pl.DataFrame]:
+    """The shortlisted candidates of nominal features, from their COUNTS."""
+    if splitter.orders_categories:
+        best = partial(best_subsets, nodes=nodes, objective=splitter.objective)
+        return in_threads(best, in_plan_sizes(counts), threads)
+    return in_threads(
+        collect, splitter.category_plans(counts, nodes.lazy()) if counts.height else [], threads
+    )
 
 
 def collect(steps: pl.LazyFrame) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import polars as pl
@@ -62,13 +62,6 @@ class CutRule:
     gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
     cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
 
-    def gap_by_feature(self, n_features: int) -> pl.Series | None:
-        """`gaps` as a column, which is null for a feature that has none."""
-        if self.gaps is None:
-            return None
-        gaps = self.gaps.collect(engine="in-memory")
-        return scattered(n_features, gaps["feature"], gaps["gap"], None)
-
 
 @dataclass(frozen=True)
 class Splitter(ABC):
@@ -86,7 +79,16 @@ class Splitter(ABC):
     @property
     def orders_categories(self) -> bool:
         """Whether the best subset of categories is a cut of their order by the mean target."""
-        return self.cut_rule is not None and self.cut_rule.cuts_categories and self.objective.is_variance
+        is_in_one_order = self.objective.is_numeric or self.objective.n_classes == 2
+        return self.cut_rule is not None and self.cut_rule.cuts_categories and is_in_one_order
+
+    @cached_property
+    def gap_by_feature(self) -> pl.Series | None:
+        """The cut rule's `gaps` as a column, which is null for a feature that has none."""
+        if self.cut_rule is None or self.cut_rule.gaps is None:
+            return None
+        gaps = self.cut_rule.gaps.collect(engine="in-memory")
+        return scattered(len(self.is_nominal), gaps["feature"], gaps["gap"], None)
 
     @property
     def tolerance(self) -> pl.Expr:

@@ -64,9 +64,7 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
     if len(tested) == 1:
         return pl.Series([None], dtype=pl.String)
     branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).slice(1)
-    branches = branches.with_columns(
-        _shown(branches[side], branches["name"], info) for side in ("lower", "upper")
-    )
+    branches = _with_shown_bounds(branches, info)
     name, lower, upper = pl.col("name"), pl.col("lower"), pl.col("upper")
     cut = pl.coalesce(name + " <= " + upper, name + " > " + lower)
     is_plain = pl.col("categories").is_null() & (lower.is_null() != upper.is_null())
@@ -77,14 +75,25 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
     return pl.concat([texts.clear(1), texts.scatter(others, rest)], rechunk=True)
 
 
+def _with_shown_bounds(branches: pl.DataFrame, info: TreeInfo) -> pl.DataFrame:
+    """A branch begins where the one before it ends, so each bound is worked out once and serves both."""
+    upper = _shown(branches["upper"], branches["name"], info)
+    follows = (branches["lower"] == branches["upper"].shift()) & (
+        branches["name"] == branches["name"].shift()
+    )
+    follows = follows.fill_null(False)
+    lower = _shown(branches["lower"].set(follows, None), branches["name"], info)
+    return branches.with_columns(upper=upper, lower=upper.shift().zip_with(follows, lower))
+
+
 def _shown(bounds: pl.Series, names: pl.Series, info: TreeInfo) -> pl.Series:
     """`show_bounds`, for bounds of any features."""
     shown, names_by_dtype = bounds.clone(), defaultdict(list)
-    for feature in info.features:
+    for feature in info.features if bounds.count() else ():
         if feature.dtype.is_float() or feature.dtype.is_temporal():
             names_by_dtype[feature.dtype].append(feature.name)
     for dtype, own in names_by_dtype.items():
         at = (names.is_in(own) & bounds.is_not_null()).arg_true()
         if len(at):
-            shown.scatter(at, pl.Series(show_bounds(bounds[at].to_list(), dtype)))
+            shown.scatter(at, pl.Series(show_bounds(bounds[at], dtype)))
     return shown

@@ -123,12 +123,12 @@ def takes_branch(
     return with_dtypes([feature], build)
 
 
-def show_bounds(texts: Sequence[str], dtype: pl.DataType) -> list[str]:
+def show_bounds(texts: pl.Series, dtype: pl.DataType) -> list[str]:
     """Bounds in the column's own type, for people to read. Floats are rounded."""
     if dtype.is_float():
-        return [show_number(float(text)) for text in texts]
+        return list(map(show_number, texts.cast(pl.Float64).to_list()))
     if not dtype.is_temporal():
-        return list(texts)
+        return texts.to_list()
     ticks = pl.Series([math.floor(Decimal(text)) for text in texts], dtype=pl.Int64).cast(dtype)
     if isinstance(dtype, pl.Duration):
         return ticks.dt.to_string("polars").to_list()
@@ -138,7 +138,7 @@ def show_bounds(texts: Sequence[str], dtype: pl.DataType) -> list[str]:
 
 
 def show_bound(text: str, dtype: pl.DataType) -> str:
-    return show_bounds([text], dtype)[0]
+    return show_bounds(pl.Series([text]), dtype)[0]
 
 
 def show_number(number: float) -> str:

@@ -47,6 +47,15 @@ class Budget:
     bins: int = 256  # Neighbouring codes are counted together, in at most this many bins.
     accelerations: frozenset[str] = ACCELERATIONS  # Tests switch these off, to compare with the plain plan.
 
+    @property
+    def counts_in_one_run(self) -> int:
+        """The most counts of one feature at one node, which cannot be scored a slice at a time."""
+        return max(1, self.counts // 3)
+
+    def rows_in_a_shard(self, *, has_sums: bool) -> int:
+        """Plain counts need half the room that sums of weights or of a numeric target do."""
+        return self.shard_rows * (1 if has_sums else 2)
+
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
     limit = psutil.virtual_memory().available // 2 if memory_limit is None else parse_size(memory_limit)

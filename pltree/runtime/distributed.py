@@ -20,6 +20,7 @@ class Distributed(ABC, Generic[Item]):
     """Items in this process or on a cluster, which are worked on where they are."""
 
     is_local: ClassVar[bool]
+    items: Sequence[Any]  # The items themselves, or handles to them.
     threads: int  # How many steps run at once.
 
     @abstractmethod

@@ -82,9 +82,9 @@ def sums_before(integers: pl.Series) -> pl.Series:
 
 def stable_order(keys: pl.Series) -> pl.Series:
     """The positions of integers in rising order, with nulls first and equal ones as they came."""
-    least, span = least_and_span(keys)
     if not is_plain_number(keys.dtype):
         return keys.arg_sort()
+    least, span = least_and_span(keys)
     if len(keys) < _SHORT or span <= COUNTING_SORT_KEYS:
         order = pc.array_sort_indices(keys.to_arrow(), null_placement="at_start")
         return cast_unchecked(pl.Series(order), pl.UInt32)
@@ -162,6 +162,11 @@ def chained(pieces: Iterable[pl.Series]) -> pl.Series:
 def tiled(values: pl.Series, times: int) -> pl.Series:
     """A column so many times over."""
     return values if times == 1 else joined([values] * times)
+
+
+def successors(column: pl.Series) -> pl.Series:
+    """The value in each next row. The last row gets the first, so that there is no null to slow things."""
+    return joined([column.slice(1), column.slice(0, 1)])
 
 
 def larger(one: pl.Series, other: pl.Series) -> pl.Series:

@@ -99,10 +99,10 @@ class Flow:
         encoding, cut, thresholds = dataset.encoding, repeated(None, tests.height, pl.UInt32), {}
         for own in tests.with_row_index("test").drop_nulls("value").partition_by("feature"):
             if encoding.features[feature := own["feature"][0]].kind == "quantile":
-                edges = thresholds[feature] = own["value"].unique().sort()
+                thresholds[feature] = own["value"].unique().sort()
+                cut.scatter(own["test"], thresholds[feature].search_sorted(own["value"]) + 1)
             else:
-                edges = encoding.ordinals(feature)
-            cut.scatter(own["test"], edges.search_sorted(own["value"]) + 1)
+                cut.scatter(own["test"], encoding.code_of(feature, own["value"]))
         tested = tests["feature"].unique()
         n_codes = (len(thresholds[f]) + 1 if f in thresholds else encoding.features[f].count for f in tested)
         paths = Paths.of(tests, cut, unsigned_dtype(max(n_codes)), dataset.n_rows)

@@ -10,10 +10,10 @@ from pltree.engine.splitter import CutRule
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
-    joined,
     or_else,
     scattered,
     stable_order,
+    successors,
     true_positions,
 )
 from pltree.runtime.runs import Runs
@@ -65,5 +65,5 @@ def best_by_node(n_nodes: int, node: pl.Series, gain: pl.Series) -> pl.Series:
 def is_gap_wide_enough(ordinals: pl.Series, gap: pl.Series) -> pl.Series:
     """Whether each float lies more than its `gap` below the next. Where that is null, any gap will do."""
     values = floats_of_ordinals(ordinals)
-    is_too_close = values + gap >= joined([values.slice(1), values.slice(0, 1)])
+    is_too_close = values + gap >= successors(values)
     return ~or_else(is_too_close, False)

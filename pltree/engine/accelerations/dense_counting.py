@@ -4,11 +4,13 @@ Arrow's `mode` and polars' `hist` count into an array. Arrow's sort of narrow in
 after which the sums of each key are sums of adjacent rows. All three need keys that span a short range.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import polars as pl
 import pyarrow.compute as pc
 
+from pltree.engine.rows import NodeRows, Rows
 from pltree.runtime.kernels import (
     COUNTING_SORT_KEYS,
     Columns,
@@ -79,8 +81,12 @@ def add_up(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
     return frame_of({"key": present.cast(whole["key"].dtype) + least, "n": n[present], **sums})
 
 
-def in_order(counts: pl.DataFrame, *, is_dense: bool) -> pl.DataFrame:
-    return counts if counts["key"].is_sorted() else add_up([counts], is_dense=is_dense)
+def count_all_shards(rows: Rows, count: Callable[[NodeRows], pl.DataFrame]) -> pl.DataFrame:
+    """What `count` gives for each shard, added up and in order of key."""
+    combine = partial(add_up, is_dense=rows.accelerates("dense_counting"))
+    counts = rows.reduce(count, combine)
+    # The counts of a lone shard come back as they were made, which may be in any order.
+    return counts if counts["key"].is_sorted() else combine([counts])
 
 
 def _count_by_sorting(keys: pl.Series, sums: Columns, span: int) -> pl.DataFrame:

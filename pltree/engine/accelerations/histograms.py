@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache, partial
 import polars as pl
 
 from pltree.dataset.dataset import Shard
-from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key, in_order
+from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.splitter import CutRule
@@ -116,9 +116,7 @@ class Histograms:
             self.keys_per_node,
             self.is_dense,
         )
-        in_shard = partial(step.in_shard, features, self.rows.dataset.budget.threads)
-        counts = self.rows.reduce(in_shard, partial(add_up, is_dense=self.is_dense))
-        return in_order(counts, is_dense=self.is_dense)
+        return count_all_shards(self.rows, partial(step.in_shard, features, self.rows.dataset.budget.threads))
 
     def binned(self, histograms: pl.DataFrame) -> pl.DataFrame:
         """BINNED, from HISTOGRAMS."""

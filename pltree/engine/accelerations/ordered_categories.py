@@ -1,15 +1,25 @@
 """Categories in order of their mean target, which can then be cut as values are.
 
-For the variance, the best cut of that order is the best of all subsets (Breiman and others, 1984). This is
-the plan's search for such subsets, done eagerly, for counts in bins and for sorted lists alike.
+For a number or for two classes, the best cut of that order is the best of all subsets (Breiman and others,
+1984). This is the plan's search for such subsets, done eagerly, for counts and for sorted lists alike.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
 
 from pltree.engine.accelerations.cuts import NO_CUT
-from pltree.runtime.kernels import Columns, cast_unchecked, frame_of, stable_order, take_rows, true_positions
+from pltree.engine.objectives.base import Objective, Sums
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    frame_of,
+    or_else,
+    stable_order,
+    take_rows,
+    true_positions,
+)
 from pltree.runtime.runs import Runs
 
 CATEGORY_SUMS = pl.Schema(
@@ -32,20 +42,26 @@ class OrderedCategories:
     gain: pl.Series  # Of the cut after each category, or NO_CUT.
 
     @classmethod
-    def of(cls, sums: Columns, cost: pl.Series, least_rows: pl.Series | None) -> "OrderedCategories":
-        """From CATEGORY_SUMS. For each run, `cost` is its squared error and `least_rows` None if it is 1."""
+    def of(
+        cls,
+        sums: Columns,
+        removed: Callable[[Sums, Sums], pl.Series],
+        cost: pl.Series,
+        least_rows: pl.Series | None,
+    ) -> "OrderedCategories":
+        """From CATEGORY_SUMS. `removed` is the cost that a cut removes, from the sums of its two sides.
+
+        For each run, `cost` is that of the whole. `least_rows` is None if it is 1 in all.
+        """
         runs = Runs.of_equal(sums["run"])
         mean = sums["s"].cast(pl.Float64) / sums["w"].cast(pl.Float64)
         order = stable_order(_sort_key(sums["run"], mean, sums["code"] == 0))
-        (left_s, right_s), (left_w, right_w) = (
-            (side.cast(pl.Float64) for side in runs.split_sums(sums[name][order])) for name in "sw"
-        )
-        is_admissible = right_w > 0
+        left, right = map(Sums, runs.split_sums(sums["w"][order]), runs.split_sums(sums["s"][order]))
+        is_admissible = right.w > 0
         if least_rows is not None:
             least, (left_n, right_n) = runs.spread(least_rows), runs.split_sums(sums["n"][order])
             is_admissible = (left_n >= least) & (right_n >= least)
-        apart = left_s * right_w - right_s * left_w
-        gain = apart * apart / (left_w * right_w * (left_w + right_w) * runs.spread(cost))
+        gain = removed(left, right) / runs.spread(cost)
         return cls(runs, sums["code"][order], gain.set(~is_admissible, NO_CUT))
 
     def described(self, at: pl.Series) -> Columns:
@@ -54,21 +70,20 @@ class OrderedCategories:
         return {"categories": chosen.runs.lists(chosen.of(self.codes)), "n_left": at - chosen.sources + 1}
 
 
-def best_subsets(counts: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    """The shortlisted candidates of nominal features, from BINNED counts of a number or of two classes."""
+def best_subsets(counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective) -> pl.DataFrame:
+    """The shortlisted candidates of nominal features, from COUNTS of a number or of two classes."""
     tables = Runs.of_equal(counts["node"], counts["feature"])
-    categories, keys = Runs.of_equal(tables.ids, counts["code"]), counts["node", "feature"][tables.starts]
-    is_numeric = "s" in counts.columns
+    code = cast_unchecked(or_else(counts["value"], 0), pl.UInt32)
+    categories, keys = Runs.of_equal(tables.ids, code), counts["node", "feature"][tables.starts]
     by_count = {
         "n": counts["n"],
         "w": counts["w"],
-        "s": counts["s"] if is_numeric else counts["w"] * counts["label"],
+        "s": counts["s"] if objective.is_numeric else counts["w"] * counts["label"],
     }
-    sums = take_rows({"run": tables.ids, "code": counts["code"]}, categories.starts)
+    sums = take_rows({"run": tables.ids, "code": code}, categories.starts)
     sums |= {name: categories.sum(column) for name, column in by_count.items()}
     own = nodes[keys["node"]]
-    # The Gini impurity of two classes is twice the variance of their labels.
-    ordered = OrderedCategories.of(sums, own["node_cost"] / (1 if is_numeric else 2), own["least_rows"])
+    ordered = OrderedCategories.of(sums, objective.removed, own["node_cost"], own["least_rows"])
     runs, gain = ordered.runs, ordered.gain
     at = true_positions((gain > NO_CUT) & (gain >= runs.spread(runs.max(gain) - own["tolerance"])))
     # Earlier subsets win ties, so one that gains no more than an earlier one cannot win.

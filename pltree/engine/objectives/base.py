@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import polars as pl
 
@@ -41,6 +41,13 @@ class Summary:
 
     nodes: pl.DataFrame  # SUMMARY
     classes: pl.DataFrame  # CLASSES. It is empty for a numeric target.
+
+
+class Sums(NamedTuple):
+    """Of some rows whose target is a number, or one of the two classes 0 and 1."""
+
+    w: pl.Series  # Their weight.
+    s: pl.Series  # The weighted sum of their target.
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,10 @@ class Objective(ABC):
         """Weight times impurity on one side of a cut, from that side's sums."""
 
     @abstractmethod
+    def removed(self, left: Sums, right: Sums) -> pl.Series:
+        """The cost that a cut removes, for a number or for two classes."""
+
+    @abstractmethod
     def costs(self, bins: Bins) -> Costs:
         """What `cost` gives in a plan, for the cut that ends each bin."""
 
@@ -129,6 +140,13 @@ class Objective(ABC):
 
         docs/architecture.md shows why each bound is safe.
         """
+
+
+def squared_error_removed(left: Sums, right: Sums) -> pl.Series:
+    """What `squared_error` gives for the whole less its two sides. The sums of squares cancel."""
+    left_w, left_s, right_w, right_s = (each.cast(pl.Float64) for each in (*left, *right))
+    apart = left_s * right_w - right_s * left_w
+    return apart * apart / (left_w * right_w * (left_w + right_w))
 
 
 def most_removed_in_band(bins: Bins, costs: Costs, reach: pl.Series) -> pl.Series:

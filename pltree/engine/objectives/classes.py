@@ -12,8 +12,17 @@ from math import sqrt
 
 import polars as pl
 
-from pltree.engine.accelerations.dense_counting import add_up, count_by_key, in_order
-from pltree.engine.objectives.base import Bins, Costs, Objective, Side, Summary, most_removed_in_band
+from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key
+from pltree.engine.objectives.base import (
+    Bins,
+    Costs,
+    Objective,
+    Side,
+    Summary,
+    Sums,
+    most_removed_in_band,
+    squared_error_removed,
+)
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.sweep import is_last, run_ids, running_sums
 from pltree.measures import Column, entropy_cost, entropy_of_weights, gini_cost, gini_of_weights, x_log_x
@@ -21,7 +30,8 @@ from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positio
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
-_BIT = 2.0**57  # Entropy's terms in fixed point. A node has at most 16 bits, so their sum fits in Int64.
+# Entropy's terms are in fixed point. A node has at most 16 bits, so their sum fits in Int64.
+ONE_BIT = 2.0**57
 _LARGEST_TO_SQUARE = 2**31
 _LEAST_VARIANCE = 2.0**-50  # Below this, a variance worked out from the impurity may be only rounding.
 
@@ -50,8 +60,7 @@ class Classes(Objective):
         assert self.n_classes is not None
         sizes = rows.n_nodes, self.n_classes
         is_dense = rows.accelerates("dense_counting")
-        counts = rows.reduce(partial(_count_classes, sizes, is_dense), partial(add_up, is_dense=is_dense))
-        counts = in_order(counts, is_dense=is_dense)
+        counts = count_all_shards(rows, partial(_count_classes, sizes, is_dense))
         node, label = unpack(counts["key"], sizes)
         weight = counts["w"] if rows.is_weighted else counts["n"].cast(pl.Float64)
         return self.summary_of(frame_of({"node": node, "label": label, "n": counts["n"], "weight": weight}))
@@ -143,6 +152,9 @@ class Gini(Classes):
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return gini_of_weights(weights)
 
+    def removed(self, left: Sums, right: Sums) -> pl.Series:
+        return 2.0 * squared_error_removed(left, right)
+
     def costs(self, bins: Bins) -> Costs:
         """Two classes need only the running sum of one of them, which takes a third of the time."""
         if self.n_classes != 2:
@@ -161,23 +173,31 @@ class Gini(Classes):
 
 @dataclass(frozen=True)
 class Entropy(Classes):
-    TERM_OF_A_BIT = _BIT
-
     @classmethod
     def of(cls, rows: Rows) -> "Entropy":
         return cls(rows.n_classes)
 
     def term(self, weight: Column, total: Column) -> Column:
-        return (x_log_x(weight.cast(pl.Float64) / total) * _BIT).cast(pl.Int64)
+        return (x_log_x(weight.cast(pl.Float64) / total) * ONE_BIT).cast(pl.Int64)
 
     def cost_of_terms(self, weight: Column, terms: Column, total: Column) -> Column:
-        return entropy_cost(weight.cast(pl.Float64) / total, terms.cast(pl.Float64) / _BIT) * total
+        return entropy_cost(weight.cast(pl.Float64) / total, terms.cast(pl.Float64) / ONE_BIT) * total
 
     def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
         return entropy_cost(_ones(nodes), nodes.sum(x_log_x(shares)))
 
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return entropy_of_weights(weights)
+
+    def removed(self, left: Sums, right: Sums) -> pl.Series:
+        whole = Sums(left.w + right.w, left.s + right.s)
+        total = whole.w.cast(pl.Float64)
+
+        def cost(side: Sums) -> pl.Series:
+            terms = self.term(side.s, total) + self.term(side.w - side.s, total)
+            return self.cost_of_terms(side.w, terms, total)
+
+        return cost(whole) - cost(left) - cost(right)
 
     def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
         """The cost of a cut is x log x of each side's weight, which is convex, less that of each class.
@@ -190,11 +210,11 @@ class Entropy(Classes):
         left, right = left_w / total - half, right_w / total + half
         slope = (left / right).log(2)
         tangent_at_start = x_log_x(left) + x_log_x(right) - half * slope
-        saving = kept["crossing"] / _BIT - bins.by_bin.spread(slope / total) * bins.counts["w"]
-        saved = bins.total(saving.set(saving < 0, 0.0) + 64 / _BIT)  # Each term was rounded.
+        saving = kept["crossing"] / ONE_BIT - bins.by_bin.spread(slope / total) * bins.counts["w"]
+        saved = bins.total(saving.set(saving < 0, 0.0) + 64 / ONE_BIT)  # Each term was rounded.
         whole_terms = kept["left_terms"][bins.runs.ends - 1]
         terms_at_start = bins.runs.previous(kept["left_terms"] + kept["right_terms"], whole_terms)
-        return costs.whole - (tangent_at_start - terms_at_start / _BIT - saved - 1e-14) * total
+        return costs.whole - (tangent_at_start - terms_at_start / ONE_BIT - saved - 1e-14) * total
 
 
 def _ones(nodes: Runs) -> pl.Series:

@@ -11,7 +11,17 @@ from functools import partial
 
 import polars as pl
 
-from pltree.engine.objectives.base import CLASSES, Bins, Costs, Objective, Side, Summary, most_removed_in_band
+from pltree.engine.objectives.base import (
+    CLASSES,
+    Bins,
+    Costs,
+    Objective,
+    Side,
+    Summary,
+    Sums,
+    most_removed_in_band,
+    squared_error_removed,
+)
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column, squared_error
 from pltree.runtime.kernels import Columns, cast_unchecked, frame_of, power_of_two_above
@@ -60,6 +70,9 @@ class SquaredError(Objective):
 
     def cost(self, side: Side) -> pl.Expr:
         return squared_error(*(pl.col(f"{side}_{name}").cast(pl.Float64) for name in "wsq"))
+
+    def removed(self, left: Sums, right: Sums) -> pl.Series:
+        return squared_error_removed(left, right)
 
     def costs(self, bins: Bins) -> Costs:
         s, q = (bins.total(bins.counts[name]) for name in "sq")

@@ -7,7 +7,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.engine import plan
-from pltree.engine.accelerations.dense_counting import add_up, count_by_node_and_key, in_order
+from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
 from pltree.engine.accelerations.histograms import VALUE, Histograms, bin_of, n_bins
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows
@@ -30,14 +30,10 @@ _SAMPLE = 100  # So many values are looked at to tell whether they recur.
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
     """BINNED counts of the single codes inside some bins that are TO_OPEN, each with its `bin`."""
     bins, width = bins[stable_order(bins["feature"])], max(histograms.widths)
-    rows, sizes, is_dense = (
-        histograms.rows,
-        [bins.height, width, histograms.rows.n_classes],
-        histograms.is_dense,
-    )
-    finders = _finders(histograms, bins, histograms.widths)
-    step = partial(_count_codes, finders, sizes, is_dense, rows.dataset.budget.threads)
-    sums = in_order(rows.reduce(step, partial(add_up, is_dense=is_dense)), is_dense=is_dense).to_dict()
+    rows, finders = histograms.rows, _finders(histograms, bins, histograms.widths)
+    sizes = [bins.height, width, rows.n_classes]
+    step = partial(_count_codes, finders, sizes, histograms.is_dense, rows.dataset.budget.threads)
+    sums = count_all_shards(rows, step).to_dict()
     which, offset, label = unpack(sums.pop("key"), sizes)
     own_width = pl.Series(histograms.widths, dtype=pl.UInt32)[bins["feature"]]
     first_code = (bins["code"] - 1) // own_width * own_width + 1

@@ -19,6 +19,7 @@ from pltree.runtime.kernels import (
     repeated,
     scattered,
     stable_order,
+    successors,
     take_rows,
     true_positions,
 )
@@ -47,7 +48,7 @@ class Refinement:
         assert splitter.cut_rule is not None
         self._histograms, self._nodes, self._rule = histograms, nodes, splitter.cut_rule
         self._objective, self._budget = splitter.objective, histograms.rows.dataset.budget
-        self._gaps = self._rule.gap_by_feature(len(splitter.is_nominal))
+        self._gaps = splitter.gap_by_feature
         self._best = repeated(NO_CUT, nodes.height, pl.Float64)  # Each node's best gain so far.
         self.n_counts = 0  # How many it has made of single codes.
         for candidates in [] if self._rule.by_feature else known:
@@ -71,8 +72,7 @@ class Refinement:
         number = by_bin.ids[first_counts]
         to_open = counts["node", "feature", "code", "extent"][first_counts]
         to_open = to_open.hstack([by_bin.sum(counts["n"])[number].alias("n"), number.alias("bin")])
-        # Where every value is opened, a batch is one long run, which cannot be swept a slice at a time.
-        limit = max(1, self._budget.counts // 3) if self._rule.by_feature else self._budget.counts
+        limit = self._budget.counts_in_one_run if self._rule.by_feature else self._budget.counts
         for batch in batches(self._most_counts(to_open), limit):
             # A batch also opens the first bin of the next, so that the cut between the two is seen whole.
             opened = self._open(counts, by_bin, to_open[batch.start : batch.stop + 1])
@@ -167,7 +167,7 @@ class Refinement:
 
 def _described(counts: pl.DataFrame, swept: Swept, at: pl.Series) -> Columns:
     """CUTS, but for their gain, after some bins."""
-    own, following = swept.first_count[at], _next(swept.first_count)[at]
+    own, following = swept.first_count[at], successors(swept.first_count)[at]
     return {
         **take_rows(counts["node", "feature", "value"].to_dict(), own),
         "next_value": counts["value"][following].set(counts["code"][following] == 0, None),
@@ -177,12 +177,7 @@ def _described(counts: pl.DataFrame, swept: Swept, at: pl.Series) -> Columns:
 
 def _is_between_values(counts: pl.DataFrame, swept: Swept) -> pl.Series:
     is_value = (counts["extent"] == VALUE)[swept.first_count]
-    return is_value & _next(is_value)
-
-
-def _next(column: pl.Series) -> pl.Series:
-    """Each row's successor. The last row ends a run, so it does not matter that it gets the first."""
-    return joined([column.slice(1), column.slice(0, 1)])
+    return is_value & successors(is_value)
 
 
 def _flags(size: int, at: pl.Series) -> pl.Series:

@@ -7,6 +7,7 @@ from pltree.engine.accelerations.ordered_categories import OrderedCategories
 from pltree.engine.accelerations.sorted_lists.gains import VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, key_sizes
 from pltree.engine.fixed_point import ONE, Scale
+from pltree.engine.objectives.base import squared_error_removed
 from pltree.runtime.kernels import Columns, cast_unchecked, repeated
 from pltree.runtime.keys import unpack
 from pltree.runtime.runs import Runs
@@ -50,4 +51,6 @@ def order_categories(
         "w": w,
         "s": categories.sum(gains.s[block.entries]),
     }
-    return OrderedCategories.of(sums, repeated(ONE, runs.count, pl.Float64), least_rows)
+    return OrderedCategories.of(
+        sums, squared_error_removed, repeated(ONE, runs.count, pl.Float64), least_rows
+    )

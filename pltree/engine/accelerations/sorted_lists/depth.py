@@ -10,18 +10,14 @@ from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.cuts import Cuts, is_gap_wide_enough
 from pltree.engine.accelerations.ordered_categories import OrderedCategories
 from pltree.engine.accelerations.sorted_lists.categories import count_categories
-from pltree.engine.accelerations.sorted_lists.gains import ClassGains, Gains, VarianceGains
+from pltree.engine.accelerations.sorted_lists.gains import Gains, gains_for
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.fixed_point import Scale
 from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
-from pltree.engine.search import collect
+from pltree.engine.search import category_candidates
 from pltree.engine.splitter import CutRule, Splitter
-from pltree.runtime.kernels import (
-    Columns,
-    joined,
-    repeated,
-)
+from pltree.runtime.kernels import Columns, joined, repeated
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
@@ -42,12 +38,17 @@ class Depth:
 
     @cached_property
     def gains(self) -> Gains:
-        kind = VarianceGains if self.splitter.objective.is_variance else ClassGains
+        kind = gains_for(self.splitter.objective)
         return kind(self.open_nodes, self.scale, self.for_plan, self.rule.skips_missing)
 
     @cached_property
     def tolerance(self) -> pl.Series:
         return self.gains.by_run("tolerance", 1)
+
+    @property
+    def orders_categories(self) -> bool:
+        """Whether categories are put in order straight from the running sums, with no table of counts."""
+        return self.splitter.orders_categories and self.splitter.objective.is_variance
 
     def is_nominal(self, block: Block) -> bool:
         return bool(self.splitter.is_nominal[block.features[0]])
@@ -62,7 +63,7 @@ class Depth:
         ]
 
     def by_category(self, blocks: list[Block], rows: Rows, threads: int) -> Iterator[pl.DataFrame]:
-        """The plan's own candidates, from counts that the lists give."""
+        """The candidates of nominal features, from counts that the lists give."""
         sums = self.scale.row_sums(self.open_nodes.rows) if blocks else {}
         count = partial(
             count_categories, open_nodes=self.open_nodes, sums=sums, scale=self.scale, encoding=self.encoding
@@ -71,9 +72,8 @@ class Depth:
         for index, counts in enumerate(in_threads(count, blocks, threads), start=1):
             waiting.append(counts)
             if index == len(blocks) or 4 * sum(map(len, waiting)) > rows.dataset.budget.counts:
-                plans = self.splitter.category_plans(pl.concat(waiting, rechunk=True), self.for_plan.lazy())
-                waiting = []
-                yield from in_threads(collect, plans, threads)
+                counts, waiting = pl.concat(waiting, rechunk=True), []
+                yield from category_candidates(counts, self.for_plan, self.splitter, threads)
 
     def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
         cuts = self.gains.sweep(block)
@@ -97,15 +97,12 @@ class Depth:
             is_admissible &= (left_n >= least_rows) & (right_n >= least_rows)
         if self.rule.least_share is not None:
             is_admissible &= cuts.has_least_share(self.rule)
-        if self._gaps is not None and (gap := self._gaps[block.features]).null_count() < n_lists:
+        gaps = self.splitter.gap_by_feature
+        if gaps is not None and (gap := gaps[block.features]).null_count() < n_lists:
             by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
             ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
             is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
         return is_admissible
-
-    @cached_property
-    def _gaps(self) -> pl.Series | None:
-        return self.rule.gap_by_feature(len(self.encoding.features))
 
     def described(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""

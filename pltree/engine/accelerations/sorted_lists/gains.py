@@ -12,7 +12,8 @@ import polars as pl
 from pltree.engine.accelerations.cuts import Cuts
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.fixed_point import ONE, Scale, to_fixed_point, weight_in_fixed_point
-from pltree.engine.objectives.classes import Classes, Entropy
+from pltree.engine.objectives.base import Objective
+from pltree.engine.objectives.classes import ONE_BIT, Classes, Entropy
 from pltree.runtime.kernels import (
     cast_unchecked,
     cumulative_sum,
@@ -113,43 +114,63 @@ def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
 class ClassGains(Gains):
     """As in `Classes.prepare`, each row changes the term of its own class as it crosses the cut."""
 
+    @property
+    def objective(self) -> Classes:
+        assert isinstance(self.scale.objective, Classes)
+        return self.scale.objective
+
     def sweep(self, block: Block) -> Cuts:
-        objective, n_lists, runs = self.scale.objective, block.n_lists, self.open_nodes.runs(block.n_lists)
-        assert isinstance(objective, Classes)
-        labels = self.open_nodes.rows.columns["y"][block.entries]
+        n_lists, labels = block.n_lists, self.open_nodes.rows.columns["y"][block.entries]
         by_class = stable_order(labels)
         if self.scale.is_weighted:
-            parts = self._parts(objective, self.weights(block), labels, by_class, n_lists)
+            parts = self.parts(self.weights(block), labels, by_class, n_lists)
         else:  # In order of class, all such blocks have the same counts at the same positions.
             if ("classes", n_lists) not in self._shared:
-                ones = repeated(1, runs.n_rows, pl.Int64)
-                self._shared["classes", n_lists] = self._parts(objective, ones, labels, by_class, n_lists)
+                ones = repeated(1, len(labels), pl.Int64)
+                self._shared["classes", n_lists] = self.parts(ones, labels, by_class, n_lists)
             parts = self._shared["classes", n_lists]
-        (left_w, right_w, *changes), back = parts, inverse(by_class)
-        if isinstance(objective, Entropy):
-            crossing, of_sides, unit = changes
-            return self.cuts(n_lists, (cumulative_sum(crossing[back]) - of_sides) * unit, left_w, right_w)
-        total = self.by_position("total_w", n_lists)
-        left = objective.cost_of_terms(left_w, runs.sum_so_far(changes[0][back]), total)
-        right = objective.cost_of_terms(right_w, runs.sum_to_come(changes[1][back]), total)
-        gain = (runs.spread(left[runs.ends - 1]) - left - right) / self.by_position("node_cost", n_lists)
-        return self.cuts(n_lists, gain, left_w, right_w)
+        left_w, right_w, *_ = parts
+        return self.cuts(n_lists, self.gain(parts, inverse(by_class), n_lists), left_w, right_w)
 
-    def _parts(
-        self, objective: Classes, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
+    def parts(
+        self, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
     ) -> tuple[pl.Series, ...]:
-        """The weight on each side of each cut; and by class, each row's change to each side's terms.
-
-        Entropy's cost is linear in the terms, so one running sum serves both sides, and returns to 0 at the
-        end of each run. What a cut removes is that sum, less the same for the sides' own weights.
-        """
+        """The weight on each side of each cut; and by class, each row's change to each side's terms."""
         runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
         classes = Runs.of_equal(labels[by_class], runs.ids[by_class])
-        left, right = objective.changes_in_runs(w[by_class], classes, total[by_class])
-        left_w, right_w = runs.split_sums(w)
-        if not isinstance(objective, Entropy):
-            return left_w, right_w, left, right
-        of_left = objective.term(left_w, total)
-        of_sides = of_left + objective.term(right_w, total) - runs.spread(of_left[runs.ends - 1])
-        unit = self.by_run("total_w", n_lists) / self.by_run("node_cost", n_lists) / objective.TERM_OF_A_BIT
-        return left_w, right_w, left - right, of_sides, runs.spread(unit)
+        return *runs.split_sums(w), *self.objective.changes_in_runs(w[by_class], classes, total[by_class])
+
+    def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
+        """`back` takes what is in order of class to the order of the lists."""
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        left_w, right_w, left_change, right_change = parts
+        left = self.objective.cost_of_terms(left_w, runs.sum_so_far(left_change[back]), total)
+        right = self.objective.cost_of_terms(right_w, runs.sum_to_come(right_change[back]), total)
+        return (runs.spread(left[runs.ends - 1]) - left - right) / self.by_position("node_cost", n_lists)
+
+
+class EntropyGains(ClassGains):
+    """Entropy's cost is linear in the terms, so one running sum serves both sides.
+
+    It returns to 0 at the end of each run. A cut removes that sum, less the same for the sides' own weights.
+    """
+
+    def parts(
+        self, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
+    ) -> tuple[pl.Series, ...]:
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        left_w, right_w, left_change, right_change = super().parts(w, labels, by_class, n_lists)
+        of_left = self.objective.term(left_w, total)
+        of_sides = of_left + self.objective.term(right_w, total) - runs.spread(of_left[runs.ends - 1])
+        unit = self.by_run("total_w", n_lists) / self.by_run("node_cost", n_lists) / ONE_BIT
+        return left_w, right_w, left_change - right_change, of_sides, runs.spread(unit)
+
+    def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
+        *_, crossing, of_sides, unit = parts
+        return (cumulative_sum(crossing[back]) - of_sides) * unit
+
+
+def gains_for(objective: Objective) -> type[Gains]:
+    if objective.is_variance:
+        return VarianceGains
+    return EntropyGains if isinstance(objective, Entropy) else ClassGains

@@ -78,7 +78,7 @@ def _needs_every_value(rows: Rows, splitter: Splitter) -> bool:
 
 def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None) -> float:
     """The size of node below which lists are quicker, to judge by the counts that the last depth had."""
-    objective, n_shards = search.splitter.objective, rows.dataset.n_shards
+    objective, n_shards = search.splitter.objective, len(rows.dataset.shards.items)
     by_counts = search.counts_per_node * (_COST_OF_A_COUNT + _COST_OF_A_COUNT_IN_A_SHARD * n_shards)
     fixed = _COST_OF_A_DEPTH / n_nodes
     if depths_left is not None:

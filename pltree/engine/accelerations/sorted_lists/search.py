@@ -42,13 +42,13 @@ class SortedLists(Search):
         nominal = [block for block in self._blocks if depth.is_nominal(block)]
         ordered = [block for block in self._blocks if not depth.is_nominal(block)]
 
-        by_plan = [] if self.splitter.orders_categories else list(depth.by_category(nominal, rows, threads))
+        by_plan = [] if depth.orders_categories else list(depth.by_category(nominal, rows, threads))
         yield from by_plan
         if depth.rule.by_feature:
             yield from in_threads(depth.best_cuts_of_features, ordered, threads)
-        elif ordered or self.splitter.orders_categories:
+        elif ordered or depth.orders_categories:
             yield from best_of_nodes(
-                depth, ordered, nominal if self.splitter.orders_categories else [], by_plan, threads
+                depth, ordered, nominal if depth.orders_categories else [], by_plan, threads
             )
 
     def _arrange(self, depth: Depth, threads: int) -> None:
@@ -59,7 +59,7 @@ class SortedLists(Search):
             # Each block is let go as soon as its successor has been made.
             new = list(in_threads(lambda i: partition.apply(_taken(old, i)), range(len(old)), threads))
         else:
-            labels = None if self.splitter.orders_categories else open_nodes.rows.columns["y"]
+            labels = None if depth.orders_categories else open_nodes.rows.columns["y"]
             sort = partial(lists.sort_block, encoding=depth.encoding, open_nodes=open_nodes, labels=labels)
             planned = (lists.plan_blocks(depth.lists(kind), open_nodes.n_rows) for kind in (True, False))
             new = list(in_threads(sort, [block for kind in planned for block in kind], threads))
