@@ -22,7 +22,11 @@ BUDGETS = {
 }
 # Sizes that are no part of a budget, and that would keep small tables off some paths.
 CONSTANTS = {
-    "fine": {"engine.accelerations.subtraction._ROWS_PER_COUNT": 0},
+    "coarse": {"engine.accelerations.histograms._FEW_ROWS": 0},
+    "fine": {
+        "engine.accelerations.subtraction._ROWS_PER_COUNT": 0,
+        "engine.accelerations.histograms._FEW_ROWS": 10,
+    },
     "sharded": {"engine.accelerations.subtraction._ROWS_PER_COUNT": 0},
     "disk": {
         "engine.accelerations.subtraction._ROWS_PER_COUNT": 0,
@@ -31,6 +35,7 @@ CONSTANTS = {
         "engine.accelerations.dense_counting._ROWS_PER_MODE": 0,
         "engine.accelerations.dense_counting._MODE_KEYS": 16,
         "engine.accelerations.dense_counting.COUNTING_SORT_KEYS": 16,
+        "engine.accelerations.histograms._FEW_ROWS": 0,
         "runtime.runs._LONG": 0,
     },
     "short_blocks": {"engine.accelerations.sorted_lists.lists.BLOCK_VALUES": 40},

@@ -12,11 +12,20 @@ from functools import cached_property, lru_cache, partial
 import polars as pl
 
 from pltree.dataset.dataset import Shard
-from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
+from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key, count_by_node_and_key
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.splitter import CutRule
-from pltree.runtime.kernels import Columns, cast_unchecked, or_else, positions, repeated, take_rows
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    joined,
+    or_else,
+    positions,
+    repeated,
+    take_rows,
+    tiled,
+)
 from pltree.runtime.keys import unpack, unsigned_dtype
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
@@ -39,6 +48,8 @@ VALUE = 0  # One, or the missing ones, or a bin of `max_bins` that may not be cu
 CODE = 1  # Those of one quantile code.
 BIN = 2  # Those of several codes.
 
+_FEW_ROWS = 16_000  # With no more, counting a feature costs less than the calls that it takes.
+_VALUES_TOGETHER = 100_000
 _LEAST_BINS, _ROWS_PER_BIN = 32, 1_500  # In a short table, more bins would cost more than they rule out.
 
 
@@ -163,6 +174,10 @@ class _Count:
         assert isinstance(shard, Shard) and objective.n_classes is not None
         sums, n_classes = self.scale.row_sums(rows), objective.n_classes
         row = rows.columns["row"]
+        if len(row) <= _FEW_ROWS:
+            step = _VALUES_TOGETHER // max(1, len(row))
+            groups = [features[start : start + step] for start in range(0, len(features), step)]
+            return pl.concat(in_threads(partial(self._together, rows, sums), groups, threads), rechunk=True)
         is_every_row = runs.count == 1 and len(row) == shard.height and row.is_sorted()
         node_keys = self.nodes.cast(pl.UInt64) * self.keys_per_node
 
@@ -179,9 +194,8 @@ class _Count:
         def count(feature: int) -> pl.DataFrame:
             """Counts by a short key of the feature's own, and then turns that into the key of HISTOGRAMS."""
             per_node = keys_of_node(feature)
-            codes, rest = shard.codes(feature, None if is_every_row else row), node_and_class(per_node)
-            bins = bin_of(codes, shard.encoding.features[feature].count, self.widths[feature])
-            bins = cast_unchecked(bins, rest.dtype)
+            rest = node_and_class(per_node)
+            bins = cast_unchecked(self._bins(shard, feature, None if is_every_row else row), rest.dtype)
             keys = (bins * n_classes if n_classes > 1 else bins) + rest
             n_keys = repeated(per_node, runs.count, pl.Int64)
             counts = pl.concat(count_by_node_and_key(keys, sums, runs, n_keys, is_dense=self.is_dense))
@@ -189,6 +203,20 @@ class _Count:
             return counts.replace_column(0, ((node_keys + self.first_keys[feature])[slot] + own).alias("key"))
 
         return pl.concat(in_threads(count, sorted(features, key=keys_of_node), threads), rechunk=True)
+
+    def _together(self, rows: NodeRows, sums: Columns, features: Sequence[int]) -> pl.DataFrame:
+        """Counts several features in one step, by the key of HISTOGRAMS itself."""
+        shard, objective, times = rows.table, self.scale.objective, len(features)
+        assert isinstance(shard, Shard) and objective.n_classes is not None
+        bins = joined(self._bins(shard, each, rows.columns["row"]).cast(pl.UInt64) for each in features)
+        first_keys = pl.Series([self.first_keys[each] for each in features], dtype=pl.UInt64)
+        of_row = rows.runs.spread(self.nodes.cast(pl.UInt64) * self.keys_per_node) + objective.labels(rows)
+        of_feature = Runs.of_one_size(times, rows.runs.n_rows).spread(first_keys)
+        keys = tiled(of_row, times) + of_feature + bins * objective.n_classes
+        return count_by_key(keys, {name: tiled(c, times) for name, c in sums.items()}, is_dense=self.is_dense)
+
+    def _bins(self, shard: Shard, feature: int, row: pl.Series | None) -> pl.Series:
+        return bin_of(shard.codes(feature, row), shard.encoding.features[feature].count, self.widths[feature])
 
 
 def _width(n_codes: int, most_bins: int) -> int:
