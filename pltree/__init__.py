@@ -18,7 +18,7 @@ from pltree.errors import (
 )
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
 from pltree.selection.cross_validation import fit_pruned
-from pltree.sources.csv import scan_csv
+from pltree.sources.csv.source import scan_csv
 from pltree.tree import Tree, load
 
 __all__ = [

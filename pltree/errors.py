@@ -2,9 +2,10 @@
 
 import difflib
 import importlib
+import shlex
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -48,14 +49,34 @@ def warn(message: str) -> None:
     warnings.warn(message, PltreeWarning, stacklevel=level)
 
 
-def unknown_column(name: str, available: Iterable[str], role: str = "column") -> SchemaError:
-    """The error for a column that is not there, with the nearest name as a suggestion."""
-    names = list(available)
+def listed(names: Sequence[str]) -> str:
+    """Names as a sentence has them.
+
+    >>> print(listed(["a", "b", "c"]))
+    'a', 'b' and 'c'
+    """
+    *others, last = map(repr, names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def leave_out(names: Sequence[str]) -> str:
+    """The one option that takes all these columns out of a fit."""
+    return (
+        f"Leave {'it' if len(names) == 1 else 'them'} out with "
+        f"features=cs.exclude({', '.join(map(repr, names))}) (--exclude {shlex.join(names)})"
+    )
+
+
+def unknown_column(name: str | list[str], available: Iterable[str], role: str = "column") -> SchemaError:
+    """The error for one or more columns that are not there, with the nearest names as a suggestion."""
+    absent, names = name if isinstance(name, list) else [name], list(available)
     folded = {other.strip().casefold(): other for other in names}
-    close = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
-    hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+    matches = (difflib.get_close_matches(str(each).strip().casefold(), folded, n=1) for each in absent)
+    close = [folded[match[0]] for match in matches if match]
+    hint = f" Did you mean {listed(close)}?" if close else ""
     shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-    return SchemaError(f"The {role} {name!r} is not in the data.{hint} The columns are {shown}.")
+    subject = f"{role} {listed(absent)} is" if len(absent) == 1 else f"{role}s {listed(absent)} are"
+    return SchemaError(f"The {subject} not in the data.{hint} The columns are {shown}.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -4,11 +4,13 @@
 
 import dataclasses
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import polars as pl
+import pyarrow as pa
 
-from pltree.errors import OptionError, import_extra
+from pltree.errors import OptionError, SchemaError, import_extra, listed
 
 import_extra("sklearn", "sklearn")
 
@@ -21,6 +23,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pltree import CART, CARTRegressor
 from pltree.algorithms.base import Learner
+from pltree.dataset.roles import with_own_categories
+from pltree.nodes.columns import check_columns, is_text, used_features
+from pltree.sources.base import Source
+from pltree.sources.opening import FrameSource
+from pltree.sources.pandas import PandasSource, is_pandas
 
 __all__ = ["TreeClassifier", "TreeRegressor"]
 
@@ -79,28 +86,46 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
         return learner
 
     def _grow(self, X: Any, y: NDArray[Any], sample_weight: ArrayLike | None) -> Self:
-        frame = self._frame(X, reset=True)
+        learner, source = self._learner(), self._source(X, reset=True)
+        target, weight = _unused("target", self._names()), None
+        categorical = with_own_categories(source, self.categorical)
+        # The learner names every column that it cannot use, before any is converted.
+        learner._roles(pl.Schema({**source.schema, target: pl.Int8()}), target, None, categorical, None)
+        frame = source.lazy().collect()
         check_consistent_length(frame, y)
-        target, weight = _unused("target", frame.columns), None
         frame.insert_column(frame.width, pl.Series(target, y.tolist() if y.dtype == object else y))
         if sample_weight is not None:
             weight = _unused("weight", frame.columns)
-            weights = _vector(sample_weight, "sample_weight", np.float64)
-            check_consistent_length(y, weights)
-            frame.insert_column(frame.width, pl.Series(weight, weights))
-        self.tree_ = self._learner().fit(frame, target, categorical=self.categorical, weight=weight)
+            frame.insert_column(frame.width, pl.Series(weight, _weights(sample_weight, y, learner)))
+        self.tree_ = learner.fit(frame, target, categorical=categorical, weight=weight)
         return self
 
-    def _frame(self, X: Any, *, reset: bool = False) -> pl.DataFrame:
-        """Frames keep their types, so that text and dates need no encoder. Anything else must be numbers."""
-        if not reset:
-            check_is_fitted(self)
-        if isinstance(X, pl.DataFrame) or (hasattr(X, "iloc") and X.ndim == 2):
+    def _frame(self, X: Any) -> pl.DataFrame:
+        """The columns that the tree tests, or if none, one that gives the number of rows."""
+        check_is_fitted(self)
+        source, features = self._source(X, reset=False), used_features(self.tree_._model)
+        check_columns(features, source.schema)
+        return source.lazy([feature.name for feature in features] or self._names()[:1]).collect()
+
+    def _source(self, X: Any, *, reset: bool) -> Source:
+        """Frames keep their types, so that text and dates need no encoder."""
+        if isinstance(X, pl.DataFrame) or is_pandas(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = X if isinstance(X, pl.DataFrame) else pl.from_pandas(X.set_axis(self._names(), axis=1))
-        else:
-            columns = validate_data(self, X, reset=reset, ensure_all_finite=False).T
-        return pl.DataFrame(dict(zip(self._names(), columns, strict=True)))
+            if is_pandas(X):
+                return PandasSource(X.set_axis(self._names(), axis=1).reset_index(drop=True))
+            return FrameSource(pl.DataFrame(dict(zip(self._names(), X, strict=True))))
+        has_objects = isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OU"
+        array = validate_data(
+            self, X, reset=reset, dtype=object if has_objects else "numeric", ensure_all_finite=False
+        )
+        trained = {} if reset else {each.name: each.dtype for each in self.tree_._model.info.features}
+        columns = {
+            name: _column(values, trained.get(name))
+            for name, values in zip(self._names(), array.T, strict=True)
+        }
+        if mixed := [name for name, column in columns.items() if column is None]:
+            raise SchemaError(f"Types are mixed in {listed(mixed)}. Convert to numbers or to text.")
+        return FrameSource(pl.DataFrame(columns))
 
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(self.n_features_in_))))
@@ -109,7 +134,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
 class TreeClassifier(ClassifierMixin, _TreeEstimator):  # type: ignore[misc]
     """A classifier grown by `learner`, which is `CART()` by default. The fitted `pltree.Tree` is `tree_`.
 
-    `categorical` names the integer columns that hold labels. The columns of an array are x0, x1 and so on.
+    `categorical` names the columns whose whole numbers are labels. An array's columns are x0, x1 and so on.
     """
 
     _default = CART()
@@ -143,6 +168,45 @@ class TreeRegressor(RegressorMixin, _TreeEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._frame(X).select(self.tree_.predict()).to_series().to_numpy(writable=True)
+
+
+def _column(values: NDArray[Any], trained: pl.DataType | None) -> pl.Series | None:
+    """A column of an array, which has lost its own type. None if it mixes text with other things."""
+    if values.dtype != object:
+        numbers = pl.Series(values)
+        if trained is None or trained.is_numeric():
+            return numbers
+        numbers = numbers.fill_nan(None) if numbers.dtype.is_float() else numbers
+        return numbers.cast(pl.String if is_text(trained) else trained)
+    not_numbers = None
+    if trained is None or trained.is_float():
+        try:
+            return pl.Series(values.astype(np.float64))
+        except (ValueError, TypeError) as error:
+            not_numbers = error
+    try:
+        array = pa.array(values, from_pandas=True)
+    except pa.ArrowException:
+        if isinstance(not_numbers, TypeError):  # scikit-learn expects this one for what is not data at all.
+            raise not_numbers from None
+        array = None
+    if trained is not None and is_text(trained) and (array is None or not pa.types.is_string(array.type)):
+        # pandas gives the values of a category as they were, and the tree knows them by their text.
+        return pl.Series([None if _is_missing(value) else str(value) for value in values], dtype=pl.String)
+    return None if array is None else pl.Series(array)
+
+
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
+def _weights(sample_weight: ArrayLike, y: NDArray[Any], learner: Learner) -> NDArray[np.float64]:
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(len(y), sample_weight)
+    weights = _vector(sample_weight, "sample_weight", np.float64)
+    check_consistent_length(y, weights)
+    # Boosting gives shares that add up to 1. As cases, they could never be split.
+    return weights * len(y) if learner._weights_are_cases and np.isclose(weights.sum(), 1) else weights
 
 
 def _vector(values: ArrayLike | None, name: str, dtype: type | None) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import polars as pl
 import pyarrow as pa
@@ -12,7 +12,8 @@ from pltree.analysis.evaluation import ClassificationScores, RegressionScores, e
 from pltree.analysis.importance import feature_importance
 from pltree.analysis.paths import explain
 from pltree.analysis.recount import node_stats
-from pltree.errors import DataError, SchemaError
+from pltree.analysis.transform import transform
+from pltree.buckets import StorageOptions
 from pltree.export.dot import to_dot
 from pltree.export.html import to_html
 from pltree.export.nested import to_dict
@@ -21,16 +22,15 @@ from pltree.export.sql import to_sql
 from pltree.export.svg import notebook_svg, to_svg
 from pltree.export.text import headline, to_text
 from pltree.nodes import storage
-from pltree.nodes.columns import check_columns, used_features
 from pltree.nodes.model import Model
 from pltree.nodes.predict import leaf_id, predict, predict_proba
 from pltree.pruning.collapse import prune_where
 from pltree.pruning.cost_complexity import prune_cost_complexity, pruning_path
 from pltree.pruning.loss import prune_loss
 from pltree.pruning.reduced_error import prune_reduced_error
-from pltree.sources.opening import Data, reading
+from pltree.sources.opening import Data, open_source
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,23 +89,8 @@ class Tree:
         return explain(self._model)
 
     def transform(self, frame: Frame) -> Frame:
-        """The frame with `prediction` added, eager or lazy as given. Its columns are checked at once."""
-        if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-            raise DataError(
-                f"transform() takes a polars DataFrame or LazyFrame, not a {type(frame).__name__}. "
-                "Use pl.DataFrame(data), or pl.scan_parquet(path) for a file."
-            )
-        with reading():
-            schema = frame.collect_schema()
-        check_columns(used_features(self._model), schema)
-        if "prediction" in schema:
-            raise SchemaError(
-                "The frame already has a column 'prediction', which would be lost. "
-                "Use frame.with_columns(other_name=tree.predict())."
-            )
-        if isinstance(frame, pl.LazyFrame):
-            return frame.with_columns(self.predict())
-        return frame.with_columns(frame.lazy().select(self.predict()).collect())  # Streaming stays in cache.
+        """The frame with `prediction` added: eager, lazy or pandas, as given. Columns are checked at once."""
+        return cast(Frame, transform(self._model, frame))
 
     # Analysis
 
@@ -113,17 +98,21 @@ class Tree:
         """Each `feature`'s share of the decrease in impurity, `importance`, and `n_splits`. Largest first."""
         return feature_importance(self._model)
 
-    def evaluate(self, data: Data, *, weight: str | None = None) -> ClassificationScores | RegressionScores:
+    def evaluate(
+        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+    ) -> ClassificationScores | RegressionScores:
         """Scores in one pass: `accuracy`, `log_loss` and `confusion`; or `rmse`, `mae` and `r2`."""
-        return evaluate(self._model, data, weight=weight)
+        return evaluate(self._model, open_source(data, storage_options=storage_options), weight=weight)
 
-    def node_stats(self, data: Data, *, weight: str | None = None) -> pl.DataFrame:
+    def node_stats(
+        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+    ) -> pl.DataFrame:
         """The node table recounted on `data`, which need not have the target.
 
         It adds `observed`, the commonest class or the mean in `data`, and the node's `share` of `data`
         beside its `training_share`.
         """
-        return node_stats(self._model, data, weight=weight)
+        return node_stats(self._model, open_source(data, storage_options=storage_options), weight=weight)
 
     # Pruning
 
@@ -143,9 +132,16 @@ class Tree:
         """`alpha`, `impurity` and `n_leaves` for the whole tree and after each weakest link is cut."""
         return pruning_path(self._model)
 
-    def prune_reduced_error(self, validation_data: Data, *, weight: str | None = None) -> "Tree":
+    def prune_reduced_error(
+        self,
+        validation_data: Data,
+        *,
+        weight: str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> "Tree":
         """A new tree in which, from the bottom up, a node is a leaf if validation error does not rise."""
-        return Tree(prune_reduced_error(self._model, validation_data, weight=weight))
+        source = open_source(validation_data, storage_options=storage_options)
+        return Tree(prune_reduced_error(self._model, source, weight=weight))
 
     # Export
 
@@ -183,9 +179,9 @@ class Tree:
         """One self-contained page on which to fold, unfold and search the tree."""
         return to_html(self._model)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
         """Write the node table as one Parquet file for `pltree.load`. A failure leaves `path` as it was."""
-        storage.save(self._model, path)
+        storage.save(self._model, path, storage_options)
 
     def __str__(self) -> str:
         return to_text(self._model)
@@ -200,6 +196,6 @@ class Tree:
         return Tree, (self._model,)
 
 
-def load(path: str | os.PathLike[str]) -> Tree:
+def load(path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> Tree:
     """Open a file written by `Tree.save`. It is checked in full, and nothing in it is run."""
-    return Tree(storage.load(path))
+    return Tree(storage.load(path, storage_options))

@@ -9,13 +9,15 @@ from typing import Any, ClassVar
 import polars as pl
 
 from pltree.algorithms.options import check_whole, is_number, is_whole
+from pltree.buckets import StorageOptions
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions, load
-from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
+from pltree.dataset.roles import ColumnNames, Roles, in_role_types, resolve_roles, with_own_categories
 from pltree.engine.grow import Rule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
+from pltree.errors import warn
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.runtime.budget import plan_budget
 from pltree.runtime.progress import Report, progress_line
@@ -31,6 +33,7 @@ class Learner(ABC):
     max_depth: int | None = None
 
     _unmatched: ClassVar[Unmatched] = "stop"
+    _weights_are_cases: ClassVar[bool] = False  # Whether scaling all the weights changes the tree.
 
     def __post_init__(self) -> None:
         check_whole(self, "max_depth", 0, optional=True)
@@ -47,24 +50,27 @@ class Learner(ABC):
         temp_dir: str | os.PathLike[str] | None = None,
         client: Any = None,
         progress: bool | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> Tree:
         """Grow a tree that predicts the column `target`.
 
         Args:
             data: A frame, eager or lazy; a path, folder or glob (Parquet, IPC, CSV); or an Arrow stream.
             features: Names or a selector. By default, every column but the target and the weight.
-            categorical: Integer columns to treat as labels.
+            categorical: Columns of whole numbers to treat as labels.
             weight: A column of row weights.
             memory_limit: Bytes, or text such as "1GB". By default, half the available memory.
             temp_dir: Where rows that do not fit the limit are kept during the fit.
             client: A `dask.distributed.Client`, whose workers then read and keep the rows.
             progress: Whether to show progress. By default, for a slow fit in a terminal or notebook.
+            storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path, as in polars.
         """
-        source = open_source(data)
-        roles = self._roles(source.schema, target, features, categorical, weight)
+        source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
+        source, roles = self._with_roles(source, target, features, categorical, weight)
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
             dataset = self._load(source, roles, memory_limit, scratch, client)
             [model] = self._learn(dataset, roles, [None], report)
+        self._warn_about_small_weights(model)
         return Tree(model)
 
     def candidate_splits(
@@ -75,13 +81,14 @@ class Learner(ABC):
         features: ColumnNames | None = None,
         categorical: ColumnNames = (),
         weight: str | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> pl.LazyFrame:
         """The split search of a node that holds all of `data`: one row for each candidate, with its score.
 
         It is the plan that `fit` runs, and reads nothing until it is collected.
         """
-        source = open_source(data)
-        roles = self._roles(source.schema, target, features, categorical, weight)
+        source = open_source(data, storage_options=storage_options)
+        source, roles = self._with_roles(source, target, features, categorical, weight)
         return self._candidates(source.lazy(roles.columns), roles)
 
     @abstractmethod
@@ -115,6 +122,26 @@ class Learner(ABC):
 
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         return to_model(grown, dataset.encoding, info)
+
+    def _warn_about_small_weights(self, model: Model) -> None:
+        weight, n_rows, impurity = model.nodes.select("weight", "n_rows", "impurity").row(0)
+        if self._weights_are_cases and len(model.nodes) == 1 and impurity > 0 and 2 * weight < n_rows:
+            warn(
+                f"The tree is one leaf. {type(self).__name__} counts weights as cases, and those of these "
+                f"{n_rows:,} rows add up to only {weight:.3g}, which is too small for its leaf size or "
+                "its tests. Rescale the weights to a mean of 1."
+            )
+
+    def _with_roles(
+        self,
+        source: Source,
+        target: str,
+        features: ColumnNames | None,
+        categorical: ColumnNames,
+        weight: str | None,
+    ) -> tuple[Source, Roles]:
+        roles = self._roles(source.schema, target, features, with_own_categories(source, categorical), weight)
+        return in_role_types(source, roles), roles
 
     def _roles(
         self,

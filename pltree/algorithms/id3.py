@@ -7,7 +7,7 @@ import polars as pl
 
 from pltree.algorithms.base import Learner
 from pltree.algorithms.options import check_choice, check_number
-from pltree.dataset.roles import ColumnNames, Roles
+from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
 from pltree.engine import plan
 from pltree.engine.grow import Rule, Stopping
 from pltree.engine.multiway import score_multiway, with_shares
@@ -15,7 +15,6 @@ from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
 from pltree.engine.rows import Rows
 from pltree.engine.splitter import Splitter
-from pltree.errors import SchemaError
 from pltree.measures import ratio_of
 
 TIE = 1e-12
@@ -56,13 +55,14 @@ class NominalLearner(Learner):
         categorical: ColumnNames,
         weight: str | None,
     ) -> Roles:
-        roles = super()._roles(schema, target, features, categorical, weight)
-        for feature in roles.features:
-            if feature.dtype.is_float():
-                raise SchemaError(
-                    f"{type(self).__name__} makes a branch for each value, so it cannot use the float column "
-                    f"{feature.name!r}. Use C45 or CART, which cut numbers, or leave it out with features=."
-                )
+        roles = resolve_roles(
+            schema,
+            target,
+            features=features,
+            categorical=categorical,
+            weight=weight,
+            multiway=type(self).__name__,
+        )
         return replace(roles, features=tuple(replace(feature, nominal=True) for feature in roles.features))
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:

@@ -3,7 +3,8 @@
 import polars as pl
 
 from pltree.algorithms.cart.splitter import TwoWaySplitter
-from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
+from pltree.buckets import StorageOptions
+from pltree.dataset.roles import ColumnNames, Roles, in_role_types, resolve_roles, with_own_categories
 from pltree.engine import plan
 from pltree.engine.multiway import score_multiway, with_shares
 from pltree.engine.objectives.classes import Entropy
@@ -25,6 +26,7 @@ def score_features(
     features: ColumnNames | None = None,
     categorical: ColumnNames = (),
     weight: str | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> pl.LazyFrame:
     """One row per feature: `conditional_entropy`, `gain`, `split_information`, `gain_ratio` and `gini`.
 
@@ -32,9 +34,10 @@ def score_features(
     that a column of distinct numbers does not win by default. Missing values make one more branch.
     Rows with a missing target are left out.
     """
-    source = open_source(data)
+    source = open_source(data, storage_options=storage_options)
+    categorical = with_own_categories(source, categorical)
     roles = resolve_roles(source.schema, target, features=features, categorical=categorical, weight=weight)
-    rows = source.lazy(roles.columns)
+    rows = in_role_types(source, roles).lazy(roles.columns)
     _check_values(rows, roles)
     node = count_one_node(rows, roles, Entropy(None))
     scores = score_multiway(with_shares(_branch_at_best_cuts(node), node.summary)).sort("feature")

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from pltree.dataset.twins import KnownLabels
 from pltree.errors import DataError, SchemaError, unknown_column, warn
-from pltree.nodes.columns import as_trained, check_columns, column, is_missing, used_features
+from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text, used_features
 from pltree.nodes.model import Feature, Model
+from pltree.sources.labels import with_labels
 from pltree.sources.opening import Source, reading
 
 
@@ -35,9 +37,11 @@ def observations(model: Model, source: Source, weight: str | None, *, labelled: 
         names.append(target)
         outcomes["actual"] = _actual(model, schema[target])
 
-    unlabelled = 0
+    unlabelled, known = 0, _known_labels(model, names)
     with reading():
-        for rows in source.batches(list(dict.fromkeys(names)) or schema.names()[:1]):
+        for rows in with_labels(source, names).batches(list(dict.fromkeys(names)) or schema.names()[:1]):
+            for labels in known:
+                labels.check(rows.get_column(labels.name))
             found = rows.select(**outcomes)
             counts = _counts(found["weight"], weight)
             if labelled:
@@ -49,6 +53,23 @@ def observations(model: Model, source: Source, weight: str | None, *, labelled: 
     if unlabelled:
         count = f"{unlabelled:,} {'row' if unlabelled == 1 else 'rows'}"
         warn(f"Left out {count} whose target {target!r} is missing.")
+
+
+def _known_labels(model: Model, names: list[str]) -> list[KnownLabels]:
+    """For each text column among `names`, the labels that the tree lists."""
+    nodes, info = model.nodes, model.info
+    branches = nodes.select("categories", tested=nodes["feature"].gather(nodes["parent_id"])).drop_nulls()
+    by_feature = (
+        branches.explode("categories", empty_as_null=False).unique().partition_by("tested", as_dict=True)
+    )
+    labels = {
+        feature.name: by_feature[(feature.name,)]["categories"].drop_nulls()
+        for feature in info.features
+        if is_text(feature.dtype) and (feature.name,) in by_feature
+    }
+    if info.classes is not None and is_text(info.target_dtype):
+        labels[info.target] = info.classes
+    return [KnownLabels(name, labels[name]) for name in names if name in labels]
 
 
 def _actual(model: Model, found: pl.DataType) -> pl.Expr:

@@ -12,8 +12,9 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from pltree.cli import evaluate, export, fit, predict, score_features, show
+from pltree.cli.inputs import add_storage, with_one_name_each
 from pltree.errors import OptionError, PltreeError, PltreeWarning
-from pltree.sources.csv_layout import PYTHON_NOTE
+from pltree.sources.csv.layout import PYTHON_NOTE
 
 _COMMANDS = {
     "fit": fit,
@@ -70,11 +71,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> None:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     with warnings.catch_warnings(action="default", category=PltreeWarning):
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         _COMMANDS[arguments.command].run(arguments)
     sys.stdout.flush()
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    try:
+        return _parser().parse_args(words)
+    except OptionError as error:
+        if "are required" not in str(error):
+            raise
+        return _parser().parse_args(with_one_name_each(words))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -98,6 +108,7 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         module.add_arguments(command)
+        add_storage(command)
     return parser
 
 

@@ -5,9 +5,8 @@ from argparse import ArgumentParser, Namespace
 
 import polars as pl
 
-from pltree.cli.inputs import add_data, add_tree, add_weight, open_data_for
+from pltree.cli.inputs import add_data, add_tree, add_weight, load_tree, open_data_for
 from pltree.cli.outputs import aligned
-from pltree.tree import load
 
 SUMMARY = "Score a tree on labelled data."
 EXAMPLES = """
@@ -23,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    tree = load(arguments.tree)
+    tree = load_tree(arguments)
     scores = dict(vars(tree.evaluate(open_data_for(tree, arguments), weight=arguments.weight)))
     confusion: pl.DataFrame | None = scores.pop("confusion", None)
     if arguments.json:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from pltree.cli.inputs import add_tree, flag_of
+from pltree.cli.inputs import add_tree, flag_of, load_tree
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import depth
 from pltree.errors import OptionError
 from pltree.export.text import to_text
-from pltree.tree import Tree, load
+from pltree.tree import Tree
 
 SUMMARY = "Write a tree as rules, SQL, JSON, a picture, a web page or its node table."
 EXAMPLES = """
@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     format = _chosen_format(arguments)
-    tree = load(arguments.tree)
+    tree = load_tree(arguments)
     with open_output(arguments) as output:
         if format in ("rules", "nodes"):
             table = tree.rules() if format == "rules" else pl.DataFrame(tree.nodes)

@@ -62,8 +62,7 @@ def run(arguments: Namespace) -> None:
                 print(_summary(selection), file=sys.stderr)
         else:
             tree = learner.fit(source, arguments.target, **options)
-        if output.draft is not None:
-            tree.save(output.draft)
+        output.write_tree(tree)
     if not arguments.quiet:
         print(tree)
 

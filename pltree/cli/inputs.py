@@ -1,36 +1,59 @@
 """The arguments that say what to read, and reading it."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
-from dataclasses import fields
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import polars as pl
 
 from pltree.errors import OptionError, unknown_column
 from pltree.nodes.columns import is_text
-from pltree.sources.csv import CsvSource
-from pltree.sources.csv_layout import CsvOptions
+from pltree.sources.base import is_unnamed_index
+from pltree.sources.csv.layout import CsvOptions
+from pltree.sources.csv.source import CsvSource
 from pltree.sources.opening import Source, open_source
-from pltree.tree import Tree
+from pltree.tree import Tree, load
 
 
 def add_tree(parser: ArgumentParser) -> None:
     parser.add_argument("tree", metavar="TREE", help="a file written by pltree fit --output")
 
 
+def load_tree(arguments: Namespace) -> Tree:
+    return load(arguments.tree, storage_options=storage_options(arguments))
+
+
+def add_storage(parser: ArgumentParser) -> None:
+    parser.add_argument_group("object storage").add_argument(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        type=_key_and_value,
+        action="append",
+        help="for s3://, gs:// and az:// paths, such as region=eu-west-1; may be repeated",
+    )
+
+
+def storage_options(arguments: Namespace) -> dict[str, str] | None:
+    return dict(arguments.storage_option) if arguments.storage_option else None
+
+
 def add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="DATA", nargs="+", help="Parquet, IPC or CSV: files, folders or globs"
+        "data",
+        metavar="DATA",
+        nargs="+",
+        help="Parquet, IPC or CSV: files, folders or globs, here or in a bucket",
     )
     add = parser.add_argument_group("CSV").add_argument
     add("--separator", metavar="CHAR", type=_character, help="by default , ; | or tab is recognised")
     add("--skip-rows", metavar="N", type=int, help="the number of lines above the header")
+    add("--header", action=BooleanOptionalAction, help="whether the first line names the columns")
     add("--decimal-comma", action="store_true", default=None, help="numbers are written 1,5")
     add("--thousands", metavar="CHAR", help="the character that groups digits, as in 1,500")
     add("--null", metavar="TEXT", action="append", help="a cell that means missing; may be repeated")
-    add("--date-format", metavar="FORM", help="the form of dates that are not ISO, such as %%d/%%m/%%Y")
-    add("--text", metavar="NAME", action="append", help="a column to keep as text; may be repeated")
+    add("--date-format", metavar="FORM", help="the form of ambiguous dates, such as %%d/%%m/%%Y")
+    add("--text", metavar="NAME", nargs="+", action="extend", help="columns to keep as text")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
 
 
@@ -42,7 +65,7 @@ def add_roles(parser: ArgumentParser) -> None:
     parser.add_argument("--target", "-t", metavar="NAME", required=True, help="the column to predict")
     add_names(parser, "--features", "the columns to split on (default: all others)")
     add_names(parser, "--exclude", "columns not to split on")
-    add_names(parser, "--categorical", "integer columns whose values are labels, not amounts")
+    add_names(parser, "--categorical", "columns of whole numbers whose values are labels, not amounts")
     add_weight(parser)
 
 
@@ -57,11 +80,18 @@ def open_data(arguments: Namespace) -> Source:
         for name, value in values.items()
         if value is not None
     }
-    source = open_source(arguments.data, CsvOptions(**given))
-    if given and not isinstance(source, CsvSource):
-        raise OptionError(
-            f"{flag_of(next(iter(given)))} is for CSV files, and {arguments.data[0]} is not one."
-        )
+    source = open_source(
+        arguments.data,
+        replace(CsvOptions(**given), text=()),
+        storage_options=storage_options(arguments),
+        temp_dir=getattr(arguments, "temp_dir", None),
+    )
+    if isinstance(source, CsvSource):
+        source.keep_as_text(column_names(arguments.text or (), source.names))
+    elif given:
+        option, value = next(iter(given.items()))
+        flag = flag_of(f"no_{option}" if value is False else option)
+        raise OptionError(f"{flag} is for CSV files, and {arguments.data[0]} is not one.")
     return source
 
 
@@ -80,23 +110,49 @@ def role_options(arguments: Namespace, schema: pl.Schema) -> dict[str, Any]:
     """The `features`, `categorical` and `weight` of a fit."""
     features = None if arguments.features is None else column_names(arguments.features, schema)
     if excluded := column_names(arguments.exclude or (), schema):
-        others = [name for name in schema if name not in (arguments.target, arguments.weight)]
+        others = [name for name in own_columns(schema) if name not in (arguments.target, arguments.weight)]
         features = [name for name in features or others if name not in excluded]
     categorical = column_names(arguments.categorical or (), schema)
     return {"features": features, "categorical": categorical, "weight": arguments.weight}
 
 
-def column_names(words: Iterable[str], schema: pl.Schema) -> list[str]:
+def own_columns(schema: pl.Schema) -> list[str]:
+    """All but the row labels that pandas or Dask stored."""
+    return [name for name in schema if not is_unnamed_index(name)]
+
+
+def column_names(words: Iterable[str], schema: Collection[str]) -> list[str]:
     """Names given one to a word, or joined by commas."""
     names = [name for word in words for name in ([word] if word in schema else word.split(","))]
-    for name in names:
-        if name not in schema:
-            raise unknown_column(name, schema)
+    if absent := [name for name in names if name not in schema]:
+        raise unknown_column(absent, schema)
     return list(dict.fromkeys(names))
+
+
+def with_one_name_each(words: Sequence[str]) -> list[str]:
+    """A command in which each flag for columns takes only its next word, and so leaves DATA alone.
+
+    >>> with_one_name_each(["fit", "--text", "zip", "towns.csv"])
+    ['fit', '--text=zip', 'towns.csv']
+    """
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in ("--features", "--exclude", "--categorical", "--keep", "--text"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def flag_of(option: str) -> str:
     return "--" + option.replace("_", "-")
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ArgumentTypeError("must be written KEY=VALUE")  # The text may be a key, so it is not repeated.
+    return key, value
 
 
 def _character(text: str) -> str:

@@ -11,9 +11,14 @@ from pathlib import Path
 
 import polars as pl
 
+from pltree.buckets import is_url
+from pltree.cli.inputs import storage_options
 from pltree.errors import DataError, OptionError
-from pltree.files import atomic_path
-from pltree.sources.paths import FORMATS, find_files, reading
+from pltree.files import atomic_path, write_parquet, writing
+from pltree.sources.finding.formats import FORMATS
+from pltree.sources.finding.listing import list_files
+from pltree.sources.paths import reading
+from pltree.tree import Tree
 
 _POLL_SECONDS = 0.01
 
@@ -26,7 +31,7 @@ def add_output(parser: ArgumentParser, help: str) -> None:
 class Output:
     """A draft of the file `name`, or with neither, standard output."""
 
-    name: Path | None = None
+    name: str | None = None
     draft: Path | None = None
 
     def write_text(self, text: str) -> None:
@@ -34,11 +39,17 @@ class Output:
         if self.draft is None:
             sys.stdout.write(text)
         else:
-            self.draft.write_text(text, encoding="utf-8")
+            with writing(str(self.name)):
+                self.draft.write_text(text, encoding="utf-8")
+
+    def write_tree(self, tree: Tree) -> None:
+        """A tree is saved only if a file was named."""
+        if self.draft is not None:
+            write_parquet(tree.nodes, self.draft, str(self.name))
 
     @property
     def suffix(self) -> str:
-        return ".csv" if self.name is None else self.name.suffix.lower()
+        return ".csv" if self.name is None else Path(self.name).suffix.lower()
 
     @property
     def holds_csv(self) -> bool:
@@ -71,7 +82,8 @@ class Output:
             query.cancel()
             raise
         except (pl.exceptions.PolarsError, OSError) as error:
-            raise DataError(f"{self.name} was not written: {str(error).strip().splitlines()[0]}") from error
+            cause = str(error).strip().splitlines()[0].replace(str(self.draft), str(self.name))
+            raise DataError(f"{self.name} was not written: {cause}") from error
 
 
 @contextmanager
@@ -80,13 +92,21 @@ def open_output(arguments: Namespace) -> Iterator[Output]:
     if arguments.output in (None, "-"):
         yield Output()
         return
-    name = Path(os.path.expanduser(arguments.output))  # noqa: PTH111 (Path.expanduser may raise)
-    inputs = [file.path for file in find_files(getattr(arguments, "data", []))]
-    inputs += [Path(os.path.expanduser(arguments.tree))] if "tree" in arguments else []  # noqa: PTH111
-    if name.exists() and any(path.exists() and name.samefile(path) for path in inputs):
-        raise OptionError(f"{name} is an input, so it is not overwritten. Give --output another name.")
-    with atomic_path(name) as draft:
+    name = arguments.output
+    with atomic_path(name, storage_options(arguments)) as draft:
+        if _is_an_input(name, arguments):
+            raise OptionError(f"{name} is an input, so it is not overwritten. Give --output another name.")
         yield Output(name, draft)
+
+
+def _is_an_input(name: str, arguments: Namespace) -> bool:
+    paths = [path for path in getattr(arguments, "data", []) if is_url(path) == is_url(name)]
+    inputs = [file.path for path in paths for file in list_files(path, storage_options(arguments))]
+    inputs += [arguments.tree] if "tree" in arguments else []
+    if is_url(name):
+        return name in inputs
+    output, *local = (Path(os.path.expanduser(path)) for path in [name, *inputs])  # noqa: PTH111 (Path's may raise)
+    return output.exists() and any(path.exists() and output.samefile(path) for path in local)
 
 
 def aligned(table: pl.DataFrame, float_format: str = ".4f") -> str:

@@ -5,12 +5,20 @@ from argparse import ArgumentParser, Namespace
 import polars as pl
 import polars.selectors as cs
 
-from pltree.cli.inputs import add_data, add_names, add_tree, column_names, open_data_for
+from pltree.cli.inputs import (
+    add_data,
+    add_names,
+    add_tree,
+    column_names,
+    load_tree,
+    open_data_for,
+    own_columns,
+)
 from pltree.cli.outputs import add_output, open_output
 from pltree.errors import SchemaError
 from pltree.nodes.columns import check_columns, used_features
-from pltree.sources.csv import CsvSource
-from pltree.tree import load
+from pltree.sources.csv.source import CsvSource
+from pltree.sources.labels import with_labels
 
 SUMMARY = "Add a tree's predictions to data of any size."
 EXAMPLES = """
@@ -30,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    tree = load(arguments.tree)
+    tree = load_tree(arguments)
     answers = [tree.predict().alias(arguments.name)]
     answers += [tree.predict_proba().name.prefix_fields("proba_").struct.unnest()] if arguments.proba else []
     answers += [tree.leaf_id()] if arguments.leaf_id else []
@@ -40,10 +48,10 @@ def run(arguments: Namespace) -> None:
         source, features = open_data_for(tree, arguments), used_features(tree._model)
         check_columns(features, source.schema)
         needed = [feature.name for feature in features]
-        kept = column_names(arguments.keep or source.schema, source.schema)
+        kept = column_names(arguments.keep or own_columns(source.schema), source.schema)
         if isinstance(source, CsvSource):  # What is only copied stays as written: 007 is not 7.
             source.keep_as_text(name for name in kept if name not in needed)
-        rows = source.lazy(list(dict.fromkeys(kept + needed)))
+        rows = with_labels(source, needed).lazy(list(dict.fromkeys(kept + needed)))
         _check_no_clash(kept, [name for each in answers for name in rows.select(each).collect_schema()])
         output.write_table(rows.select(cs.by_name(kept), *answers))
 

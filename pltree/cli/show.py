@@ -2,10 +2,9 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from pltree.cli.inputs import add_tree
+from pltree.cli.inputs import add_tree, load_tree
 from pltree.cli.outputs import aligned
 from pltree.export.text import to_text
-from pltree.tree import load
 
 SUMMARY = "Print a saved tree."
 EXAMPLES = """
@@ -21,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    tree = load(arguments.tree)
+    tree = load_tree(arguments)
     if arguments.importance:
         print(aligned(tree.feature_importance()))
     else:

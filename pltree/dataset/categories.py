@@ -4,7 +4,6 @@ Each part first numbers the categories that it holds. Once all are known, the co
 """
 
 import threading
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from pltree.dataset.edges import Edges
 from pltree.dataset.encoding import code_name
 from pltree.dataset.roles import Roles
+from pltree.dataset.twins import warn_about_twins
 from pltree.errors import DataError, LimitError, warn
 from pltree.runtime.kernels import joined
 from pltree.runtime.keys import unsigned_dtype
@@ -103,7 +103,7 @@ def _check_classes(name: str, classes: pl.Series) -> None:
 def warn_about_classes(name: str, classes: pl.Series) -> None:
     if len(classes) > (100 if classes.dtype.is_numeric() else 1000):
         warn(f"The target {name!r} has {len(classes):,} classes. Was regression (CARTRegressor) meant?")
-    _warn_about_twins(name, classes)
+    warn_about_twins(name, classes)
 
 
 def warn_about_categories(name: str, categories: pl.Series, rows: int) -> None:
@@ -113,15 +113,4 @@ def warn_about_categories(name: str, categories: pl.Series, rows: int) -> None:
             "Splits on it will not hold for new rows: leave it out with features=."
         )
     else:
-        _warn_about_twins(name, categories)
-
-
-def _warn_about_twins(name: str, labels: pl.Series) -> None:
-    seen: dict[str, str] = {}
-    for label in labels.to_list() if labels.dtype == pl.String else []:
-        if (twin := seen.setdefault(unicodedata.normalize("NFKC", label).strip().casefold(), label)) != label:
-            warn(
-                f"The column {name!r} has labels that differ only in case or surrounding spaces, or in how "
-                f"Unicode spells them, such as {twin!a} and {label!a}. They count as different labels."
-            )
-            return
+        warn_about_twins(name, categories)

@@ -16,7 +16,7 @@ from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.dataset.sampling import draw_sample
 from pltree.runtime.budget import Budget
-from pltree.runtime.cluster import OnCluster, list_slots
+from pltree.runtime.cluster import deal_out, list_slots
 from pltree.runtime.distributed import Distributed, Local
 from pltree.runtime.kernels import Columns
 from pltree.runtime.runs import batches
@@ -50,7 +50,7 @@ def load(
         if not (n_rows := sum(part.rows for part in parts)):
             raise no_rows(roles, 0)
         if client is not None:
-            encoder, drafts = loader.on_cluster(parts, OnCluster(client, parts, max(1, len(slots)), slots))
+            encoder, drafts = loader.on_cluster(parts, deal_out(client, parts, slots))
         elif n_rows * len(roles.columns) <= budget.whole_values:
             encoder, drafts = loader.at_once(parts)
         else:

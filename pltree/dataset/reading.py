@@ -10,6 +10,7 @@ from pltree.dataset.encoding import raw_name
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
+from pltree.nodes.columns import finite_times
 from pltree.runtime.kernels import Columns, keep_rows
 from pltree.sources.parts import Part, Select
 
@@ -63,7 +64,7 @@ class Reader:
         if isinstance(dtype, _TEXT):
             # With a private set of categories, the column's codes stay small and the set is freed with it.
             return column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-        return column
+        return finite_times(column, dtype)
 
     def _checked(self, weight: pl.Series, target: pl.Series) -> pl.Series:
         unusable = ~(weight.is_finite() & (weight >= 0)).fill_null(False) & target.is_not_null()

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
 
-from pltree.errors import OptionError, SchemaError, unknown_column
+from pltree.errors import OptionError, SchemaError, leave_out, listed, unknown_column
 from pltree.nodes.model import Feature
+from pltree.sources.base import Source, is_unnamed_index
+from pltree.sources.labels import with_labels
 
 ColumnNames = str | Iterable[str] | cs.Selector
 
@@ -33,11 +36,15 @@ def resolve_roles(
     features: ColumnNames | None = None,
     categorical: ColumnNames = (),
     weight: str | None = None,
+    multiway: str | None = None,
 ) -> Roles:
-    """Check every name and type before a row is read. Features keep the order in which they are named."""
+    """Check every name and type before a row is read. Features keep the order in which they are named.
+
+    `multiway` is the name of a learner that makes a branch for each value, and so can use no floats.
+    """
     target_dtype = _dtype_of(schema, target, "target")
     if not (_is_ordered(target_dtype) or _is_nominal(target_dtype)):
-        raise SchemaError(f"The target {target!r} has type {target_dtype}. It must hold labels or numbers.")
+        raise SchemaError(f"The target {_with_types([target], schema)}. It must hold labels or numbers.")
     if weight is not None and not _dtype_of(schema, weight, "weight").is_numeric():
         raise SchemaError(f"The weight {weight!r} has type {schema[weight]}. It must hold numbers.")
 
@@ -55,7 +62,25 @@ def resolve_roles(
         )
 
     nominal = set(column_names(schema, categorical, "categorical", "categorical column"))
-    return Roles(target, target_dtype, tuple(_feature(n, schema[n], n in nominal) for n in names), weight)
+    _check_types({name: schema[name] for name in names}, nominal, multiway)
+    found = tuple(_feature(name, schema[name], name in nominal) for name in names)
+    return Roles(target, pl.String() if target_dtype == pl.Binary else target_dtype, found, weight)
+
+
+def with_own_categories(source: Source, categorical: ColumnNames) -> ColumnNames:
+    """`categorical`, and the columns of numbers that the source itself calls categories."""
+    if not source.categorical:
+        return categorical
+    return [
+        *column_names(source.schema, categorical, "categorical", "categorical column"),
+        *source.categorical,
+    ]
+
+
+def in_role_types(source: Source, roles: Roles) -> Source:
+    """The source with its labels in the types that `roles` gave them."""
+    integers = (each.name for each in roles.features if each.nominal and each.dtype == pl.Int64)
+    return with_labels(source, roles.columns, [name for name in integers if source.schema[name].is_float()])
 
 
 def _is_ordered(dtype: pl.DataType) -> bool:
@@ -63,40 +88,73 @@ def _is_ordered(dtype: pl.DataType) -> bool:
 
 
 def _is_nominal(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Boolean | pl.Null)
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary | pl.Boolean | pl.Null)
 
 
 def _dtype_of(schema: pl.Schema, name: object, role: str) -> pl.DataType:
-    if not isinstance(name, str):
-        raise OptionError(f"The {role} must be given as a column's name, not as a {type(name).__name__}.")
-    if name not in schema:
-        raise unknown_column(name, schema, role)
-    return schema[name]
+    return schema[_checked_names(schema, [name], role)[0]]
+
+
+def _checked_names(schema: pl.Schema, names: list[Any], role: str) -> list[str]:
+    for name in names:
+        if not isinstance(name, str):
+            raise OptionError(f"The {role} must be given as a column's name, not as a {type(name).__name__}.")
+    if absent := [name for name in names if name not in schema]:
+        raise unknown_column(absent, schema, role)
+    return list(dict.fromkeys(names))
 
 
 def column_names(schema: pl.Schema, columns: ColumnNames, option: str, role: str) -> list[str]:
     if isinstance(columns, pl.Expr):
         try:
-            return list(cs.expand_selector(schema, columns, strict=False))
+            return _selected(schema, columns)
         except (TypeError, pl.exceptions.PolarsError) as error:
             raise SchemaError(f"{option}= selects no columns of the data: {error}") from error
     names = list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
-    for name in names:
-        _dtype_of(schema, name, role)
-    return list(dict.fromkeys(names))
+    return _checked_names(schema, names, role)
+
+
+def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
+    """A selector takes a stored index only if it asks for it by name."""
+    names = cs.expand_selector(schema, selector, strict=False)
+    return [name for name in names if not is_unnamed_index(name) or name in str(selector)]
+
+
+def _check_types(dtypes: dict[str, pl.DataType], categorical: set[str], multiway: str | None) -> None:
+    """One error for all the features that cannot be used, so that one more try is enough."""
+    unusable = [name for name, dtype in dtypes.items() if not (_is_ordered(dtype) or _is_nominal(dtype))]
+    floats = [
+        name for name, dtype in dtypes.items() if multiway and dtype.is_float() and name not in categorical
+    ]
+    faults, remedies = [], [leave_out(unusable + floats)]
+    if unusable:
+        faults.append(f"A tree cannot split on every column: {_with_types(unusable, dtypes)}.")
+        remedies.append("convert to numbers or text")
+    if floats:
+        faults.append(
+            f"{multiway} makes a branch for each value, so it cannot use the float "
+            f"{'column' if len(floats) == 1 else 'columns'} {listed(floats)}."
+        )
+        remedies += ["use C45 or CART, which cut numbers", "name floats that are whole in categorical="]
+    if faults:
+        raise SchemaError(f"{' '.join(faults)} {'; or '.join(remedies)}.")
+
+    ordered = (name for name, dtype in dtypes.items() if name in categorical and _is_ordered(dtype))
+    if others := [name for name in ordered if not (dtypes[name].is_integer() or dtypes[name].is_float())]:
+        raise SchemaError(
+            f"categorical= takes integer columns and whole floats, but {_with_types(others, dtypes)}. "
+            "Cast to an integer or to String first."
+        )
+
+
+def _with_types(names: list[str], dtypes: dict[str, pl.DataType]) -> str:
+    kinds = {pl.Object: "values of mixed or unknown types", pl.Unknown: "a type that polars cannot read"}
+    return ", ".join(f"{n!r} has {kinds.get(type(dtypes[n]), f'type {dtypes[n]}')}" for n in names)
 
 
 def _feature(name: str, dtype: pl.DataType, categorical: bool) -> Feature:
-    if _is_nominal(dtype):
-        return Feature(name, dtype, nominal=True)
-    if not _is_ordered(dtype):
-        raise SchemaError(
-            f"The column {name!r} has type {dtype}, which a tree cannot split on. "
-            "Leave it out with features=, or turn it into numbers or text."
-        )
-    if categorical and not dtype.is_integer():
-        raise SchemaError(
-            f"The column {name!r} has type {dtype}, but categorical= takes integer columns. "
-            "Cast it to an integer or to String first."
-        )
-    return Feature(name, dtype, nominal=categorical)
+    if dtype == pl.Binary:
+        dtype = pl.String()
+    elif categorical and dtype.is_float():
+        dtype = pl.Int64()
+    return Feature(name, dtype, nominal=categorical or _is_nominal(dtype))

@@ -17,7 +17,7 @@ from pltree.engine.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Classes
 from pltree.measures import nan_to_null
-from pltree.nodes.columns import column, labels
+from pltree.nodes.columns import column, finite_times, labels
 from pltree.nodes.model import label_dtype
 
 _w, _y, _value, _feature = pl.col("w"), pl.col("y"), pl.col("value"), pl.col("feature")
@@ -130,7 +130,9 @@ def _usable_rows(rows: pl.LazyFrame, roles: Roles, objective: Objective) -> pl.L
     features = [
         labels(column(feature.name), feature.dtype, feature.dtype).alias(str(index))
         if feature.nominal
-        else ordinals(column(feature.name), feature.dtype, _value_dtype(roles)).alias(str(index))
+        else ordinals(
+            finite_times(column(feature.name), feature.dtype), feature.dtype, _value_dtype(roles)
+        ).alias(str(index))
         for index, feature in enumerate(roles.features)
     ]
     dtype, name = roles.target_dtype, "y" if objective.is_numeric else "label"

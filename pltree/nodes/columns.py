@@ -11,6 +11,9 @@ from pltree.nodes.model import Feature, Model
 
 Dtypes = Mapping[str, pl.DataType]
 
+# In days from 1970. The first is 0001-01-02, which is in the year 1 in every time zone.
+_FIRST_DAY, _LAST_DAY, _MOST_DAYS = -719_161, 2_932_896, 95_000_000
+
 
 def used_features(model: Model) -> tuple[Feature, ...]:
     """The features that some node splits on. Prediction needs no others."""
@@ -49,22 +52,25 @@ def stands_in(found: pl.DataType, trained: pl.DataType) -> bool:
         found == pl.Null
         or found.base_type() == trained.base_type()
         or (found.is_numeric() and trained.is_numeric())
-        or (is_text(found) and is_text(trained))
+        or ((is_text(found) or found == pl.Binary) and is_text(trained))
     )
 
 
 def check_columns(features: Sequence[Feature], dtypes: Dtypes, role: str = "feature") -> None:
+    if absent := [feature.name for feature in features if feature.name not in dtypes]:
+        raise unknown_column(absent, dtypes, role)
+    faults = []
     for feature in features:
-        if feature.name not in dtypes:
-            raise unknown_column(feature.name, dtypes, role)
         found, trained = dtypes[feature.name], feature.dtype
         if not stands_in(found, trained):
             clocks = isinstance(found, pl.Datetime) and isinstance(trained, pl.Datetime)
             remedy = "Use dt.replace_time_zone to say which clock is meant" if clocks else "Convert it first"
-            raise SchemaError(
+            faults.append(
                 f"The {role} {feature.name!r} is {_type_name(found)} here, "
                 f"but the tree was fitted on {_type_name(trained)}. {remedy}."
             )
+    if faults:
+        raise SchemaError(" ".join(faults))
 
 
 def _type_name(dtype: pl.DataType) -> str:
@@ -95,10 +101,24 @@ def is_missing(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return values.is_nan().fill_null(True) if dtype.is_float() else values.is_null()
 
 
+def finite_times(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A database's `infinity` as the end of the year 9999, and `-infinity` as the start of the year 1.
+
+    They are stored as the extreme integers, which polars panics at when it writes them as text.
+    """
+    units_in_a_day = {"ms": 86_400_000, "us": 86_400_000_000}.get(getattr(dtype, "time_unit", ""))
+    if not (dtype == pl.Date or (dtype == pl.Datetime and units_in_a_day)):
+        return values
+    number, day = values.to_physical(), units_in_a_day or 1
+    finite = pl.when(number > _MOST_DAYS * day).then(_LAST_DAY * day)
+    return finite.when(number < -_MOST_DAYS * day).then(_FIRST_DAY * day).otherwise(number).cast(dtype)
+
+
 def as_trained(values: pl.Expr, found: pl.DataType, trained: pl.DataType) -> pl.Expr:
     """The values in their training type, or as String for text. Null where that type has no equal value."""
     if is_text(trained):
         return values.cast(pl.String)
+    values = finite_times(values, found)
     converted = values.cast(trained, strict=False)
     if found in (trained, pl.Null):
         return converted

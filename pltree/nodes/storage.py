@@ -2,14 +2,14 @@
 
 import json
 import os
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pltree.errors import LimitError, ModelFileError
-from pltree.files import atomic_path
+from pltree.buckets import StorageOptions, is_url
+from pltree.errors import ModelFileError
+from pltree.files import atomic_path, open_file, write_parquet
 from pltree.nodes.metadata import FORMAT_VERSION, read_info, write_info
 from pltree.nodes.model import Model
 from pltree.nodes.validation import check_model
@@ -25,24 +25,24 @@ def to_arrow(model: Model) -> pa.Table:
     return table.replace_schema_metadata({METADATA_KEY: write_info(model.info)})
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    try:
-        with atomic_path(path) as draft, draft.open("wb") as file:
-            pq.write_table(to_arrow(model), file, compression="zstd", write_page_checksum=True)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise LimitError(f"Cannot finish writing {os.fspath(path)!r}: {error}. Is the disk full?") from error
+def save(model: Model, path: str | os.PathLike[str], storage_options: StorageOptions | None) -> None:
+    with atomic_path(path, storage_options) as draft:
+        write_parquet(to_arrow(model), draft, path)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> Model:
     name = repr(os.fspath(path))
-    file = Path(path).expanduser()
-    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for an overlong name)
+    # Path.is_file raises for an overlong name.
+    if not is_url(path) and not os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
         raise ModelFileError(f"There is no file {name}. Give the path of a tree written by save().")
     try:
-        with file.open("rb") as stream:
-            return _read(pq.ParquetFile(stream, page_checksum_verification=True), file.stat().st_size, name)
+        stream = open_file(path, storage_options)
+    except OSError as error:
+        raise ModelFileError(f"Cannot open {name}: {error.strerror or error}") from error
+    try:
+        with stream:
+            size = stream.seek(0, os.SEEK_END)
+            return _read(pq.ParquetFile(stream, page_checksum_verification=True), size, name)
     except ModelFileError:
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # Three parsers meet arbitrary bytes here.

@@ -1,12 +1,16 @@
 """Items as Dask futures. Each step is a task, so Dask does all scheduling, spilling and recovery."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, TypeVar
 
+import polars as pl
+
 from pltree.errors import OptionError, import_extra
 from pltree.runtime.distributed import Distributed, Job, reduce_as_a_tree
+from pltree.sources.parts import FramePart, Part
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,6 +25,24 @@ def list_slots(client: Any) -> list[str]:
     threads = client.nthreads()
     turns = range(max(threads.values(), default=0))
     return [address for turn in turns for address, count in threads.items() if turn < count]
+
+
+def deal_out(client: Any, parts: Sequence[Part], slots: Sequence[str]) -> "OnCluster[Part]":
+    """The parts on a cluster. Those in this fit's scratch folder are sent, if a worker cannot read there."""
+    items: Sequence[Any] = parts
+    private = next((part.scratch_path for part in parts if part.scratch_path), None)
+    if private and slots and not all(client.run(os.access, private, os.R_OK).values()):
+        items = [
+            _sent(client, part, home) if part.scratch_path else part
+            for part, home in zip(parts, cycle(slots))
+        ]
+    return OnCluster(client, items, max(1, len(slots)), slots)
+
+
+def _sent(client: Any, part: Part, worker: str) -> Any:
+    rows = FramePart(part.read(pl.LazyFrame.lazy))
+    rows.number = part.number
+    return client.scatter(rows, workers=[worker], hash=False)
 
 
 @dataclass(frozen=True)

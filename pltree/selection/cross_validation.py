@@ -52,15 +52,18 @@ def fit_pruned(
     _check(learner, folds, rule, seed)
     given = inspect.signature(learner.fit).bind(data, target, **fit_options)
     given.apply_defaults()
-    options, source = given.arguments, Remembered(open_source(data))
-    roles = learner._roles(
-        source.schema, target, options["features"], options["categorical"], options["weight"]
+    options = given.arguments
+    source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
+    source, roles = learner._with_roles(
+        source, target, options["features"], options["categorical"], options["weight"]
     )
+    source = Remembered(source)
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report:
         dataset = learner._load(source, roles, options["memory_limit"], scratch, options["client"])
         dealt = Folds(source, roles, dataset.n_rows, int(folds), int(seed))
         models = learner._learn(dataset, roles, [None, *map(dealt.training, range(dealt.count))], report)
         grown = Tree(next(models))
+        learner._warn_about_small_weights(grown._model)
         path = grown.pruning_path().unique("alpha", keep="last", maintain_order=True)
         # Each subtree is tried at the geometric middle of the alphas for which it is the best.
         tried = (path["alpha"].sqrt() * path["alpha"].shift(-1).sqrt()).fill_null(math.inf)

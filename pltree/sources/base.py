@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 import polars.selectors as cs
-import pyarrow as pa
 from polars.io.plugins import register_io_source
 
 from pltree.sources.parts import NewPath, Part, spool
@@ -16,6 +15,7 @@ _BATCH_VALUES = 2**20
 
 class Source(ABC):
     schema: pl.Schema
+    categorical: frozenset[str] = frozenset()  # Columns of numbers that the data itself calls categories.
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -44,6 +44,11 @@ class Source(ABC):
             return spool(self.batches(columns), part_rows=part_rows, memory=memory, scratch=scratch)
 
 
+def is_unnamed_index(name: str) -> bool:
+    """The names under which pandas and Dask store row labels, which were no column to their owner."""
+    return name.startswith("__index_level_") or name == "__null_dask_index__"
+
+
 def batch_rows(columns: Sequence[str]) -> int:
     return max(1024, min(65536, _BATCH_VALUES // len(columns)))
 
@@ -54,10 +59,3 @@ def project(plan: pl.LazyFrame, columns: Sequence[str] | None) -> pl.LazyFrame:
 
 def plan_batches(plan: pl.LazyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
     return project(plan, columns).collect_batches(chunk_size=batch_rows(columns), engine="streaming")
-
-
-def arrow_batches(batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Convert a slice at a time, since polars copies text and a batch may be the whole table."""
-    batch, step = batch.select(list(columns)), batch_rows(columns)
-    for start in range(0, batch.num_rows, step):
-        yield pl.DataFrame(batch.slice(start, step))

@@ -7,13 +7,23 @@ from typing import Any, Protocol, TypeAlias
 import polars as pl
 import pyarrow as pa
 
-from pltree.errors import DataError, SchemaError
-from pltree.sources.base import Source, arrow_batches, batch_rows, plan_batches, project
-from pltree.sources.columnar import IpcSource, ParquetSource, is_pandas_index
-from pltree.sources.csv import CsvSource
-from pltree.sources.csv_layout import CsvOptions
+from pltree.buckets import StorageOptions
+from pltree.errors import DataError, OptionError
+from pltree.files import PathLike
+from pltree.sources.arrow import arrow_batches, check_readable, pandas_categories, polars_schema
+from pltree.sources.base import Source, batch_rows, project
+from pltree.sources.csv.layout import CsvOptions
+from pltree.sources.csv.source import CsvSource
+from pltree.sources.delta import DeltaSource
+from pltree.sources.finding.formats import format_of
+from pltree.sources.finding.listing import find_files
+from pltree.sources.finding.tables import table_format
+from pltree.sources.ipc import IpcSource
+from pltree.sources.pandas import PandasSource, is_pandas
+from pltree.sources.parquet import ParquetSource
 from pltree.sources.parts import FramePart, NewPath, Part
-from pltree.sources.paths import PathLike, find_files, format_of, reading
+from pltree.sources.paths import reading
+from pltree.sources.plans import PlanSource
 
 __all__ = ["Data", "Source", "open_source", "reading"]
 
@@ -25,30 +35,54 @@ class ArrowStream(Protocol):
 Data: TypeAlias = pl.DataFrame | pl.LazyFrame | PathLike | Sequence[PathLike] | ArrowStream | Source
 
 
-def open_source(data: Data, csv_options: CsvOptions | None = None) -> Source:
-    """Find the schema of `data`. No plan is executed, and only CSV is read through, for its types."""
+def open_source(
+    data: Data,
+    csv_options: CsvOptions | None = None,
+    *,
+    storage_options: StorageOptions | None = None,
+    temp_dir: PathLike | None = None,
+) -> Source:
+    """Find the schema of `data`. No plan is executed, and only CSV is read through, for its types.
+
+    CSV and IPC files in a bucket are downloaded to `temp_dir` now. Parquet is read where it lies.
+    """
     if isinstance(data, Source):
         return data
+    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return _open_files(paths, csv_options or CsvOptions(), storage_options, temp_dir)
+    if storage_options:
+        raise OptionError(f"storage_options= is for paths, and has no effect on a {type(data).__name__}.")
     if isinstance(data, pl.DataFrame):
         return FrameSource(data)
     if isinstance(data, pl.LazyFrame):
         return PlanSource(data)
+    if is_pandas(data):
+        return PandasSource(data)
     if hasattr(data, "__arrow_c_stream__"):
         return StreamSource(data)
-    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise DataError(
-            f"Cannot read data from this {type(data).__name__}. Pass a DataFrame, a LazyFrame, "
-            "a path, folder or glob, or an object with an Arrow stream interface."
-        )
-    files = find_files(paths)
+    raise DataError(
+        f"Cannot read data from this {type(data).__name__}. Pass a DataFrame, a LazyFrame, "
+        "a path, folder or glob, or an object with an Arrow stream interface."
+    )
+
+
+def _open_files(
+    paths: Sequence[PathLike],
+    csv_options: CsvOptions,
+    storage_options: StorageOptions | None,
+    temp_dir: PathLike | None,
+) -> Source:
+    if len(paths) == 1 and table_format(os.fspath(paths[0]), storage_options) == "Delta Lake":
+        return DeltaSource(os.fspath(paths[0]), storage_options)
+    files = find_files(paths, storage_options)
     match format_of(files):
         case "parquet":
             return ParquetSource(files)
         case "ipc":
-            return IpcSource(files)
+            return IpcSource([file.downloaded(temp_dir) for file in files])
         case "csv":
-            return CsvSource(files, csv_options or CsvOptions())
+            return CsvSource([file.downloaded(temp_dir) for file in files], csv_options)
 
 
 class FrameSource(Source):
@@ -69,34 +103,17 @@ class FrameSource(Source):
         return pl.DataFrame({name: self._frame.get_column(name) for name in columns}).iter_slices(rows)
 
 
-class PlanSource(Source):
-    def __init__(self, plan: pl.LazyFrame) -> None:
-        self._plan = plan
-        with reading():
-            self.schema = plan.collect_schema()
-
-    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        return project(self._plan, columns)
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return plan_batches(self._plan, columns)
-
-
 class StreamSource(Source):
     def __init__(self, data: object) -> None:
         self._data = data
         self._gave_rows = False
         reader = self._open()
         self._unread: pa.RecordBatchReader | None = reader
-        names = reader.schema.names
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise SchemaError(f"The data has two columns named {twice!r}. Rename one.")
-        with reading():
-            schema = pl.DataFrame(pa.RecordBatch.from_pylist([], reader.schema)).schema
-        self.schema = pl.Schema({name: dtype for name, dtype in schema.items() if not is_pandas_index(name)})
+        self.schema = pl.Schema(polars_schema(reader.schema))
+        self.categorical = pandas_categories(reader.schema, self.schema)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        check_readable(self.schema, columns)
         reader, self._unread = self._unread or self._open(), None
         is_empty = True
         for batch in reader:

@@ -16,11 +16,13 @@ NewPath = Callable[[], Path]  # Names a new scratch file.
 
 _SMALL_FRAME_ROWS = 10_000  # Below this, starting the streaming engine costs more than the work.
 _STRING_VIEW_BYTES = 16
+_IDLE_BYTES = 80_000_000
 
 
 class Part(ABC):
     rows: int
     bytes_held: int = 0  # Memory that spooling holds for this part.
+    scratch_path: str | None = None  # The file of this fit's own that it is read from, if any.
     number: int = 0  # Its position among the parts that a dataset is read from.
 
     @abstractmethod
@@ -35,6 +37,10 @@ class FramePart(Part):
 
     def __post_init__(self) -> None:
         self.rows = self.frame.height
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        return _bytes_of(self.frame)
 
     def read(self, select: Select) -> pl.DataFrame:
         return select(self.frame.lazy()).collect(
@@ -55,7 +61,7 @@ class FilePart(Part):
 
 @dataclass(frozen=True)
 class _ScanSpooled:
-    path: Path
+    path: str
 
     def __call__(self) -> pl.LazyFrame:
         return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
@@ -75,6 +81,15 @@ def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scrat
     return parts
 
 
+def room_to_read(memory: int) -> int:
+    """The most that a reader may hold at once, in a fit that gives `memory` bytes to spooled rows.
+
+    Those get a sixth of the working memory. While rows are spooled, half of it is free, as is some of what
+    is set aside for the libraries.
+    """
+    return 3 * memory + _IDLE_BYTES
+
+
 def _regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.DataFrame]:
     waiting: list[pl.DataFrame] = []
     room = part_rows
@@ -89,6 +104,17 @@ def _regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.Dat
         yield pl.concat(waiting, rechunk=False)
 
 
+def bytes_per_row(dtypes: Iterable[pl.DataType]) -> int:
+    """The least that a row takes once it is decoded."""
+    return sum(_width(dtype) for dtype in dtypes)
+
+
+def _width(dtype: pl.DataType) -> int:
+    if dtype.is_numeric() or dtype.is_temporal():
+        return int(pl.Series(dtype=dtype).clear(8).estimated_size()) // 8
+    return _STRING_VIEW_BYTES if dtype in (pl.String, pl.Binary) else 1
+
+
 def _bytes_of(frame: pl.DataFrame) -> int:
     views = len(cs.expand_selector(frame, cs.string())) * frame.height  # estimated_size leaves these out.
     return int(frame.estimated_size()) + views * _STRING_VIEW_BYTES
@@ -100,4 +126,6 @@ def _write(frame: pl.DataFrame, path: Path) -> Part:
     except (OSError, pl.exceptions.ComputeError) as error:
         raise cannot_write(path.parent, error) from error
     file = File.at(path)
-    return FilePart(_ScanSpooled(file.path), [file], frame.height)
+    part = FilePart(_ScanSpooled(file.path), [file], frame.height)
+    part.scratch_path = file.path
+    return part

@@ -1,26 +1,22 @@
-"""The files that a path, folder or glob stands for, and the errors that name them."""
+"""A file that is read, here or in a bucket, and the errors that name it."""
 
-import glob
 import os
+import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
 
+from pltree.buckets import Bucket
 from pltree.errors import DataError, PltreeError, SchemaError
+from pltree.files import PathLike, cannot_write
 
-PathLike = str | os.PathLike[str]
-Format = Literal["parquet", "ipc", "csv"]
-
-FORMATS: dict[str, Format] = {
-    **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
-    **dict.fromkeys([".arrow", ".ipc", ".feather"], "ipc"),
-    **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),
-}
+_DOWNLOAD_BYTES = 2**23
 
 
 @contextmanager
@@ -35,24 +31,95 @@ def reading(what: object = "the data") -> Iterator[None]:
         raise DataError(f"Cannot read {what}: {cause}") from error
 
 
+class _Copy:
+    """A temporary file, which is deleted as soon as nothing refers to it."""
+
+    def __init__(self, folder: PathLike | None) -> None:
+        descriptor, name = tempfile.mkstemp(prefix="pltree-", dir=folder)
+        os.close(descriptor)
+        self.path = Path(name).absolute()
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+
 @dataclass(frozen=True)
 class File:
     """A file as it was when first seen."""
 
-    path: Path
+    path: str  # Absolute, or a URL.
     size: int
     modified_ns: int
     folders: tuple[str, ...] = ()  # Those between the path that the user gave and the file.
+    bucket: Bucket | None = field(default=None, compare=False)
+    copy: _Copy | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, path: Path, folders: tuple[str, ...] = ()) -> Self:
         with reading(path):
             status = path.stat()
-        return cls(path.absolute(), status.st_size, status.st_mtime_ns, folders)
+        return cls(str(path.absolute()), status.st_size, status.st_mtime_ns, folders)
+
+    @classmethod
+    def in_bucket(cls, bucket: Bucket, info: Any, folders: tuple[str, ...] = ()) -> Self:
+        """From pyarrow's FileInfo. A listing may give finer times than a look at one file does."""
+        return cls(
+            f"{bucket.scheme}://{info.path}",
+            info.size,
+            (info.mtime_ns or 0) // 10**9 * 10**9,
+            folders,
+            bucket,
+        )
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def local_path(self) -> str:
+        """Where a file that is not in a bucket, or has been downloaded, can be read."""
+        return self.path if self.copy is None else str(self.copy.path)
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        if self.bucket is None:
+            with pa.OSFile(self.local_path) as stream:
+                yield stream
+        else:
+            with self.bucket.reaching(), self.bucket.files.open_input_file(self._path_in_bucket) as stream:
+                yield stream
+
+    def downloaded(self, folder: PathLike | None) -> Self:
+        """The file itself if it is local, or else with a copy in `folder` that is read in its place."""
+        if self.bucket is None:
+            return self
+        try:
+            copy = _Copy(folder)
+            with copy.path.open("wb") as target:
+                target.writelines(self._pieces())
+        except OSError as error:
+            raise cannot_write(Path(folder or tempfile.gettempdir()), error) from error
+        return replace(self, bucket=None, copy=copy)
 
     def check_unchanged(self) -> None:
-        if File.at(self.path, self.folders) != self:
+        if self.copy is not None:
+            return
+        if self.bucket is None:
+            now = File.at(Path(self.path), self.folders)
+        else:
+            with reading(self.path), self.bucket.reaching():
+                now = File.in_bucket(
+                    self.bucket, self.bucket.files.get_file_info(self._path_in_bucket), self.folders
+                )
+        if now != self:
             raise DataError(f"{self.path} changed while it was being read. Try again once it is complete.")
+
+    @property
+    def _path_in_bucket(self) -> str:
+        return self.path.partition("://")[2]
+
+    def _pieces(self) -> Iterator[bytes]:
+        with reading_files([self]), self.open() as stream:
+            while piece := stream.read(_DOWNLOAD_BYTES):
+                yield piece
 
 
 @contextmanager
@@ -66,27 +133,6 @@ def reading_files(files: Sequence[File]) -> Iterator[None]:
     finally:
         for file in files:
             file.check_unchanged()
-
-
-def find_files(paths: Sequence[PathLike]) -> list[File]:
-    return [file for path in paths for file in _expand(os.fspath(path))]
-
-
-def format_of(files: Sequence[File]) -> Format:
-    examples: dict[Format, Path] = {}
-    for file in files:
-        if file.path.suffix.lower() not in FORMATS:
-            raise DataError(
-                f"Cannot tell the format of {file.path}: its name must end in one of {', '.join(FORMATS)}."
-            )
-        examples.setdefault(FORMATS[file.path.suffix.lower()], file.path)
-    first, *others = examples
-    if others:
-        raise DataError(
-            f"{examples[first]} and {examples[others[0]]} have different formats. "
-            f"Choose one with a glob, such as '*{examples[first].suffix}'."
-        )
-    return first
 
 
 def check_same_columns(
@@ -103,43 +149,3 @@ def check_same_columns(
         raise SchemaError(
             f"The column {name!r} {difference}. Make the files agree, or pass a LazyFrame that unites them."
         )
-
-
-def _expand(text: str) -> list[File]:
-    if "://" in text:
-        raise DataError(f"{text} is not a local path. Pass a LazyFrame, such as pl.scan_parquet({text!r}).")
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on a name like ~$book.csv)
-    with reading(path):
-        if path.is_file():
-            return [File.at(path)]
-        if text and path.is_dir():
-            root, matches = path, [path]
-        elif glob.escape(text) != text:
-            root = next(folder for folder in path.parents if glob.escape(str(folder)) == str(folder))
-            matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        elif text and path.exists():
-            raise DataError(f"{text} is a pipe or a device. Save the data to a file first.")
-        else:
-            raise DataError(f"There is no file or folder {text!r}.")
-        found = {file for match in matches for file in (_tables_in(match) if match.is_dir() else [match])}
-    below = [file.relative_to(root) for file in sorted(found)]
-    files = [File.at(root / file, file.parent.parts) for file in below if not _is_bookkeeping(file)]
-    if not files:
-        raise DataError(f"Found no Parquet, Arrow IPC or CSV file at {text!r}.")
-    return files
-
-
-def _tables_in(folder: Path) -> list[Path]:
-    suffixes = FORMATS.keys() - {".txt"}
-    return [path for path in _walk(folder) if path.suffix.lower() in suffixes]
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    # Path.rglob would pass silently over a linked or unreadable folder, and so lose its rows.
-    for path in folder.iterdir():
-        yield from _walk(path) if path.is_dir() else [path]
-
-
-def _is_bookkeeping(path: Path) -> bool:
-    """Spark and its kin leave _SUCCESS, _temporary/ and .crc files among the data."""
-    return any(name.startswith((".", "_")) and "=" not in name for name in path.parts)

@@ -113,9 +113,9 @@ def test_classes_that_are_numbers(name):
         fit(name, pl.DataFrame({"x": [1, 2], "y": [0.37, 1.52]}))
 
 
-@pytest.mark.parametrize("values", [[[1], [2]], [{"a": 1}, {"a": 2}], [b"a", b"b"]], ids=str)
+@pytest.mark.parametrize("values", [[[1], [2]], [{"a": 1}, {"a": 2}]], ids=str)
 @every_learner
-def test_a_nested_or_binary_column_is_named(name, values):
+def test_a_nested_column_is_named(name, values):
     with pytest.raises(pltree.SchemaError, match=r"'odd'.*features="):
         fit(name, pl.DataFrame({"x": [1, 2], "odd": values, "y": [0, 1]}))
 

@@ -222,7 +222,7 @@ def test_score_features(run):
         (f"{PREDICT} -o tree.parquet", 2, "is an input"),
         (f"{PREDICT} -o out.xlsx", 2, "format"),
         (f"{PREDICT} --name year", 1, "two columns named 'year'"),
-        ("predict tree.parquet data/loan.csv -o out.csv", 1, "is not in the data"),
+        ("predict tree.parquet data/loan.csv -o out.csv", 1, "are not in the data"),
         ("predict data/loan.parquet tree.parquet", 1, "loan.parquet"),
         ("show absent.parquet", 1, "absent.parquet"),
         ("show tree.parquet --max-depth -1", 2, "from 0 up"),
@@ -291,3 +291,49 @@ def test_a_closed_pipe_ends_quietly():
         process.stdout.close()
         assert process.stderr.read() == ""
     assert process.returncode == 141
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit codes.csv -t y --text a,b",
+        "fit codes.csv -t y --text a b",
+        "fit --text a --text b codes.csv -t y",
+        "fit -t y --text a,b --features a,b codes.csv",
+    ],
+)
+def test_every_flag_takes_columns_alike(line, run):
+    rows = pl.DataFrame({"a": ["01", "02", "03", "B/7"], "b": ["1", "1", "2", "C 8"], "y": list("pqpq")})
+    rows.write_csv("codes.csv")
+    run("fit codes.csv -t y", 1, "--text a b.")
+    assert run(line) == f"{pltree.CART().fit(rows, 'y')}\n"
+
+
+def test_a_file_without_a_header(run):
+    PENGUINS.write_csv("bare.data", include_header=False)
+    numbered = PENGUINS.rename({name: f"column_{n}" for n, name in enumerate(PENGUINS.columns, 1)})
+    expected = pltree.CART(max_depth=1).fit(numbered, "column_1")
+    assert run("fit bare.data --no-header -t column_1 --max-depth 1") == f"{expected}\n"
+    run(f"{FIT} --no-header", 2, "--no-header is for CSV")
+
+
+@pytest.mark.parametrize("column", ["species", "island"])
+def test_a_stray_full_stop_gets_a_warning(column, run):
+    stray = PENGUINS.with_columns(pl.col(column) + ".")
+    stray.write_csv("test.csv")
+    pl.concat([PENGUINS, stray]).write_csv("both.csv")
+    run(f"{FIT} --features island -qo islands.parquet")
+    run("evaluate islands.parquet test.csv", 0, f"{column!r} has labels that differ only")
+    run("fit both.csv -t species -q", 0, "full stop")
+
+
+@pytest.mark.parametrize("line", [FIT, PREDICT, "export tree.parquet --format html"])
+def test_a_failed_write_names_the_output(line):
+    before = files()
+    done = subprocess.run(
+        ["sh", "-c", f"ulimit -f 1; exec {shlex.quote(sys.executable)} -B -m pltree {line} -o m.parquet"],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, files()) == (1, before)
+    assert "m.parquet" in done.stderr and ".tmp" not in done.stderr

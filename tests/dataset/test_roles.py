@@ -43,7 +43,8 @@ def test_names_keep_their_order_and_selectors_skip_the_target_and_weight():
         ({"features": []}, "no feature"),
         ({"weight": "day"}, "weight 'day' has type Date"),
         ({"categorical": ["zap"]}, "categorical column 'zap'"),
-        ({"categorical": ["*"]}, "takes integer columns"),
+        ({"features": ["day"], "categorical": ["day"]}, "takes integer columns"),
+        ({"features": ["zap", "zip", "flog"]}, "features 'zap' and 'flog' are not.*'zip' and 'flag'"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -1,7 +1,10 @@
 """The same tree in memory, on disk and on Dask, from any layout of files."""
 
+import itertools
 import os
 import signal
+from pathlib import Path
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 import pltree
 from pltree.engine.accelerations.dense_counting import add_up, count_by_key
 from pltree.runtime.cluster import list_slots
+from pltree.runtime.store import Scratch
 from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 
@@ -66,6 +70,24 @@ def test_a_frame_and_a_plan_reach_the_workers(client):
     with budget("sharded", shard_rows=40):
         for data in table, table.lazy().filter(pl.col("w") > 0):
             assert_same_tree(fit("cart", data, client=client), fit("cart", table))
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.csv"])
+def test_workers_need_not_see_the_clients_scratch_folder(name, client, tmp_path):
+    table = mixed_table(200).select(*FITS["id3"][2], "y")
+    table.write_parquet(tmp_path / "rows.parquet"), table.write_csv(tmp_path / "rows.csv")
+    (tmp_path / "scratch").mkdir()
+    descriptor, numbers = os.open(tmp_path / "scratch", os.O_RDONLY), itertools.count()
+
+    # A path through /proc/self leads to this folder only in this process, as if it had a disk of its own.
+    def new_path(self):
+        return Path(f"/proc/self/fd/{descriptor}/{next(numbers)}.arrow")
+
+    with budget("disk", shard_rows=50), mock.patch.object(Scratch, "new_path", new_path):
+        tree = fit("id3", tmp_path / name, client=client)
+    os.close(descriptor)
+    assert list((tmp_path / "scratch").iterdir())
+    assert_same_tree(tree, fit("id3", tmp_path / name))
 
 
 def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from pltree.errors import DataError, OptionError, PltreeWarning, SchemaError
-from pltree.sources.csv import scan_csv
+from pltree.sources.csv import layout
+from pltree.sources.csv.source import scan_csv
 from pltree.sources.opening import open_source
 from tests.support.datasets import DATA
 
@@ -139,7 +140,7 @@ def test_types(cells, options, expected, save):
         (["1,5", "2.5"], {"decimal_comma": True}, "no --decimal-comma"),
         (["1,5"], {"thousands": ","}, "--decimal-comma"),
         *[([cell], {}, "numbers written like") for cell in ("$5", "5 €", "12%", "(3.5)", "\u22124")],
-        *[([cell], {}, "--date-format") for cell in ("01/02/2024", "1.2.24", "1 Feb 2024", "Feb 1, 2024")],
+        *[([cell], {}, "--date-format") for cell in ("01/02/2024", "1.2.24", "1 Feb 24")],
         (["01/02/2024", "02/13/2024"], {"date_format": "%d/%m/%Y"}, "02/13/2024"),
         (["2024-02-29", "NA"], {}, "holds dates, but also 'NA'"),
         (["2024-02-29 01:00:00", "2024-02-29 01:00:00Z"], {}, "two forms"),
@@ -252,5 +253,100 @@ def test_text_written_by_the_csv_module_reads_back(names, rows, separator, tmp_p
     csv.writer(content, delimiter=separator).writerows([names, *rows])
     path = tmp_path_factory.mktemp("csv") / "table.csv"
     path.write_bytes(content.getvalue().encode())
-    frame = scan_csv(path, separator=separator).collect()
+    frame = scan_csv(path, separator=separator, header=True).collect()
     assert (frame.columns, frame.rows()) == (names, rows)
+
+
+def test_codes_with_leading_zeros_get_a_warning(save):
+    cells = ["03301", "60614", "00802", "97201"]
+    with pytest.warns(PltreeWarning, match="'03301' starts with a zero.*--text x"):
+        assert column(save, cells).to_list() == [3301, 60614, 802, 97201]
+    assert column(save, cells, text="x").to_list() == cells
+    assert column(save, ["0", "10"]).to_list() == [0, 10]
+
+
+def test_a_minus_beside_a_plus_is_a_label(save):
+    assert column(save, ["+", "-", "--"]).to_list() == ["+", "-", "--"]
+    with pytest.warns(PltreeWarning, match=r"pass --null '\?'\."):
+        column(save, ["+", "-", "?"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["2024/01/06", "2024/12/1", "2024.12.01", "2024-1-6"], [(1, 6), (12, 1), (12, 1), (1, 6)]),
+        (
+            ["1 Dec 2024", "06-OCT-2024", "Sept. 2, 2024", "August 31 2024"],
+            [(12, 1), (10, 6), (9, 2), (8, 31)],
+        ),
+        (["01/02/2024", "25/12/2024"], [(2, 1), (12, 25)]),
+        (["01/02/2024", "12/25/2024"], [(1, 2), (12, 25)]),
+        (
+            ["2024-01-06 9:05", "6 Oct 2024, 10:00:07", "2024-01-07"],
+            [(1, 6, 9, 5), (10, 6, 10, 0, 7), (1, 7)],
+        ),
+    ],
+)
+def test_dates_that_can_be_read_only_one_way(cells, expected, save):
+    kind = dt.date if len(expected[0]) == 2 else dt.datetime
+    assert column(save, cells).to_list() == [kind(2024, *fields) for fields in expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["25/12/2024", "12/25/2024"], "--date-format"),
+        (["1 Dec 2024", "NA"], "--null NA"),
+        (["2024/02/31"], "2024-02-31"),
+    ],
+)
+def test_dates_that_cannot_all_be_right(cells, message, save):
+    with pytest.raises(DataError, match=message):
+        column(save, cells)
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_error"),
+    [
+        ([(5.1, 3.5, 0), (4.9, 3.0, 1)], False),
+        ([(5.1, "a"), (4.9, "b")], False),
+        ([("low", "big"), ("low", "small"), ("high", "big")], False),
+        ([(1, 1, "a"), (2, 3, "b")], True),
+        ([("high", "high", "no"), ("high", "low", "no"), ("low", "high", "yes")], True),
+        ([(1, None, 5), (2, 3, 4)], True),
+    ],
+)
+def test_a_first_line_of_data_is_never_lost_silently(rows, is_error, save):
+    path = save("\ufeff" + pl.DataFrame(rows, orient="row").write_csv(include_header=False))
+    with (pytest.raises if is_error else pytest.warns)(
+        DataError if is_error else PltreeWarning, match="Line 1 .* looks like data.*--no-header"
+    ):
+        scan_csv(path)
+    frame = scan_csv(path, header=False).collect()
+    assert (frame.columns[:2], frame.rows()) == (["column_1", "column_2"], rows)
+
+
+def test_numbers_may_be_names(save):
+    assert scan_csv(save("0,1,2\n5,6,7\n")).collect().columns == ["0", "1", "2"]
+    assert scan_csv(save("land,2019,2020,2021\na,5,6,7\n")).collect().height == 1
+    assert scan_csv(save("400,450\n5,6\n"), header=True).collect().columns == ["400", "450"]
+
+
+def test_one_message_covers_every_column_at_fault(save):
+    path = save('a,b,n\n"4471","17",1\n"12","18",NA\n"13","19",3\n"B/7 220","C 85",4\n')
+    with pytest.raises(
+        DataError, match=r"'a' holds.*'b' holds.*'n' holds.*--null NA\..*--text a b\."
+    ) as caught:
+        scan_csv(path)
+    assert str(caught.value).count("--null") == 1
+    assert scan_csv(path, text=["a", "b"], null="NA").collect().row(3) == ("B/7 220", "C 85", 4)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 7, 50])
+def test_blocks_end_only_where_rows_do(size, line_end, save, monkeypatch):
+    monkeypatch.setattr(layout, "_BLOCK_CHARACTERS", size)
+    rows = [(f'x^{line_end}"年"{line_end}' * (n % 3) + "z", n) for n in range(12)]
+    content = io.StringIO()
+    csv.writer(content, lineterminator=line_end).writerows([("text", "n"), *rows[:6], (), *rows[6:]])
+    assert scan_csv(save(content.getvalue())).collect().rows() == rows

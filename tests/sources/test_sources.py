@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
-from pltree.errors import DataError, LimitError, SchemaError
-from pltree.sources import columnar
+from pltree.errors import DataError, LimitError, OptionError, SchemaError
+from pltree.sources import ipc, parquet
 from pltree.sources.opening import open_source
 
 ROWS = 100
@@ -118,8 +118,8 @@ def test_every_source_gives_every_row_once(kind, memory, tmp_path, parts_of):
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 @pytest.mark.parametrize("frame", [TYPED, TYPED.with_columns(wide=pl.col("id").cast(pl.Int128))])
 def test_large_files_stream_with_their_types(name, frame, tmp_path, parts_of, monkeypatch):
-    monkeypatch.setattr(columnar, "_LARGE_GROUP_VALUES", 0)
-    monkeypatch.setattr(columnar, "_LARGE_IPC_BYTES", 0)
+    monkeypatch.setattr(parquet, "_LARGE_GROUP_VALUES", 0)
+    monkeypatch.setattr(ipc, "_LARGE_IPC_BYTES", 0)
     path = written(tmp_path / name, frame)
     backwards = frame.columns[::-1]
     assert_frame_equal(rows_of(parts_of(path, backwards)), frame.select(cs.by_name(backwards)))
@@ -221,7 +221,7 @@ def test_a_full_disk_names_the_folder(tmp_path):
         ("absent.parquet", "no file or folder 'absent.parquet'"),
         ("", "no file or folder"),
         ("absent/*.parquet", "Found no"),
-        ("s3://bucket/t.parquet", "scan_parquet"),
+        ("ftp://127.0.0.1/t.parquet", "scan_parquet"),
         (__file__, "Cannot tell the format"),
         ({"x": [1]}, "this dict"),
         ([], "this list"),
@@ -233,7 +233,7 @@ def test_a_full_disk_names_the_folder(tmp_path):
     ],
 )
 def test_what_cannot_be_read_says_why(data, message, parts_of):
-    with pytest.raises((DataError, SchemaError), match=message):
+    with pytest.raises((DataError, OptionError, SchemaError), match=message):
         parts_of(data)
 
 

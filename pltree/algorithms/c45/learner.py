@@ -36,6 +36,7 @@ class C45(Learner):
     subtree_raising: bool = True
 
     _unmatched: ClassVar[Unmatched] = "blend"
+    _weights_are_cases = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,6 +35,8 @@ class CHAID(Learner):
     min_samples_split: int | float = 100
     min_samples_leaf: int | float = 50
 
+    _weights_are_cases = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         options.check_number(self, "alpha_merge", most=1)

@@ -26,9 +26,8 @@ class Batch:
 
 def check_batch(roles: Roles, schema: pl.Schema) -> None:
     """A later batch must have the columns of the first, in types that mean the same."""
-    for feature in roles.features:
-        if feature.name not in schema:
-            raise unknown_column(feature.name, schema, "feature")
+    if absent := [feature.name for feature in roles.features if feature.name not in schema]:
+        raise unknown_column(absent, schema, "feature")
     check_columns([feature for feature in roles.features if feature.dtype != pl.Null], schema)
     check_columns([Feature(roles.target, roles.target_dtype, nominal=True)], schema, "target")
     if roles.weight is not None:

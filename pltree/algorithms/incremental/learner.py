@@ -12,12 +12,13 @@ from pltree.algorithms.incremental import storage
 from pltree.algorithms.incremental.batch import check_batch, read_batch
 from pltree.algorithms.incremental.state import State, to_grown
 from pltree.algorithms.incremental.update import Method, update
-from pltree.dataset.roles import ColumnNames, Roles
+from pltree.buckets import StorageOptions
+from pltree.dataset.roles import ColumnNames, Roles, in_role_types, with_own_categories
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.table import to_model
-from pltree.errors import DataError, ModelFileError
+from pltree.errors import DataError, ModelFileError, OptionError
 from pltree.nodes.validation import check_model
-from pltree.sources.opening import Data, open_source
+from pltree.sources.opening import Data, Source, open_source
 from pltree.tree import Tree
 
 
@@ -70,13 +71,18 @@ class GrowingTree:
         self._state = state
         self._latest: tuple[State, Tree] | None = None
 
-    def update(self, data: Data | Mapping[str, Any]) -> None:
+    def update(
+        self, data: Data | Mapping[str, Any], *, storage_options: StorageOptions | None = None
+    ) -> None:
         """Learn from a batch, of any kind that `fit` takes, or from one row as a dict.
 
         An update that fails or is interrupted changes nothing.
         """
-        source = open_source(_one_row(data) if isinstance(data, Mapping) else data)
-        batch = read_batch(source, self._roles(source.schema), self._state)
+        source = open_source(
+            _one_row(data) if isinstance(data, Mapping) else data, storage_options=storage_options
+        )
+        roles = self._roles(source)
+        batch = read_batch(in_role_types(source, roles), roles, self._state)
         if batch is not None:
             learner = self._learner
             encoding = batch.state.vocabulary.encoding
@@ -93,10 +99,15 @@ class GrowingTree:
             self._latest = state, Tree(to_model(to_grown(state), vocabulary.encoding, info))
         return self._latest[1]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
         """Write all that `pltree.resume` needs as one Parquet file. A failure leaves `path` as it was."""
         state = self._learned()
-        storage.save(state, self._learner._info(state.vocabulary.roles, state.vocabulary.classes), path)
+        storage.save(
+            state,
+            self._learner._info(state.vocabulary.roles, state.vocabulary.classes),
+            path,
+            storage_options,
+        )
 
     def __repr__(self) -> str:
         n_rows = 0 if self._state is None else self._state.totals()[0]
@@ -110,9 +121,11 @@ class GrowingTree:
             )
         return self._state
 
-    def _roles(self, schema: pl.Schema) -> Roles:
+    def _roles(self, source: Source) -> Roles:
+        schema, categorical = source.schema, self._categorical
         if self._state is None:
-            return self._learner._roles(schema, self._target, self._features, self._categorical, self._weight)
+            categorical = with_own_categories(source, categorical)
+            return self._learner._roles(schema, self._target, self._features, categorical, self._weight)
         roles = self._state.vocabulary.roles
         check_batch(roles, schema)
         if untyped := [feature.name for feature in roles.features if feature.dtype == pl.Null]:
@@ -122,14 +135,14 @@ class GrowingTree:
         return roles
 
 
-def resume(path: str | os.PathLike[str]) -> GrowingTree:
+def resume(path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> GrowingTree:
     """Go on with an ID4 or ID5R tree from the file that its `save` wrote. Nothing in the file is run."""
     try:
-        state, info = storage.load(path)
+        state, info = storage.load(path, storage_options)
         learner = {"ID4": ID4, "ID5R": ID5R}[info.learner](**info.options)
         growing = GrowingTree(learner, info.target, None, (), state.vocabulary.roles.weight, state)
         check_model(growing.tree._model)
-    except ModelFileError:
+    except (ModelFileError, OptionError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # Three parsers meet arbitrary bytes here.
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")[:300]

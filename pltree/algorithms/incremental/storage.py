@@ -2,15 +2,15 @@
 
 import json
 import os
-from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from pltree.algorithms.incremental.state import COUNTS, NODES, State, Vocabulary
+from pltree.buckets import StorageOptions
 from pltree.dataset.roles import Roles
-from pltree.errors import LimitError, ModelFileError
-from pltree.files import atomic_path
+from pltree.errors import ModelFileError
+from pltree.files import atomic_path, open_file, write_parquet
 from pltree.nodes.metadata import read_info, write_info
 from pltree.nodes.model import TreeInfo
 from pltree.runtime.keys import unsigned_dtype
@@ -19,7 +19,9 @@ METADATA_KEY = b"pltree_state"
 FORMAT_VERSION = 1
 
 
-def save(state: State, info: TreeInfo, path: str | os.PathLike[str]) -> None:
+def save(
+    state: State, info: TreeInfo, path: str | os.PathLike[str], storage_options: StorageOptions | None
+) -> None:
     # The names in the file are those of format 1: "cells" holds the counts, and "levels" the categories.
     tables = {"nodes": state.nodes, "cells": state.counts, "rows": state.rows}
     columns = {name: table.to_struct().implode() for name, table in tables.items()}
@@ -31,19 +33,14 @@ def save(state: State, info: TreeInfo, path: str | os.PathLike[str]) -> None:
     }
     table = pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
     table = table.replace_schema_metadata({METADATA_KEY: json.dumps(fields)})
-    try:
-        with atomic_path(path) as draft, draft.open("wb") as file:
-            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise LimitError(f"Cannot finish writing {os.fspath(path)!r}: {error}. Is the disk full?") from error
+    with atomic_path(path, storage_options) as draft:
+        write_parquet(table, draft, path)
 
 
-def load(path: str | os.PathLike[str]) -> tuple[State, TreeInfo]:
+def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> tuple[State, TreeInfo]:
     """Raises whatever the parsers do for a damaged file, and ValueError for tables that do not agree."""
     name = repr(os.fspath(path))
-    with Path(path).expanduser().open("rb") as stream:
+    with open_file(path, storage_options) as stream:
         parquet = pq.ParquetFile(stream, page_checksum_verification=True)
         text = (parquet.metadata.metadata or {}).get(METADATA_KEY)
         if text is None:

@@ -1,18 +1,21 @@
-"""CSV as people save it. One pass over the whole file decides the types, so no late cell is a surprise."""
+"""CSV files as a source. One pass over the whole file decides the types, so no late cell is a surprise."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from pltree.buckets import StorageOptions
 from pltree.errors import unknown_column, warn
-from pltree.sources.base import Source, batch_rows, plan_batches
+from pltree.files import PathLike
+from pltree.sources.base import Source
 from pltree.sources.columnar import partition_keys
-from pltree.sources.csv_cells import Seen, check_date_format, tally_cells
-from pltree.sources.csv_layout import CsvLayout, CsvOptions, csv_error
-from pltree.sources.csv_types import Reading, choose_reading
-from pltree.sources.paths import File, PathLike, check_same_columns, find_files, reading_files
+from pltree.sources.csv.cells import Seen, check_date_format, tally_cells
+from pltree.sources.csv.layout import CsvLayout, CsvOptions, csv_error
+from pltree.sources.csv.types import Reading, choose_reading, describe_faults
+from pltree.sources.finding.listing import find_files
+from pltree.sources.paths import File, check_same_columns, reading_files
 
 
 def scan_csv(
@@ -20,12 +23,14 @@ def scan_csv(
     *,
     separator: str | None = None,
     skip_rows: int = 0,
+    header: bool | None = None,
     decimal_comma: bool = False,
     thousands: str | None = None,
     null: str | Iterable[str] = (),
     date_format: str | None = None,
     text: str | Iterable[str] = (),
     encoding: str = "utf-8",
+    storage_options: StorageOptions | None = None,
 ) -> pl.LazyFrame:
     """Scan a CSV file, folder or glob as `fit` does, with options for files that need them.
 
@@ -35,16 +40,20 @@ def scan_csv(
     Args:
         separator: The character between cells. By default `,`, `;`, tab or `|` is recognised.
         skip_rows: The number of lines above the header.
+        header: Whether the first line names the columns. If not, they are column_1, column_2 and so on.
+            By default it does, with a warning if it looks like data.
         decimal_comma: Numbers are written `1,5`.
         thousands: The character that groups digits, as in `1,500`.
         null: Cells that mean missing, besides empty ones.
-        date_format: The strftime form of dates that are not ISO 8601, such as `%d/%m/%Y`.
+        date_format: The strftime form of dates that could be read in two ways, such as `%d/%m/%Y`.
         text: Columns to keep as text, whatever they look like.
         encoding: Any encoding that Python knows.
+        storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path.
     """
     options = CsvOptions(
         separator=separator,
         skip_rows=skip_rows,
+        header=header,
         decimal_comma=decimal_comma,
         thousands=thousands,
         null=(null,) if isinstance(null, str) else tuple(map(str, null)),
@@ -52,9 +61,15 @@ def scan_csv(
         text=(text,) if isinstance(text, str) else tuple(text),
         encoding=encoding,
     )
-    return CsvSource(
-        find_files([source] if isinstance(source, str | os.PathLike) else source), options
-    ).lazy()
+    files = find_files([source] if isinstance(source, str | os.PathLike) else source, storage_options)
+    return CsvSource([file.downloaded(None) for file in files], options).lazy()
+
+
+@dataclass(frozen=True)
+class _Table:
+    layout: CsvLayout
+    places: dict[str, str]  # Each name's column among the layout's cells.
+    has_blank_rows: bool
 
 
 class CsvSource(Source):
@@ -65,13 +80,12 @@ class CsvSource(Source):
         self._tallies: dict[str, dict[str, Seen]] = {}
         self._warned: set[str] = set()
         self._tables = [self._survey(file) for file in files]
-        names = dict.fromkeys(self._tables[0][0])
-        for file, (others, _) in zip(files, self._tables, strict=True):
-            check_same_columns(files[0], names, file, dict.fromkeys(others))
+        self.names = names = list(self._tables[0].places)  # Those in the files, without partition keys.
+        for file, table in zip(files, self._tables, strict=True):
+            check_same_columns(files[0], dict.fromkeys(names), file, dict.fromkeys(table.places))
         self._keys = partition_keys(files, names)
-        for name in options.text:
-            if name not in names:
-                raise unknown_column(name, names, "text column")
+        if absent := [name for name in options.text if name not in names]:
+            raise unknown_column(absent, names, "text column")
         self._readings = {name: self._reading(name, index, options) for index, name in enumerate(names)}
         self._readings |= {
             key.name: Reading(key.dtype, pl.col(f"key{index}")) for index, key in enumerate(self._keys)
@@ -81,7 +95,7 @@ class CsvSource(Source):
     def keep_as_text(self, columns: Iterable[str]) -> None:
         """As the option `text`, for a caller that learns the names only from `schema`."""
         options = replace(self._options, text=tuple(columns))
-        for index, name in enumerate(self._tables[0][0]):
+        for index, name in enumerate(self.names):
             if name in options.text:
                 self._readings[name] = self._reading(name, index, options)
                 self.schema[name] = pl.String()
@@ -89,57 +103,57 @@ class CsvSource(Source):
     def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         names = list(self.schema if columns is None else columns)
         self._raise_doubts(names)
-        return pl.concat(self._plan(index, names) for index in range(len(self._files)))
+        return super().lazy(names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         self._raise_doubts(columns)
         for index, file in enumerate(self._files):
             with reading_files([file]):
-                yield from plan_batches(self._plan(index, columns), columns)
+                for cells in self._tables[index].layout.blocks():
+                    yield self._values(cells, index, columns).collect(engine="in-memory")
 
-    def _survey(self, file: File) -> tuple[dict[str, str], pl.LazyFrame]:
-        """Tally the kinds of cell in `file`. Gives the place of each name among its cells, and the cells."""
+    def _survey(self, file: File) -> _Table:
+        """Tally the kinds of cell in `file`."""
         with reading_files([file]):
-            layout = CsvLayout(file.path, self._options)
-            cells = layout.cells()
-            tallies = _tally(cells, layout, replace(self._options, separator=layout.separator))
+            layout = CsvLayout(file, self._options)
+            tallies = _tally(layout, replace(self._options, separator=layout.separator))
         for name, tally in zip(layout.names, tallies, strict=True):
             for kind, seen in tally.items():
                 _add(self._tallies.setdefault(name, {}), kind, seen)
         _check_margins(file, layout, tallies)
         # A blank row is empty in every column. Most files have none, and are spared reading unused columns.
-        if all("empty" in tally for tally in tallies):
-            cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-        return {name: str(index) for index, name in enumerate(layout.names) if name}, cells
+        has_blank_rows = all("empty" in tally for tally in tallies)
+        return _Table(layout, {name: str(i) for i, name in enumerate(layout.names) if name}, has_blank_rows)
 
     def _reading(self, name: str, index: int, options: CsvOptions) -> Reading:
         return choose_reading(name, pl.col(f"cell{index}"), self._tallies.get(name, {}), options)
 
-    def _plan(self, file_index: int, columns: Sequence[str]) -> pl.LazyFrame:
-        places, cells = self._tables[file_index]
-        in_order = {places[name]: f"cell{index}" for index, name in enumerate(self._tables[0][0])}
+    def _values(self, cells: pl.LazyFrame, file_index: int, columns: Sequence[str]) -> pl.LazyFrame:
+        table = self._tables[file_index]
+        if table.has_blank_rows:
+            cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
+        in_order = {table.places[name]: f"cell{index}" for index, name in enumerate(self.names)}
         keys = {f"key{index}": pl.lit(key[file_index], key.dtype) for index, key in enumerate(self._keys)}
         values = [self._readings[name].value.alias(name) for name in columns]
         return cells.rename(in_order).with_columns(**keys).select(values)
 
     def _raise_doubts(self, columns: Sequence[str]) -> None:
-        where = self._files[0].path.name + (" and the other files" if len(self._files) > 1 else "")
-        for name in columns:
-            if error := self._readings[name].error:
-                raise csv_error(f"The column {name!r} of {where} {error}")
-        for name in columns:
-            if (warning := self._readings[name].warning) and name not in self._warned:
-                self._warned.add(name)
-                warn(f"The column {name!r} of {where} {warning}")
+        where = self._files[0].name + (" and the other files" if len(self._files) > 1 else "")
+        if faults := {name: fault for name in columns if (fault := self._readings[name].fault)}:
+            raise csv_error(describe_faults(faults, where))
+        doubts = {name: doubt for name in columns if (doubt := self._readings[name].doubt)}
+        if doubts := {name: doubt for name, doubt in doubts.items() if name not in self._warned}:
+            self._warned.update(doubts)
+            warn(describe_faults(doubts, where))
 
 
-def _tally(cells: pl.LazyFrame, layout: CsvLayout, options: CsvOptions) -> list[dict[str, Seen]]:
+def _tally(layout: CsvLayout, options: CsvOptions) -> list[dict[str, Seen]]:
     tallies: list[dict[str, Seen]] = [{} for _ in layout.names]
     try:
-        for batch in cells.collect_batches(chunk_size=batch_rows(layout.names)):
-            for place, kind, *seen in tally_cells(batch, options).iter_rows():
+        for cells in layout.blocks():
+            for place, kind, *seen in tally_cells(cells.collect(engine="in-memory"), options).iter_rows():
                 _add(tallies[int(place)], kind, Seen(*seen))
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, UnicodeError) as error:
         raise layout.explain_failure() from error
     return tallies
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import polars as pl
 
 from pltree.errors import OptionError
-from pltree.sources.csv_layout import CsvOptions
+from pltree.sources.csv.dates import DAY, MONTH, OTHER_FORMS
+from pltree.sources.csv.layout import CsvOptions
 
-DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(\.\d+)?"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"\d\d:\d\d:\d\d(\.\d+)?"
 _DIGITS = r"(\d{1,3}([,.'\u2019\s_]\d{2,3})+|\d*)[.,]?\d+(e[+-]?\d+)?"
 
 # The kinds of cell that are not plain numbers. The first pattern that matches, in any case, decides.
@@ -21,15 +21,17 @@ _PATTERNS = {
     "instant": rf"{DAY}[T ]{_CLOCK}(Z|[+-]\d\d(:?\d\d)?)",
     "time": _CLOCK,
     "marker": r"#?n/?a|n\.a\.|<na>|nat|null|\\n|\?|-+|\.|[\u2013\u2014]|#[a-z/0]+[!?]",
+    "plus": r"\++",
     "total": "(grand |sub)?totals?:?|sum|mean|average",
+    **OTHER_FORMS,
     "odd_date": (
         rf"(\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d{{4}}[-/.]\d\d?[-/.]\d\d?"
-        rf"|\d\d?\.?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(,?[T ]\d\d?:\d\d.*)?"
+        rf"|\d\d?\.?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})(,?[T ]\d\d?:\d\d.*)?"
     ),
     "odd_number": rf"['(]?[-+\u2212\u2013]?\p{{Sc}}?\s?-?{_DIGITS}\s?[%\p{{Sc}}]?[)-]?",
     "quantity": rf"[-+<>~]?{_DIGITS}(\s\S+|[a-z]|[kcm][gml])?",
 }
-INTEGERS = {"integer", "wide_integer"}
+INTEGERS = {"integer", "wide_integer", "padded"}  # A padded one, such as 007, starts with a zero.
 NUMBERS = INTEGERS | {"float", "dotted"}  # A dotted number such as 1.250 may be a thousand and more.
 DATES = {"date", "datetime", "instant", "formatted_date"}
 _KINDS = pl.Enum(sorted({*_PATTERNS, *NUMBERS, *DATES, "empty", "null", "nan", "text"}))
@@ -77,7 +79,9 @@ def _plain_kinds(cell: pl.Expr, options: CsvOptions) -> dict[str, pl.Expr]:
         tests["null"] = cell.is_in(options.null)
     if options.date_format is not None:
         tests["formatted_date"] = formatted_date(cell, options.date_format, strict=False).is_not_null()
-    tests["integer"] = number.cast(pl.Int64, strict=False).is_not_null()
+    is_integer = number.cast(pl.Int64, strict=False).is_not_null()
+    tests["padded"] = is_integer & cell.str.starts_with("0") & (cell.str.len_bytes() > 1)
+    tests["integer"] = is_integer
     tests["nan"] = as_float.is_nan()
     tests["wide_integer"] = pl.when(as_float.abs() >= 2.0**63).then(number).str.contains(r"^[+-]?\d{1,38}$")
     # Semicolons come from the countries where a point may mark thousands.

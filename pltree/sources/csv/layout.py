@@ -2,24 +2,29 @@
 
 import codecs
 import csv
-import shutil
-import tempfile
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 import polars as pl
+import pyarrow as pa
 
-from pltree.errors import DataError, OptionError
+from pltree.errors import DataError, OptionError, warn
+from pltree.sources.csv.header import looks_like_data
+from pltree.sources.finding.formats import compression_of
+from pltree.sources.paths import File
 
 PYTHON_NOTE = " (In Python, the flags are options of pltree.scan_csv.)"
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS = 2**20
 _SAMPLE_ROWS = 100
+_BLOCK_CHARACTERS = 2**21
+_LONGEST_CELL = 2**24
 
 Row = tuple[int, list[str]]  # The number of the line on which it ends, and its cells.
 
@@ -30,6 +35,7 @@ class CsvOptions:
 
     separator: str | None = None
     skip_rows: int = 0
+    header: bool | None = None
     decimal_comma: bool = False
     thousands: str | None = None
     null: tuple[str, ...] = ()
@@ -42,6 +48,8 @@ class CsvOptions:
             raise OptionError(f"The separator must be one ASCII character, not {self.separator!r}.")
         if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
             raise OptionError(f"The number of rows to skip must be 0 or more, not {self.skip_rows!r}.")
+        if not isinstance(self.header, bool | None):
+            raise OptionError(f"header must be True, False or None, not {self.header!r}.")
         marks = ["." if self.decimal_comma else ",", " ", "'", "’", "_"]  # noqa: RUF001
         if self.thousands is not None and self.thousands not in marks:
             raise OptionError(
@@ -61,9 +69,9 @@ def csv_error(message: str) -> DataError:
 class CsvLayout:
     """Where the table lies in one file, judged from its first lines."""
 
-    def __init__(self, path: Path, options: CsvOptions) -> None:
-        self._path, self._options = path, options
-        self._is_utf8 = codecs.lookup(options.encoding).name in ("utf-8", "utf-8-sig")
+    def __init__(self, file: File, options: CsvOptions) -> None:
+        self._file, self._path, self._options = file, file.path, options
+        path = file.path
         with self._open() as stream:
             try:
                 sample = stream.read(_SAMPLE_CHARACTERS)
@@ -78,27 +86,37 @@ class CsvLayout:
         rows = list(islice(self._rows(line + "\n" for line in lines), _SAMPLE_ROWS))
         if not rows:
             raise DataError(f"{path} is empty{' below the skipped rows' if options.skip_rows else ''}.")
-        self._header_line, header = rows[0]
+        self._first_line, first = rows[0]
         width = max(len(cells) for _, cells in rows)
-        self.names = header + [""] * (width - len(header))  # "" is a column without a name.
-        self._check_header(rows)
+        if options.header is False:
+            self._lines_above, self.names = options.skip_rows, [f"column_{n + 1}" for n in range(width)]
+            self._check_title(rows, [len(cells) for _, cells in rows])
+        else:
+            self._lines_above = self._first_line
+            self.names = first + [""] * (width - len(first))  # "" is a column without a name.
+            self._check_header(rows)
 
-    def cells(self) -> pl.LazyFrame:
-        """One String column for each of `names`, named by position, stripped, and null where empty."""
+    def blocks(self) -> Iterator[pl.LazyFrame]:
+        """A String column for each of `names`, named by position, stripped, and null where empty.
+
+        polars is given a block of lines at a time. It would map the whole of a file, and reads only UTF-8.
+        """
         cell = pl.all()
         if self._has_spaced_quotes:
             cell = cell.str.replace(r'^\s+"(.*)"$', "$1")
-        if self._is_utf8:
-            plan = self._scan(self._path)
-        else:
-            with self._open() as stream, tempfile.TemporaryFile() as copy:  # polars reads only UTF-8.
-                try:
-                    shutil.copyfileobj(stream, codecs.getwriter("utf-8")(copy))
-                except UnicodeError as error:
-                    raise self._wrong_encoding() from error
-                copy.seek(0)
-                plan = self._scan(copy)
-        return plan.select(cell.str.strip_chars().replace("", None))
+        schema = {str(index): pl.String for index in range(len(self.names))}
+        header = self.separator.join(f'"{name}"' for name in schema) + self._line_end
+        with self._open(self._line_end) as stream:
+            for _ in range(self._lines_above):
+                stream.readline()
+            while lines := _whole_rows(stream):
+                yield pl.scan_csv(
+                    (header + lines).encode(),
+                    separator=self.separator,
+                    eol_char=self._line_end,
+                    schema=schema,
+                    missing_columns="insert",
+                ).select(cell.str.strip_chars().replace("", None))
 
     def explain_failure(self) -> DataError:
         """Find the line that polars refused, which its own errors do not give."""
@@ -114,21 +132,16 @@ class CsvLayout:
             'A cell that holds one is written in quotes with the mark doubled: "3"" pipe".'
         )
 
-    def _open(self) -> IO[str]:
-        return self._path.open(encoding=self._options.encoding, newline="")
-
-    def _scan(self, source: Path | IO[bytes]) -> pl.LazyFrame:
-        return pl.scan_csv(
-            source,
-            has_header=False,
-            skip_lines=self._header_line,
-            separator=self.separator,
-            eol_char=self._line_end,
-            schema={str(index): pl.String for index in range(len(self.names))},
-            missing_columns="insert",
-            raise_if_empty=False,
-            glob=False,
-        )
+    @contextmanager
+    def _open(self, line_end: str = "") -> Iterator[IO[str]]:
+        # Python's utf-8-sig is UTF-8 less any byte-order mark.
+        encoding = self._options.encoding
+        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with (
+            pa.input_stream(self._file.local_path, compression_of(self._file.name), 2**16) as stream,
+            io.TextIOWrapper(stream, encoding, newline=line_end) as text,
+        ):
+            yield text
 
     def _rows(self, lines: Iterable[str]) -> Iterator[Row]:
         skip = self._options.skip_rows
@@ -140,29 +153,45 @@ class CsvLayout:
         except csv.Error as error:
             raise DataError(f"Cannot read line {skip + reader.line_num} of {self._path}: {error}") from error
 
-    def _check_header(self, rows: list[Row]) -> None:
-        filled = [sum(map(bool, cells)) for _, cells in rows]
-        if 2 * filled[0] < max(filled):
-            line = next(line for (line, _), n in zip(rows, filled, strict=True) if 2 * n > max(filled))
+    def _check_title(self, rows: list[Row], sizes: list[int]) -> None:
+        if 2 * sizes[0] < max(sizes):
+            line = next(line for (line, _), n in zip(rows, sizes, strict=True) if 2 * n > max(sizes))
             raise csv_error(
-                f"Line {self._header_line} of {self._path} looks like a title, not a header. "
-                f"If the header is line {line}, pass --skip-rows {line - 1}."
+                f"Line {self._first_line} of {self._path} looks like a title, not a part of the table. "
+                f"If that starts on line {line}, pass --skip-rows {line - 1}."
+            )
+
+    def _check_header(self, rows: list[Row]) -> None:
+        self._check_title(rows, [sum(map(bool, cells)) for _, cells in rows])
+        twice = [(name, count) for name, count in Counter(filter(None, self.names)).items() if count > 1]
+        if self._options.header is None and looks_like_data(self.names, [cells for _, cells in rows[1:]]):
+            doubt = f"Line {self._first_line} of {self._path} looks like data, not a header"
+            remedy = "If the file has no header, pass --no-header (header=False)"
+            if twice or any(
+                any(cells[i : i + 1])
+                for i, name in enumerate(self.names)
+                if i and not name
+                for _, cells in rows
+            ):
+                raise csv_error(f"{doubt}. {remedy}.")
+            warn(
+                f"{doubt}, but is taken for the columns' names. {remedy}; if it has, --header (header=True)."
             )
         self._check_widths(rows)
-        for name, count in Counter(filter(None, self.names)).items():
-            if count > 1:
-                raise csv_error(
-                    f"{self._path} has {count} columns named {name!r}. Line {self._header_line} must be "
-                    "a header that gives each its own name; if the header is lower, pass --skip-rows."
-                )
+        for name, count in twice:
+            raise csv_error(
+                f"{self._path} has {count} columns named {name!r}. Line {self._first_line} must be a header "
+                "that gives each its own name; if the header is lower, pass --skip-rows, and if there is "
+                "none, --no-header."
+            )
 
     def _check_widths(self, rows: Iterable[Row]) -> None:
         for line, cells in rows:
             for index, cell in enumerate(cells[1:], 1):  # The first column may be unnamed row labels.
                 if cell and not any(self.names[index : index + 1]):
                     raise csv_error(
-                        f"Line {line} of {self._path} has {cell!r} in column {index + 1}, for which the "
-                        f"header on line {self._header_line} has no name. Name it, or put cells that hold "
+                        f"Line {line} of {self._path} has {cell!r} in column {index + 1}, for which "
+                        f"line {self._first_line} has no name. Name it, or put cells that hold "
                         f"{self.separator!r} in quotes, or pass --separator or --skip-rows."
                     )
 
@@ -171,6 +200,16 @@ class CsvLayout:
             f"{self._path} is not {self._options.encoding} text. Name its encoding, "
             "such as --encoding cp1252 or --encoding utf-16."
         )
+
+
+def _whole_rows(stream: IO[str]) -> str:
+    """The next block of lines. A line end between quotation marks does not end a row."""
+    pieces = [stream.read(_BLOCK_CHARACTERS) + stream.readline()]
+    quotes, room = pieces[0].count('"'), _LONGEST_CELL
+    while quotes % 2 and room > 0 and (line := stream.readline()):
+        pieces.append(line)
+        quotes, room = quotes + line.count('"'), room - len(line)
+    return "".join(pieces)
 
 
 def _sniff(lines: list[str]) -> str:

@@ -1,0 +1,46 @@
+"""Twins: labels that count as different, though they were probably meant to be the same."""
+
+import unicodedata
+
+import polars as pl
+
+from pltree.errors import warn
+
+_NEW_LABELS_CHECKED = 1000  # In each batch. A column with more is an ID, and a loop over it would be slow.
+
+
+def warn_about_twins(name: str, labels: pl.Series) -> None:
+    seen: dict[str, str] = {}
+    for label in labels.to_list() if labels.dtype == pl.String else []:
+        if (twin := seen.setdefault(_plain(label), label)) != label:
+            _warn(name, f"{twin!a} and {label!a}")
+            return
+
+
+class KnownLabels:
+    """The labels that a tree has for one column. Warns once if new data has a twin of one."""
+
+    def __init__(self, name: str, labels: pl.Series) -> None:
+        self.name, self._labels = name, labels
+        self._by_plain_form = {_plain(label): label for label in labels}
+
+    def check(self, values: pl.Series) -> None:
+        if not self._by_plain_form:
+            return
+        found = values.unique().drop_nulls().cast(pl.String)
+        for label in found.filter(~found.is_in(self._labels.implode())).bottom_k(_NEW_LABELS_CHECKED).sort():
+            if (twin := self._by_plain_form.get(_plain(label))) is not None:
+                _warn(self.name, f"{twin!a} in the tree and {label!a} here")
+                self._by_plain_form.clear()
+
+
+def _plain(label: str) -> str:
+    plain = unicodedata.normalize("NFKC", label).strip().casefold()
+    return plain[:-1] if plain.endswith(".") and plain.strip(".") else plain
+
+
+def _warn(name: str, example: str) -> None:
+    warn(
+        f"The column {name!r} has labels that differ only in case or surrounding spaces, in a final full "
+        f"stop, or in how Unicode spells them, such as {example}. They count as different labels."
+    )

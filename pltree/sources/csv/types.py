@@ -1,0 +1,183 @@
+"""The type of a CSV column, decided from every one of its cells, and the doubts that they raise."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import polars as pl
+
+from pltree.errors import listed
+from pltree.sources.csv.cells import DATES, INTEGERS, NUMBERS, Seen, Tally, formatted_date, plain_number
+from pltree.sources.csv.dates import DAY, OTHER_FORMS, in_iso_form
+from pltree.sources.csv.layout import CsvOptions
+
+_FAULTS_SHOWN = 5
+
+
+class Fault(NamedTuple):
+    """What a column holds, and the remedy unless that is only to keep it as text."""
+
+    finding: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a column is read. If it is used, a `fault` is an error and a `doubt` a warning."""
+
+    dtype: pl.DataType
+    value: pl.Expr
+    fault: Fault | None = None
+    doubt: Fault | None = None
+
+
+def describe_faults(faults: Mapping[str, Fault], where: str) -> str:
+    """One message for all these columns, so that one more try is enough."""
+    findings = [f"{name!r} {fault.finding}" for name, fault in faults.items()]
+    if len(faults) == 1:
+        [(name, fault)] = faults.items()
+        opening = f"The column {name!r} of {where} {fault.finding}."
+    else:
+        more = f"; and likewise {listed(list(faults)[_FAULTS_SHOWN:])}" if len(faults) > _FAULTS_SHOWN else ""
+        opening = f"In {where}, {'; '.join(findings[:_FAULTS_SHOWN])}{more}."
+    remedies = dict.fromkeys(fault.remedy for fault in faults.values() if fault.remedy)
+    text = [name for name, fault in faults.items() if not fault.remedy] or list(faults)
+    subject = "the column is" if len(faults) == 1 else f"{listed(text)} {'is' if len(text) == 1 else 'are'}"
+    return " ".join([opening, *remedies, f"If {subject} text, pass --text {shlex.join(text)}."])
+
+
+def choose_reading(name: str, cell: pl.Expr, tally: Tally, options: CsvOptions) -> Reading:
+    if "null" in tally:
+        cell = cell.replace(list(options.null), None)
+    tally = {kind: seen for kind, seen in tally.items() if kind not in ("empty", "null")}
+    if name in options.text:
+        return Reading(pl.String(), cell)
+    kinds = tally.keys() - {"nan"}
+    known = pl.when(~cell.str.contains("(?i)nan")).then(cell) if "nan" in tally else cell
+    if not kinds:
+        return Reading(pl.Null(), known.cast(pl.Null))
+    if kinds <= NUMBERS:
+        dtype = _number_dtype(tally)
+        fault = doubt = None
+        if kinds - INTEGERS == {"dotted"}:
+            fault = Fault(
+                f"holds numbers such as {tally['dotted'].least}",
+                "If the point marks thousands, pass --decimal-comma --thousands '.'; if it marks decimals, "
+                "pass --thousands ','.",
+            )
+        elif "padded" in kinds and kinds <= INTEGERS:
+            doubt = Fault(
+                f"is read as numbers, though {tally['padded'].least!r} starts with a zero as codes do"
+            )
+        return Reading(dtype, plain_number(known, options).cast(dtype), fault, doubt)
+    if value := _typed_value(known, kinds, options):
+        return value
+    if odd := sorted(kinds & {*OTHER_FORMS, "odd_date"}):
+        dates_seen = reduce(Seen.merge, (tally[kind] for kind in odd))
+        # Dates that could be read are not at fault, if something else is among them.
+        can_be_read = in_iso_form(known, kinds & {*odd, "date", "datetime"}) is not None
+        tally = {kind: seen for kind, seen in tally.items() if kind not in odd}
+        tally["date" if can_be_read and not kinds & DATES else "odd_date"] = dates_seen
+        kinds = tally.keys() - {"nan"}
+
+    def count(*wanted: str) -> int:
+        return sum(tally[kind].cells for kind in wanted if kind in tally)
+
+    values = count(*kinds - {"marker"})
+    numbers, dates = count(*NUMBERS, "odd_number"), count(*DATES, "odd_date")
+    if numbers and 2 * numbers >= values:
+        return Reading(_number_dtype(tally), cell, _not_numbers(tally, options))
+    if dates and 2 * dates >= values:
+        return Reading(pl.Date(), cell, _not_dates(tally))
+    doubt = None
+    if marks := _marks(tally):
+        doubt = Fault(f"holds {marks[0]!r}, which is read as a category", _null_hint(marks))
+    elif numbers and "text" in tally and tally["text"].least == tally["text"].greatest:
+        hint = _null_hint([tally["text"].least])
+        doubt = Fault("is read as categories, since it holds a word among its numbers", hint)
+    elif "quantity" in tally and 2 * (numbers + count("quantity")) >= values:
+        doubt = Fault(f"is read as categories, since {tally['quantity'].least!r} is not a bare number")
+    return Reading(pl.String(), cell, doubt=doubt)
+
+
+def _marks(tally: Tally) -> list[str]:
+    """Cells that often mean missing. Beside a plus, a minus is a label."""
+    seen = tally.get("marker") or tally.get("nan")
+    marks = [] if seen is None else dict.fromkeys([seen.least, seen.greatest])
+    return [mark for mark in marks if "plus" not in tally or mark.strip("-\u2013")]
+
+
+def _number_dtype(tally: Tally) -> pl.DataType:
+    if tally.keys() & {"float", "dotted"}:
+        return pl.Float64()
+    return pl.Int128() if "wide_integer" in tally else pl.Int64()
+
+
+def _typed_value(cell: pl.Expr, kinds: set[str], options: CsvOptions) -> Reading | None:
+    if kinds & OTHER_FORMS.keys() and (iso := in_iso_form(cell, kinds)) is not None:
+        cell, kinds = iso, {"datetime" if kind.endswith("datetime") else "date" for kind in kinds}
+    moment = cell.str.replace("[Tt]", " ")
+    if kinds == {"boolean"}:
+        value = cell.str.to_lowercase() == "true"
+    elif kinds == {"formatted_date"} and options.date_format:
+        value = formatted_date(cell, options.date_format, strict=True)
+    elif kinds == {"date"}:
+        value = cell.str.to_date("%Y-%m-%d")
+    elif kinds <= {"date", "datetime"}:
+        moment = moment.str.replace(f"^({DAY})$", "${1} 00:00:00")
+        value = moment.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us")
+    elif kinds == {"instant"}:
+        value = moment.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", time_zone="UTC")
+    elif kinds == {"time"}:
+        value = cell.str.to_time("%H:%M:%S%.f")
+    else:
+        return None
+    no_rows = pl.LazyFrame(schema=dict.fromkeys(cell.meta.root_names(), pl.String))
+    return Reading(no_rows.select(value).collect_schema().dtypes()[0], value)
+
+
+def _null_hint(cells: list[str]) -> str:
+    flags = (f"--null{'=' if cell[0] == '-' else ' '}{shlex.quote(cell)}" for cell in cells)
+    return f"If {listed(cells)} {'means' if len(cells) == 1 else 'mean'} missing, pass {' '.join(flags)}."
+
+
+def _with_strays(tally: Tally, usual: set[str], what: str) -> Fault:
+    """One word among numbers or dates may mean missing. Several, or one with a digit, are codes."""
+    strays = [tally[kind] for kind in sorted(tally.keys() - usual - {"nan", "marker"})]
+    words = list(dict.fromkeys(cell for seen in strays for cell in (seen.least, seen.greatest)))
+    cells = words + (_marks(tally) if "marker" in tally else [])
+    are_codes = len(words) > 1 or any(map(str.isdigit, "".join(words)))
+    return Fault(f"holds {what}, but also {cells[0]!r}", "" if are_codes else _null_hint(cells))
+
+
+def _not_numbers(tally: Tally, options: CsvOptions) -> Fault:
+    if "odd_number" not in tally:
+        return _with_strays(tally, NUMBERS, "numbers")
+    example = tally["odd_number"].least
+    fixes = {
+        r"\d*,\d+(e[+-]?\d+)?": "--decimal-comma",
+        r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?": "--thousands ','",
+        r"\d{1,3}(\.\d{3})+(,\d+)?": "--decimal-comma --thousands '.'",
+        r"\d{1,3}(\s\d{3})+([.,]\d+)?": "--thousands ' '",
+        r"\d{1,3}('\d{3})+([.,]\d+)?": '--thousands "\'"',
+    }
+    flags = [flag for pattern, flag in fixes.items() if re.fullmatch(f"[+-]?{pattern}", example, re.I)]
+    if options.decimal_comma and re.fullmatch(r"[+-]?\d*\.\d+", example):
+        flags.append("no --decimal-comma")
+    fix = f"Pass {' or '.join(flags)}" if flags else "Write them with digits, a sign and a decimal point only"
+    return Fault(f"holds numbers written like {example!r}", f"{fix}.")
+
+
+def _not_dates(tally: Tally) -> Fault:
+    if "odd_date" in tally:
+        return Fault(
+            f"holds dates written like {tally['odd_date'].least!r}",
+            "Give their form, such as --date-format '%d/%m/%Y' or --date-format '%m/%d/%Y %H:%M'.",
+        )
+    if tally.keys() - DATES - {"nan"}:
+        return _with_strays(tally, DATES, "dates")
+    first, second, *_ = (tally[kind].least for kind in sorted(tally.keys() & DATES))
+    return Fault(f"holds dates in two forms, {first!r} and {second!r}", "Write them all in one.")

@@ -1,0 +1,64 @@
+"""Folders in which a log says which files are live. The others hold rows that have been deleted."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+
+from pltree.buckets import Bucket, StorageOptions, connect, is_url
+from pltree.errors import DataError, warn
+from pltree.sources.paths import File
+
+TableFormat = Literal["Delta Lake", "Iceberg", "Hudi"]
+
+_REMEDIES: dict[TableFormat, str] = {
+    "Delta Lake": "Pass that folder alone, or pl.scan_delta(folder) with a filter",
+    "Iceberg": "Pass pl.scan_iceberg(table) instead",
+    "Hudi": "Export its live rows to Parquet first",
+}
+
+
+def table_format(path: str, storage_options: StorageOptions | None) -> TableFormat | None:
+    """The kind of table that `path` is the top folder of, if any."""
+    bucket, folder = connect(path, storage_options) if is_url(path) else (None, os.path.expanduser(path))  # noqa: PTH111
+    return _format_at(folder, bucket) if folder else None
+
+
+def refuse_table(path: str, storage_options: StorageOptions | None) -> None:
+    if format := table_format(path, storage_options):
+        raise DataError(f"The files of the {format} table {path} may hold deleted rows. {_REMEDIES[format]}.")
+
+
+def warn_about_tables(files: Sequence[File]) -> None:
+    """Files found by a glob, or in a folder above or below a table's own, are read as they are."""
+    bucket, folders = files[0].bucket, dict[str, None]()
+    for path in dict.fromkeys(str(Path(file.path.split("://")[-1]).parent) for file in files):
+        folders |= dict.fromkeys(
+            each.as_posix() for each in [Path(path), *Path(path).parents] if "=" not in each.name
+        )
+    for folder in folders.keys() - {"."}:
+        if format := _format_at(folder, bucket):
+            warn(
+                f"Some files lie in the {format} table {folder}, and may hold deleted rows. "
+                f"{_REMEDIES[format]}."
+            )
+            return
+
+
+def _format_at(folder: str, bucket: Bucket | None) -> TableFormat | None:
+    try:
+        if _names_in(f"{folder}/_delta_log", bucket):
+            return "Delta Lake"
+        if any(".metadata.json" in name for name in _names_in(f"{folder}/metadata", bucket)):
+            return "Iceberg"
+        return "Hudi" if _names_in(f"{folder}/.hoodie", bucket) else None
+    except (OSError, ValueError, pa.ArrowException):  # Access may be granted to the data's folder only.
+        return None
+
+
+def _names_in(folder: str, bucket: Bucket | None) -> list[str]:
+    if bucket is not None:
+        return [info.base_name for info in bucket.listing(folder, recursive=False)]
+    return [path.name for path in Path(folder).iterdir()] if Path(folder).is_dir() else []

@@ -1,0 +1,176 @@
+"""Parquet files. polars reads those that it reads well, and pyarrow streams the rest."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pltree.sources.arrow import arrow_batches, check_readable, pandas_categories, polars_schema
+from pltree.sources.base import batch_rows, project
+from pltree.sources.columnar import ColumnarSource, Keys, literals
+from pltree.sources.parts import FilePart, NewPath, Part, spool
+from pltree.sources.paths import File, reading
+
+_LARGE_GROUP_VALUES = 2**23  # polars decodes a whole row group at once.
+_FOOTERS_AT_ONCE = 16  # Each one in a bucket means a wait for the network.
+_BUFFER_BYTES, _DOWNLOAD_BYTES = 2**16, 2**25  # The first is for each column, and the second for all.
+_SLICE_ROWS = 2**17
+
+
+@dataclass(frozen=True)
+class Footer:
+    dtypes: dict[str, pl.DataType]
+    group_rows: list[int]
+    categorical: frozenset[str] = frozenset()
+    needs_arrow: bool = False
+    needs_polars: bool = False
+
+
+def read_footer(file: File) -> Footer:
+    with reading(file.path):
+        try:
+            with file.open() as stream:
+                reader = _reader(stream)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            if file.bucket is not None:
+                raise
+            # pyarrow cannot open a footer with Int128. Slices need not fall on the edges of groups.
+            scan = _scan_parquet([file.path])
+            rows = scan.select(pl.len()).collect().item()
+            slices = [min(_SLICE_ROWS, rows - start) for start in range(0, rows, _SLICE_ROWS)]
+            return Footer(dict(scan.collect_schema()), slices, needs_polars=True)
+        schema, leaves = reader.schema_arrow, list(reader.schema)
+        dtypes = polars_schema(schema)
+        for leaf in leaves:
+            if leaf.converted_type == "INTERVAL":  # pyarrow gives its bytes, and polars panics.
+                dtypes[leaf.path if leaf.path in dtypes else leaf.path.partition(".")[0]] = pl.Unknown()
+        # polars reads Spark's INT96 times as nanoseconds, which end in the year 2262.
+        needs_arrow = (
+            file.bucket is not None
+            or any(dtype == pl.Unknown for dtype in dtypes.values())
+            or any(leaf.physical_type == "INT96" for leaf in leaves)
+        )
+        if not needs_arrow:
+            dtypes = dict(_scan_parquet([file.path]).collect_schema())
+        groups = [reader.metadata.row_group(index).num_rows for index in range(reader.num_row_groups)]
+        return Footer(dtypes, groups, pandas_categories(schema, dtypes), needs_arrow)
+
+
+@dataclass
+class _Piece:
+    """Consecutive row groups of one file."""
+
+    file: File
+    keys: Keys
+    offset: int
+    rows: int
+    whole: bool
+
+
+class ParquetSource(ColumnarSource):
+    def __init__(self, files: Sequence[File]) -> None:
+        if any(file.bucket is not None for file in files):
+            with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
+                footers = list(pool.map(read_footer, files))
+        else:
+            footers = list(map(read_footer, files))
+        super().__init__(files, [footer.dtypes for footer in footers])
+        self._footers, self.categorical = dict(zip(files, footers, strict=True)), footers[0].categorical
+
+    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        names = list(self.schema if columns is None else columns)
+        check_readable(self.schema, names)
+        if any(self._is_streamed(file, names) for file in self.files):
+            return super().lazy(columns)
+        return _scan_pieces([self._whole(file) for file in self.files], names)
+
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
+        """Whole row groups are left in their files. Those that outgrow a part or need pyarrow are spooled."""
+        direct, spooled = list[File](), list[File]()
+        for file in self.files:
+            footer = self._footers[file]
+            is_oversized = max(footer.group_rows, default=0) > 1.25 * part_rows
+            (spooled if is_oversized or footer.needs_arrow else direct).append(file)
+        batches = (batch for file in spooled for batch in self._keyed_batches(file, columns))
+        return [
+            FilePart(
+                partial(_scan_pieces, pieces, list(columns)),
+                [piece.file for piece in pieces],
+                sum(piece.rows for piece in pieces),
+            )
+            for pieces in self._pack(direct, part_rows)
+        ] + spool(batches, part_rows=part_rows, memory=memory, scratch=scratch)
+
+    def _pack(self, files: Sequence[File], part_rows: int) -> Iterator[list[_Piece]]:
+        pieces: list[_Piece] = []
+        held = 0
+        for file in files:
+            offset, total = 0, sum(self._footers[file].group_rows)
+            for rows in filter(None, self._footers[file].group_rows):
+                if pieces and held + rows > part_rows:
+                    yield pieces
+                    pieces, held = [], 0
+                if not pieces or offset == 0:
+                    pieces.append(_Piece(file, self._keys[file], offset, rows=0, whole=False))
+                pieces[-1].rows += rows
+                pieces[-1].whole = pieces[-1].rows == total
+                offset, held = offset + rows, held + rows
+        if pieces:
+            yield pieces
+
+    def _whole(self, file: File) -> _Piece:
+        return _Piece(file, self._keys[file], 0, sum(self._footers[file].group_rows), whole=True)
+
+    def _is_streamed(self, file: File, columns: Sequence[str]) -> bool:
+        footer = self._footers[file]
+        return footer.needs_arrow or max(footer.group_rows, default=0) * len(columns) > _LARGE_GROUP_VALUES
+
+    def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
+        footer = self._footers[file]
+        if self._is_streamed(file, columns) and not footer.needs_polars:
+            with file.open() as stream:
+                reader = _reader(stream, **_buffering(file, max(footer.group_rows, default=0), len(columns)))
+                for group in range(reader.num_row_groups):
+                    for batch in reader.iter_batches(batch_rows(columns), [group], columns):
+                        yield from arrow_batches(batch, columns)
+            return
+        offset = 0
+        for rows in footer.group_rows:  # A scan of the whole file would read several groups ahead.
+            yield project(_scan_parquet([file.path]).slice(offset, rows), columns).collect()
+            offset += rows
+
+
+def _reader(stream: pa.NativeFile, buffer_size: int = 0, pre_buffer: bool = False) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        stream, buffer_size=buffer_size, pre_buffer=pre_buffer, coerce_int96_timestamp_unit="us"
+    )
+
+
+def _buffering(file: File, group_rows: int, n_columns: int) -> dict[str, Any]:
+    """In a bucket each read is a request. A small row group is fetched whole, a large one in long runs."""
+    if file.bucket is None:
+        return {"buffer_size": _BUFFER_BYTES}
+    if group_rows * n_columns * 8 <= _DOWNLOAD_BYTES:
+        return {"pre_buffer": True}
+    return {"buffer_size": max(_BUFFER_BYTES, _DOWNLOAD_BYTES // n_columns)}
+
+
+def _scan_parquet(paths: list[str]) -> pl.LazyFrame:
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+
+
+def _scan_pieces(pieces: Sequence[_Piece], columns: Sequence[str]) -> pl.LazyFrame:
+    scans = []
+    for (keys, whole), neighbours in groupby(pieces, lambda piece: (piece.keys, piece.whole)):
+        if whole:
+            plans = [_scan_parquet([piece.file.path for piece in neighbours])]
+        else:
+            plans = [_scan_parquet([piece.file.path]).slice(piece.offset, piece.rows) for piece in neighbours]
+        scans += [project(plan.with_columns(literals(keys)), columns) for plan in plans]
+    return pl.concat(scans)

@@ -1,0 +1,121 @@
+"""A LazyFrame as a source.
+
+polars reads a file in whole row groups or batches, and several ahead, whatever the memory limit. So before a
+fit executes a plan, the files that it scans are looked at. If they would break the limit, a plan that only
+scans them is replaced by the files themselves. Any other gets an error, or if that is unsure, a warning.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from pltree.errors import LimitError, PltreeError, warn
+from pltree.sources.base import Source, plan_batches, project
+from pltree.sources.ipc import IpcSource, read_layout
+from pltree.sources.parquet import ParquetSource, read_footer
+from pltree.sources.parts import NewPath, Part, bytes_per_row, room_to_read
+from pltree.sources.paths import File, reading
+
+# A scan as `explain` shows it. Of more than two files, it names only the first.
+_SCAN = re.compile(
+    r"(?P<format>Parquet|Ipc|Csv) SCAN \[(?P<paths>.+?)(, \.\.\. (?P<others>\d+) other sources)?\]\n"
+    r"\s*PROJECT (?P<used>\*|\d+)/\d+ COLUMNS(\n\s*ESTIMATED ROWS: \d+)?"
+)
+# As measured: polars holds two copies of the row group or batch in hand, and reads ahead up to these sizes.
+MOST_AHEAD, _MOST_CSV_AHEAD, _GROUPS_AHEAD = 450_000_000, 200_000_000, 12
+
+
+class Held(NamedTuple):
+    """The bytes that polars holds as it scans `path`."""
+
+    surely: float = 0
+    likely: float = 0
+    path: str = ""
+
+
+class PlanSource(Source):
+    _remedy = "Pass the path, folder or glob itself, or pltree.scan_csv(path), which read a little at a time"
+
+    def __init__(self, plan: pl.LazyFrame) -> None:
+        self._plan = plan
+        with reading():
+            self.schema = plan.collect_schema()
+
+    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        return project(self._plan, columns)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return plan_batches(self._plan, columns)
+
+    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
+        held, room = self._held(columns), room_to_read(memory)
+        # Other readers need less, so they are preferred well before the room runs out.
+        if 2 * held.likely > room and (files := self._same_rows_from_files(columns)) is not None:
+            return files.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
+        if held.surely > room:
+            raise LimitError(
+                f"polars reads {held.path} in whole row groups or batches, and would hold "
+                f"{held.surely / 1e6:,.0f} MB or more, for which memory_limit has no room. Raise it. "
+                f"Or: {self._remedy}."
+            )
+        if held.likely > room:
+            warn(f"polars reads far ahead in {held.path}, so memory_limit may be passed. {self._remedy}.")
+        return super().parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
+
+    def _held(self, columns: Sequence[str]) -> Held:
+        found = [Held()]
+        for scan in _SCAN.finditer(self._explained(columns)):
+            with suppress(PltreeError):  # Not a local file, or one that polars will itself report.
+                found.append(_held_by(scan, columns))
+        return max(found, key=lambda held: held.likely)
+
+    def _same_rows_from_files(self, columns: Sequence[str]) -> Source | None:
+        with suppress(PltreeError):
+            files = self._files(columns)
+            if files is not None and all(files.schema.get(name) == self.schema[name] for name in columns):
+                return files
+        return None
+
+    def _files(self, columns: Sequence[str]) -> Source | None:
+        """The files, if the plan does nothing but scan them and they are all named."""
+        text = re.sub(
+            r"^simple π .*\n\s*", "", self._explained(columns)
+        )  # That step only orders the columns.
+        if (scan := _SCAN.fullmatch(text)) is None or scan["others"] or scan["format"] == "Csv":
+            return None
+        files = [File.at(Path(path)) for path in scan["paths"].split(", ")]
+        return (ParquetSource if scan["format"] == "Parquet" else IpcSource)(files)
+
+    def _explained(self, columns: Sequence[str]) -> str:
+        with reading():
+            return self.lazy(columns).explain()
+
+
+def _held_by(scan: re.Match[str], columns: Sequence[str]) -> Held:
+    paths = scan["paths"].split(", ")
+    file, n_files = File.at(Path(paths[0])), len(paths) + int(scan["others"] or 0)
+    if scan["format"] == "Csv":
+        return Held(0, min(1.5 * file.size * n_files, _MOST_CSV_AHEAD), file.path)
+    if scan["format"] == "Parquet":
+        footer = read_footer(file)
+        width = _least_width(footer.dtypes, columns, scan["used"])
+        group, whole = max(footer.group_rows, default=0) * width, sum(footer.group_rows) * width
+        ahead = min(_GROUPS_AHEAD * group, 1.5 * whole * n_files)
+    else:
+        layout = read_layout(file)
+        share = _least_width(layout.dtypes, columns, scan["used"]) / max(
+            1, bytes_per_row(layout.dtypes.values())
+        )
+        group, ahead = int(layout.batch_bytes * share), 1.5 * file.size * share * n_files
+    return Held(2 * group, max(2 * group, min(ahead, MOST_AHEAD)), file.path)
+
+
+def _least_width(dtypes: dict[str, pl.DataType], columns: Sequence[str], used: str) -> int:
+    """A plan says how many columns it reads, but not which. Those that the fit names are likeliest."""
+    named = set(columns)
+    widths = sorted((name not in named, bytes_per_row([dtype])) for name, dtype in dtypes.items())
+    return sum(width for _, width in widths[: None if used == "*" else int(used)])
