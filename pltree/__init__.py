@@ -18,6 +18,7 @@ from pltree.errors import (
 )
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
 from pltree.selection.cross_validation import fit_pruned
+from pltree.selection.recipe import fit
 from pltree.sources.csv.source import scan_csv
 from pltree.tree import Tree, load
 
@@ -41,6 +42,7 @@ __all__ = [
     "Tree",
     "conditional_entropy",
     "entropy",
+    "fit",
     "fit_pruned",
     "gain_ratio",
     "gini",

@@ -61,10 +61,8 @@ def listed(names: Sequence[str]) -> str:
 
 def leave_out(names: Sequence[str]) -> str:
     """The one option that takes all these columns out of a fit."""
-    return (
-        f"Leave {'it' if len(names) == 1 else 'them'} out with "
-        f"features=cs.exclude({', '.join(map(repr, names))}) (--exclude {shlex.join(names)})"
-    )
+    them = "it" if len(names) == 1 else "them"
+    return f"Leave {them} out with exclude={list(names)!r} (--exclude {shlex.join(names)})"
 
 
 def unknown_column(name: str | list[str], available: Iterable[str], role: str = "column") -> SchemaError:

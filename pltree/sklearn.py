@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pltree import CART, CARTRegressor
 from pltree.algorithms.base import Learner
-from pltree.dataset.roles import with_own_categories
+from pltree.dataset.roles import RoleNames
 from pltree.nodes.columns import check_columns, is_text, used_features
 from pltree.sources.base import Source
 from pltree.sources.opening import FrameSource
@@ -88,16 +88,16 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
     def _grow(self, X: Any, y: NDArray[Any], sample_weight: ArrayLike | None) -> Self:
         learner, source = self._learner(), self._source(X, reset=True)
         target, weight = _unused("target", self._names()), None
-        categorical = with_own_categories(source, self.categorical)
+        names = RoleNames(target, categorical=self.categorical).with_categories_of(source)
         # The learner names every column that it cannot use, before any is converted.
-        learner._roles(pl.Schema({**source.schema, target: pl.Int8()}), target, None, categorical, None)
+        learner._roles(pl.Schema({**source.schema, target: pl.Int8()}), names)
         frame = source.lazy().collect()
         check_consistent_length(frame, y)
         frame.insert_column(frame.width, pl.Series(target, y.tolist() if y.dtype == object else y))
         if sample_weight is not None:
             weight = _unused("weight", frame.columns)
             frame.insert_column(frame.width, pl.Series(weight, _weights(sample_weight, y, learner)))
-        self.tree_ = learner.fit(frame, target, categorical=categorical, weight=weight)
+        self.tree_ = learner.fit(frame, target, categorical=names.categorical, weight=weight)
         return self
 
     def _frame(self, X: Any) -> pl.DataFrame:

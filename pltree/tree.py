@@ -28,6 +28,7 @@ from pltree.pruning.collapse import prune_where
 from pltree.pruning.cost_complexity import prune_cost_complexity, pruning_path
 from pltree.pruning.loss import prune_loss
 from pltree.pruning.reduced_error import prune_reduced_error
+from pltree.pruning.shrinkage import shrink
 from pltree.sources.opening import Data, open_source
 
 Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
@@ -142,6 +143,10 @@ class Tree:
         """A new tree in which, from the bottom up, a node is a leaf if validation error does not rise."""
         source = open_source(validation_data, storage_options=storage_options)
         return Tree(prune_reduced_error(self._model, source, weight=weight))
+
+    def shrink(self, strength: float) -> "Tree":
+        """A new tree whose answers are drawn towards those above them, the more so the fewer the rows."""
+        return Tree(shrink(self._model, strength))
 
     # Export
 

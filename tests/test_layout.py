@@ -7,7 +7,7 @@ import sys
 from tests.support.datasets import DATA, ROOT
 
 LAYERS = [
-    *["errors", "buckets", "files", "measures", "nodes", "sources", "runtime", "dataset", "engine"],
+    *["errors", "forks", "buckets", "files", "measures", "nodes", "sources", "runtime", "dataset", "engine"],
     *["analysis", "pruning", "export", "tree", "algorithms", "selection", "sklearn", "cli"],
 ]
 

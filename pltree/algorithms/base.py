@@ -8,18 +8,19 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from pltree.algorithms.chance import warn_about_chance_splits
 from pltree.algorithms.options import check_whole, is_number, is_whole
 from pltree.buckets import StorageOptions
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions, load
-from pltree.dataset.roles import ColumnNames, Roles, in_role_types, resolve_roles, with_own_categories
+from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
 from pltree.engine.grow import Rule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
 from pltree.errors import warn
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
-from pltree.runtime.budget import plan_budget
+from pltree.runtime.budget import Budget, plan_budget
 from pltree.runtime.progress import Report, progress_line
 from pltree.runtime.store import Scratch
 from pltree.sources.opening import Data, Source, open_source
@@ -44,7 +45,9 @@ class Learner(ABC):
         target: str,
         *,
         features: ColumnNames | None = None,
+        exclude: ColumnNames = (),
         categorical: ColumnNames = (),
+        ordinal: ColumnNames = (),
         weight: str | None = None,
         memory_limit: int | str | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
@@ -57,7 +60,9 @@ class Learner(ABC):
         Args:
             data: A frame, eager or lazy; a path, folder or glob (Parquet, IPC, CSV); or an Arrow stream.
             features: Names or a selector. By default, every column but the target and the weight.
+            exclude: Columns to leave out of those.
             categorical: Columns of whole numbers to treat as labels.
+            ordinal: Enum columns to cut in their declared order.
             weight: A column of row weights.
             memory_limit: Bytes, or text such as "1GB". By default, half the available memory.
             temp_dir: Where rows that do not fit the limit are kept during the fit.
@@ -66,11 +71,13 @@ class Learner(ABC):
             storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path, as in polars.
         """
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
-        source, roles = self._with_roles(source, target, features, categorical, weight)
+        source, roles = self._with_roles(
+            source, RoleNames(target, features, exclude, categorical, ordinal, weight)
+        )
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
             dataset = self._load(source, roles, memory_limit, scratch, client)
             [model] = self._learn(dataset, roles, [None], report)
-        self._warn_about_small_weights(model)
+        self._warn_about(model)
         return Tree(model)
 
     def candidate_splits(
@@ -79,7 +86,9 @@ class Learner(ABC):
         target: str,
         *,
         features: ColumnNames | None = None,
+        exclude: ColumnNames = (),
         categorical: ColumnNames = (),
+        ordinal: ColumnNames = (),
         weight: str | None = None,
         storage_options: StorageOptions | None = None,
     ) -> pl.LazyFrame:
@@ -88,7 +97,9 @@ class Learner(ABC):
         It is the plan that `fit` runs, and reads nothing until it is collected.
         """
         source = open_source(data, storage_options=storage_options)
-        source, roles = self._with_roles(source, target, features, categorical, weight)
+        source, roles = self._with_roles(
+            source, RoleNames(target, features, exclude, categorical, ordinal, weight)
+        )
         return self._candidates(source.lazy(roles.columns), roles)
 
     @abstractmethod
@@ -98,11 +109,15 @@ class Learner(ABC):
     @abstractmethod
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
 
+    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
+        return plan_budget(memory_limit, len(roles.columns))
+
     def _load(
         self, source: Source, roles: Roles, memory_limit: int | str | None, scratch: Scratch, client: Any
     ) -> Dataset:
-        budget = plan_budget(memory_limit, len(roles.columns))
-        return load(source, roles, self._encoding_options(), budget, scratch, client)
+        return load(
+            source, roles, self._encoding_options(), self._budget(roles, memory_limit), scratch, client
+        )
 
     def _learn(
         self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
@@ -123,7 +138,9 @@ class Learner(ABC):
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         return to_model(grown, dataset.encoding, info)
 
-    def _warn_about_small_weights(self, model: Model) -> None:
+    def _warn_about(self, model: Model) -> None:
+        """Say so where a tree is right for the rows as given, but of no use."""
+        warn_about_chance_splits(model)
         weight, n_rows, impurity = model.nodes.select("weight", "n_rows", "impurity").row(0)
         if self._weights_are_cases and len(model.nodes) == 1 and impurity > 0 and 2 * weight < n_rows:
             warn(
@@ -132,26 +149,12 @@ class Learner(ABC):
                 "its tests. Rescale the weights to a mean of 1."
             )
 
-    def _with_roles(
-        self,
-        source: Source,
-        target: str,
-        features: ColumnNames | None,
-        categorical: ColumnNames,
-        weight: str | None,
-    ) -> tuple[Source, Roles]:
-        roles = self._roles(source.schema, target, features, with_own_categories(source, categorical), weight)
+    def _with_roles(self, source: Source, names: RoleNames) -> tuple[Source, Roles]:
+        roles = self._roles(source.schema, names.with_categories_of(source))
         return in_role_types(source, roles), roles
 
-    def _roles(
-        self,
-        schema: pl.Schema,
-        target: str,
-        features: ColumnNames | None,
-        categorical: ColumnNames,
-        weight: str | None,
-    ) -> Roles:
-        return resolve_roles(schema, target, features=features, categorical=categorical, weight=weight)
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        return resolve_roles(schema, names)
 
     def _encoding_options(self) -> EncodingOptions:
         return EncodingOptions()

@@ -7,7 +7,7 @@ import polars as pl
 
 from pltree.algorithms.base import Learner
 from pltree.algorithms.options import check_choice, check_number
-from pltree.dataset.roles import ColumnNames, Roles, resolve_roles
+from pltree.dataset.roles import RoleNames, Roles, resolve_roles
 from pltree.engine import plan
 from pltree.engine.grow import Rule, Stopping
 from pltree.engine.multiway import score_multiway, with_shares
@@ -47,22 +47,8 @@ class MultiwaySplitter(Splitter):
 
 @dataclass(frozen=True, kw_only=True)
 class NominalLearner(Learner):
-    def _roles(
-        self,
-        schema: pl.Schema,
-        target: str,
-        features: ColumnNames | None,
-        categorical: ColumnNames,
-        weight: str | None,
-    ) -> Roles:
-        roles = resolve_roles(
-            schema,
-            target,
-            features=features,
-            categorical=categorical,
-            weight=weight,
-            multiway=type(self).__name__,
-        )
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        roles = resolve_roles(schema, names, multiway=type(self).__name__)
         return replace(roles, features=tuple(replace(feature, nominal=True) for feature in roles.features))
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:

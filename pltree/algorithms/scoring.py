@@ -4,7 +4,7 @@ import polars as pl
 
 from pltree.algorithms.cart.splitter import TwoWaySplitter
 from pltree.buckets import StorageOptions
-from pltree.dataset.roles import ColumnNames, Roles, in_role_types, resolve_roles, with_own_categories
+from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
 from pltree.engine import plan
 from pltree.engine.multiway import score_multiway, with_shares
 from pltree.engine.objectives.classes import Entropy
@@ -24,7 +24,9 @@ def score_features(
     target: str,
     *,
     features: ColumnNames | None = None,
+    exclude: ColumnNames = (),
     categorical: ColumnNames = (),
+    ordinal: ColumnNames = (),
     weight: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> pl.LazyFrame:
@@ -35,8 +37,8 @@ def score_features(
     Rows with a missing target are left out.
     """
     source = open_source(data, storage_options=storage_options)
-    categorical = with_own_categories(source, categorical)
-    roles = resolve_roles(source.schema, target, features=features, categorical=categorical, weight=weight)
+    names = RoleNames(target, features, exclude, categorical, ordinal, weight)
+    roles = resolve_roles(source.schema, names.with_categories_of(source))
     rows = in_role_types(source, roles).lazy(roles.columns)
     _check_values(rows, roles)
     node = count_one_node(rows, roles, Entropy(None))

@@ -38,7 +38,7 @@ def node_stats(model: Model, data: Data, *, weight: str | None = None) -> pl.Dat
     if parts and by_class:
         counts = _summarise_classes(counts, model)
     elif parts and by_mean:
-        counts = counts.rename({"mean": "observed", "variance": "impurity"})
+        counts = counts.rename({"variance": "impurity"}).with_columns(observed="mean")
     return _recounted(model, counts, by_class)
 
 
@@ -76,7 +76,7 @@ def _summarise_classes(counts: pl.DataFrame, model: Model) -> pl.DataFrame:
 
 def _recounted(model: Model, counts: pl.DataFrame, by_class: bool) -> pl.DataFrame:
     nodes = model.nodes
-    recounted = ["n_rows", "weight", "impurity", "class_counts"]
+    recounted = ["n_rows", "weight", "impurity", "class_counts", "mean"]
     every_column = nodes.clear().select("node_id", *recounted, observed="prediction")
     counts = pl.concat([every_column, counts], how="diagonal")
     table = nodes.drop(recounted).join(counts, on="node_id", how="left", maintain_order="left")
@@ -84,4 +84,15 @@ def _recounted(model: Model, counts: pl.DataFrame, by_class: bool) -> pl.DataFra
     if by_class:
         table = table.with_columns(pl.col("class_counts").fill_null(pl.lit([], nodes.schema["class_counts"])))
     shares = table.select("observed", share=(_weight / _weight.first()).fill_nan(None))
-    return table[nodes.columns].with_columns(*shares, training_share=nodes["weight"] / nodes["weight"][0])
+    return table[nodes.columns].with_columns(*shares, training_share=_training_share(model))
+
+
+def _training_share(model: Model) -> pl.Series:
+    """With `class_weight` undone, since the rows that it is compared with have none."""
+    nodes, info = model.nodes, model.info
+    if info.classes is not None and info.class_factors is not None:
+        factor = pl.element().struct["label"].replace_strict(info.classes, info.class_factors)
+        weight = nodes["class_counts"].list.eval(pl.element().struct["weight"] / factor).list.sum()
+    else:  # A file of format 1 does not have the factors.
+        weight = nodes["weight" if info.options.get("class_weight") is None else "n_rows"].cast(pl.Float64)
+    return weight / float(weight[0])

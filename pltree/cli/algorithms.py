@@ -21,6 +21,7 @@ _MEANINGS = {
     "ccp_alpha": "prune by cost-complexity at this price for a leaf",
     "class_weight": """balanced, or a weight for each class, as '{"yes": 5, "no": 1}'""",
     "max_bins": "cut between this many bins only, which is faster but not exact",
+    "category_penalty": "charge a split for its number of categories; 1 is about what chance earns",
     "min_gain": "the least score that earns a split",
     "confidence": "the lower, the more is pruned",
     "prune": "prune by estimated error",

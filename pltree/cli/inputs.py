@@ -66,6 +66,7 @@ def add_roles(parser: ArgumentParser) -> None:
     add_names(parser, "--features", "the columns to split on (default: all others)")
     add_names(parser, "--exclude", "columns not to split on")
     add_names(parser, "--categorical", "columns of whole numbers whose values are labels, not amounts")
+    add_names(parser, "--ordinal", "Enum columns to cut in their declared order")
     add_weight(parser)
 
 
@@ -107,13 +108,10 @@ def open_data_for(tree: Tree, arguments: Namespace) -> Source:
 
 
 def role_options(arguments: Namespace, schema: pl.Schema) -> dict[str, Any]:
-    """The `features`, `categorical` and `weight` of a fit."""
-    features = None if arguments.features is None else column_names(arguments.features, schema)
-    if excluded := column_names(arguments.exclude or (), schema):
-        others = [name for name in own_columns(schema) if name not in (arguments.target, arguments.weight)]
-        features = [name for name in features or others if name not in excluded]
-    categorical = column_names(arguments.categorical or (), schema)
-    return {"features": features, "categorical": categorical, "weight": arguments.weight}
+    """The roles of a fit, but for its target."""
+    lists = {role: getattr(arguments, role) for role in ("features", "exclude", "categorical", "ordinal")}
+    given = {role: column_names(words, schema) for role, words in lists.items() if words is not None}
+    return given | {"weight": arguments.weight}
 
 
 def own_columns(schema: pl.Schema) -> list[str]:
@@ -137,7 +135,15 @@ def with_one_name_each(words: Sequence[str]) -> list[str]:
     """
     joined: list[str] = []
     for word in words:
-        if joined and joined[-1] in ("--features", "--exclude", "--categorical", "--keep", "--text"):
+        if joined and joined[-1] in (
+            "--features",
+            "--exclude",
+            "--categorical",
+            "--ordinal",
+            "--groups",
+            "--keep",
+            "--text",
+        ):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

@@ -80,7 +80,7 @@ class Seen:
         elif len(merged) > MOST_CATEGORIES:
             raise LimitError(
                 f"The feature {self._names[column]!r} has more than {MOST_CATEGORIES:,} categories. "
-                "Leave it out with features=, or group its categories."
+                "Leave it out with exclude=, or group its categories."
             )
         return merged
 
@@ -110,7 +110,7 @@ def warn_about_categories(name: str, categories: pl.Series, rows: int) -> None:
     if rows >= 100 and len(categories) >= 0.9 * rows:
         warn(
             f"The feature {name!r} has {len(categories):,} categories in {rows:,} rows, as an ID would. "
-            "Splits on it will not hold for new rows: leave it out with features=."
+            "Splits on it will not hold for new rows: leave it out with exclude=."
         )
     else:
         warn_about_twins(name, categories)

@@ -14,7 +14,7 @@ from pltree.runtime.kernels import cast_unchecked, joined, keep_rows, positions,
 from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.store import Store
 
-# From the numbers of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
+# From the keys of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
 Choice = Callable[[pl.Series], pl.Series]
 
 _GATHER_FROM_CHUNKS = 16  # Gathering a value from several chunks takes as long as copying this many.
@@ -24,8 +24,8 @@ _GATHER_FROM_CHUNKS = 16  # Gathering a value from several chunks takes as long 
 class Shard:
     """Consecutive rows of a dataset.
 
-    The store has the target `y`, perhaps the weight `w`, each feature's code, and the raw values of the
-    features whose codes are quantiles. No column has nulls: code 0 marks a missing value.
+    The store has the target `y`, perhaps the weight `w` and the `key`, each feature's code, and the raw
+    values of the features whose codes are quantiles. No feature has nulls: code 0 marks a missing value.
     """
 
     store: Store
@@ -34,7 +34,10 @@ class Shard:
     height: int
     spare_bytes: int = 0  # If it is on disk, the memory that a tree may keep its state for these rows in.
 
-    def row_numbers(self) -> pl.Series:
+    def row_keys(self) -> pl.Series:
+        """What rows are chosen by: the `key` that the roles gave them, or else their numbers."""
+        if "key" in self.store:
+            return self._column("key", None)
         return pl.int_range(self.first_row, self.first_row + self.height, dtype=pl.UInt64, eager=True)
 
     def codes(self, feature: int, row: pl.Series | None = None) -> pl.Series:
@@ -93,7 +96,7 @@ class Dataset:
 
 
 def _chosen_rows(choice: Choice, shard: Shard) -> Shard:
-    is_chosen, store = choice(shard.row_numbers()), shard.store
+    is_chosen, store = choice(shard.row_keys()), shard.store
     for name in shard.store.places:
         store = store.with_columns(keep_rows({name: store[name]}, is_chosen))
     return replace(shard, store=store, height=int(is_chosen.sum()))

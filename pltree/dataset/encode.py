@@ -65,7 +65,7 @@ class Encoder:
 
     def draft_columns(self, raw: Columns, unlabelled: int, number: int = 0) -> Draft:
         """`raw` is emptied on the way, so that each column is freed once it has been encoded."""
-        columns: Columns = {name: raw.pop(name) for name in ("y", "w") if name in raw}
+        columns: Columns = {name: raw.pop(name) for name in ("y", "w", "key") if name in raw}
         target = columns["y"]
         contents = Contents(len(target), unlabelled, float(columns["w"].sum()) if "w" in columns else 0.0)
         if self.reader.regression:

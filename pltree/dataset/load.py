@@ -42,9 +42,7 @@ def load(
     loader = _Loader(Reader(roles, options.regression), options.max_bins, budget)
     slots = [] if client is None else list_slots(client)
     with reading():
-        parts = source.parts(
-            roles.columns, part_rows=budget.part_rows, memory=budget.row_bytes // 2, scratch=scratch.new_path
-        )
+        parts = list_parts(source, roles, budget, scratch)
         for number, part in enumerate(parts):
             part.number = number
         if not (n_rows := sum(part.rows for part in parts)):
@@ -63,6 +61,11 @@ def load(
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
     return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)
+
+
+def list_parts(source: Source, roles: Roles, budget: Budget, scratch: Scratch) -> list[Part]:
+    memory = budget.row_bytes // 2
+    return source.parts(roles.columns, part_rows=budget.part_rows, memory=memory, scratch=scratch.new_path)
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,8 @@ class _Loader:
         target_weight_and_tree, code = 8 + 8 + 12, 2
         with_raw = (edges for edges in encoder.edges.values() if encoder.keeps_raw and edges.is_in_doubt)
         raw = sum(int(edges.values.head(1).estimated_size()) for edges in with_raw)
-        return target_weight_and_tree + code * len(self.reader.roles.features) + raw
+        key = 0 if self.reader.roles.key is None else 8
+        return target_weight_and_tree + key + code * len(self.reader.roles.features) + raw
 
 
 def _draft_within_limits(encoder: Encoder, seen: Seen, part: Part) -> Draft:

@@ -10,7 +10,8 @@ from pltree.dataset.encoding import raw_name
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
-from pltree.nodes.columns import finite_times
+from pltree.nodes.columns import finite_times, is_ordinal
+from pltree.nodes.model import Feature
 from pltree.runtime.kernels import Columns, keep_rows
 from pltree.sources.parts import Part, Select
 
@@ -39,11 +40,13 @@ class Reader:
         """The target, the weight, and the features named or all; and how many rows had no target."""
         features = {raw_name(index): feature for index, feature in enumerate(self.roles.features)}
         names = list(features) if names is None else names
-        wanted = [self._column(features[name].name, features[name].dtype).alias(name) for name in names]
+        wanted = [self._feature(features[name]).alias(name) for name in names]
         target = self._column(self.roles.target, self.roles.target_dtype)
         wanted.append((target.cast(pl.Float64) if self.regression else target).alias("y"))
         if self.roles.weight is not None:
             wanted.append(cs.by_name(self.roles.weight).cast(pl.Float64).alias("w"))
+        if self.roles.key is not None:
+            wanted.append(self.roles.key.value.alias("key"))
         columns = part.read(lambda rows: (pick(rows) if pick else rows).select(wanted)).to_dict()
 
         columns |= {name: physical(columns[name]) for name in names if not features[name].nominal}
@@ -58,6 +61,11 @@ class Reader:
                 f"The target {self.roles.target!r} holds an infinite value. Filter such rows out."
             )
         return columns, unlabelled
+
+    def _feature(self, feature: Feature) -> pl.Expr:
+        if is_ordinal(feature):
+            return cs.by_name(feature.name).as_expr().to_physical()
+        return self._column(feature.name, feature.dtype)
 
     def _column(self, name: str, dtype: pl.DataType) -> pl.Expr:
         column = cs.by_name(name).as_expr()

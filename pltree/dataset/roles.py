@@ -1,7 +1,7 @@
 """Which column is the target, which the weight, and how each feature is split."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -16,65 +16,94 @@ ColumnNames = str | Iterable[str] | cs.Selector
 
 
 @dataclass(frozen=True)
+class RoleNames:
+    """The roles as a user gives them, before they are looked up in the data."""
+
+    target: str
+    features: ColumnNames | None = None
+    exclude: ColumnNames = ()
+    categorical: ColumnNames = ()
+    ordinal: ColumnNames = ()
+    weight: str | None = None
+
+    def with_categories_of(self, source: Source) -> "RoleNames":
+        """With the columns of numbers that the source itself calls categories as `categorical` too."""
+        return replace(self, categorical=[*self.categorical_in(source.schema), *source.categorical])
+
+    def categorical_in(self, schema: pl.Schema) -> list[str]:
+        return column_names(schema, self.categorical, "categorical", "categorical column")
+
+
+@dataclass(frozen=True)
+class RowKey:
+    """An integer for each row that says which rows belong together, such as its group or its time."""
+
+    columns: tuple[str, ...]
+    value: pl.Expr
+
+
+@dataclass(frozen=True)
 class Roles:
     target: str
     target_dtype: pl.DataType
     features: tuple[Feature, ...]
     weight: str | None
+    key: RowKey | None = None
 
     @property
     def columns(self) -> list[str]:
-        """Every column that a fit reads: the features, the target, then the weight."""
-        weight = [] if self.weight is None else [self.weight]
-        return list(dict.fromkeys([*(feature.name for feature in self.features), self.target, *weight]))
+        """Every column that a fit reads: the features, the target, the weight, then those of the key."""
+        others = [*([] if self.weight is None else [self.weight]), *(self.key.columns if self.key else ())]
+        return list(dict.fromkeys([*(feature.name for feature in self.features), self.target, *others]))
 
 
-def resolve_roles(
-    schema: pl.Schema,
-    target: str,
-    *,
-    features: ColumnNames | None = None,
-    categorical: ColumnNames = (),
-    weight: str | None = None,
-    multiway: str | None = None,
-) -> Roles:
+def resolve_roles(schema: pl.Schema, given: RoleNames, multiway: str | None = None) -> Roles:
     """Check every name and type before a row is read. Features keep the order in which they are named.
 
     `multiway` is the name of a learner that makes a branch for each value, and so can use no floats.
     """
-    target_dtype = _dtype_of(schema, target, "target")
+    target, weight = given.target, given.weight
+    target_dtype = dtype_of(schema, target, "target")
     if not (_is_ordered(target_dtype) or _is_nominal(target_dtype)):
         raise SchemaError(f"The target {_with_types([target], schema)}. It must hold labels or numbers.")
-    if weight is not None and not _dtype_of(schema, weight, "weight").is_numeric():
+    if weight is not None and not dtype_of(schema, weight, "weight").is_numeric():
         raise SchemaError(f"The weight {weight!r} has type {schema[weight]}. It must hold numbers.")
-
-    chosen = cs.all() if features is None else features
-    names = column_names(schema, chosen, "features", "feature")
-    for role, name in ("target", target), ("weight", weight):
-        if name in names and not isinstance(chosen, pl.Expr):
-            raise OptionError(f"{name!r} is the {role}, so it cannot be a feature: take it out of features=.")
-    names = [name for name in names if name not in (target, weight)]
-    if not names:
-        raise SchemaError(
-            f"There is no feature to split on: no column but the target {target!r}"
-            f"{'' if weight is None else ' and the weight'} is "
-            f"{'in the data' if features is None else 'chosen by features='}."
-        )
-
-    nominal = set(column_names(schema, categorical, "categorical", "categorical column"))
+    names, nominal = _feature_names(schema, given), set(given.categorical_in(schema))
     _check_types({name: schema[name] for name in names}, nominal, multiway)
-    found = tuple(_feature(name, schema[name], name in nominal) for name in names)
+    ordinal = _ordinal_names(schema, given.ordinal, nominal)
+    found = tuple(_feature(name, schema[name], name in nominal, name in ordinal) for name in names)
     return Roles(target, pl.String() if target_dtype == pl.Binary else target_dtype, found, weight)
 
 
-def with_own_categories(source: Source, categorical: ColumnNames) -> ColumnNames:
-    """`categorical`, and the columns of numbers that the source itself calls categories."""
-    if not source.categorical:
-        return categorical
-    return [
-        *column_names(source.schema, categorical, "categorical", "categorical column"),
-        *source.categorical,
-    ]
+def _feature_names(schema: pl.Schema, given: RoleNames) -> list[str]:
+    chosen = cs.all() if given.features is None else given.features
+    names = column_names(schema, chosen, "features", "feature")
+    for role, name in ("target", given.target), ("weight", given.weight):
+        if name in names and not isinstance(chosen, pl.Expr):
+            raise OptionError(f"{name!r} is the {role}, so it cannot be a feature: take it out of features=.")
+    names = [name for name in names if name not in (given.target, given.weight)]
+    if not names:
+        raise SchemaError(
+            f"There is no feature to split on: no column but the target {given.target!r}"
+            f"{'' if given.weight is None else ' and the weight'} is "
+            f"{'in the data' if given.features is None else 'chosen by features='}."
+        )
+    excluded = set(column_names(schema, given.exclude, "exclude", "excluded column"))
+    if excluded.issuperset(names):
+        raise SchemaError("There is no feature to split on: exclude= leaves none.")
+    return [name for name in names if name not in excluded]
+
+
+def _ordinal_names(schema: pl.Schema, ordinal: ColumnNames, categorical: set[str]) -> set[str]:
+    names = column_names(schema, ordinal, "ordinal", "ordinal column")
+    if others := [name for name in names if not isinstance(schema[name], pl.Enum)]:
+        raise SchemaError(
+            f"ordinal= takes Enum columns, whose type declares an order, but {_with_types(others, schema)}. "
+            "Cast labels to pl.Enum([lowest, ..., highest]). Numbers and times are in order already."
+        )
+    if both := [name for name in names if name in categorical]:
+        raise OptionError(f"Both ordinal= and categorical= name {listed(both)}. Choose one.")
+    return set(names)
 
 
 def in_role_types(source: Source, roles: Roles) -> Source:
@@ -91,7 +120,7 @@ def _is_nominal(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary | pl.Boolean | pl.Null)
 
 
-def _dtype_of(schema: pl.Schema, name: object, role: str) -> pl.DataType:
+def dtype_of(schema: pl.Schema, name: object, role: str) -> pl.DataType:
     return schema[_checked_names(schema, [name], role)[0]]
 
 
@@ -152,9 +181,9 @@ def _with_types(names: list[str], dtypes: dict[str, pl.DataType]) -> str:
     return ", ".join(f"{n!r} has {kinds.get(type(dtypes[n]), f'type {dtypes[n]}')}" for n in names)
 
 
-def _feature(name: str, dtype: pl.DataType, categorical: bool) -> Feature:
+def _feature(name: str, dtype: pl.DataType, categorical: bool, ordinal: bool) -> Feature:
     if dtype == pl.Binary:
         dtype = pl.String()
     elif categorical and dtype.is_float():
         dtype = pl.Int64()
-    return Feature(name, dtype, nominal=categorical or _is_nominal(dtype))
+    return Feature(name, dtype, nominal=categorical or (_is_nominal(dtype) and not ordinal))

@@ -27,7 +27,7 @@ class KnownLabels:
     def check(self, values: pl.Series) -> None:
         if not self._by_plain_form:
             return
-        found = values.unique().drop_nulls().cast(pl.String)
+        found = values.alias("label").unique().drop_nulls().cast(pl.String)
         for label in found.filter(~found.is_in(self._labels.implode())).bottom_k(_NEW_LABELS_CHECKED).sort():
             if (twin := self._by_plain_form.get(_plain(label))) is not None:
                 _warn(self.name, f"{twin!a} in the tree and {label!a} here")

@@ -156,7 +156,7 @@ def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) ->
     def chosen(choice: Choice | None) -> Columns:
         if choice is None:
             return every
-        given = choice(shard.row_numbers())
+        given = choice(shard.row_keys())
         if given.dtype == pl.Boolean:
             return keep_rows(every, given)
         return keep_rows(every | {"w": every["w"] * given}, given > 0)

@@ -124,7 +124,9 @@ def category_candidates(
 ) -> Iterator[pl.DataFrame]:
     """The shortlisted candidates of nominal features, from their COUNTS."""
     if splitter.orders_categories:
-        best = partial(best_subsets, nodes=nodes, objective=splitter.objective)
+        assert splitter.cut_rule is not None
+        penalty = splitter.cut_rule.category_penalty
+        best = partial(best_subsets, nodes=nodes, objective=splitter.objective, penalty=penalty)
         return in_threads(best, in_plan_sizes(counts), threads)
     return in_threads(
         collect, splitter.category_plans(counts, nodes.lazy()) if counts.height else [], threads

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from pltree.engine.objectives.base import Objective
+from pltree.measures import Column
 from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
 from pltree.runtime.runs import Runs, batches
 
@@ -38,6 +39,7 @@ SHARES = pl.Schema(
     }
 )
 
+_NOTHING_LEFT = 1e-10  # A gain no larger than this is 0, but for rounding.
 PLAN_ROWS = 120_000  # Counts scored by one plan: few enough for the cache, and enough to repay the planning.
 
 
@@ -61,6 +63,7 @@ class CutRule:
     least_share: Callable[[Any, Callable[[str], Any]], Any] | None = None
     gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
     cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
+    category_penalty: float = 0.0  # See `penalized`.
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,18 @@ class Splitter(ABC):
     def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
         """`by_category` as several plans, each small enough to run beside the others."""
         return (self.by_category(some.lazy(), nodes, shortlist=True) for some in in_plan_sizes(counts))
+
+
+def penalized(gain: Column, penalty: float, n_categories: Column, n_rows: Column) -> tuple[Column, Column]:
+    """A subset's gain less what so many categories might earn by chance, and whether it is still admissible.
+
+    >>> n_categories, n_rows = pl.Series([4, 8, 2]), pl.Series([8, 8, 8])
+    >>> gain, is_admissible = penalized(pl.Series([0.5, 0.5, 0.0]), 1, n_categories, n_rows)
+    >>> gain.to_list(), is_admissible.to_list()
+    ([0.25, -0.25, 0.0], [True, False, True])
+    """
+    left = gain - (n_categories.cast(pl.Float64) - 2) * penalty / n_rows
+    return left, (n_categories <= 2) | (left > _NOTHING_LEFT)
 
 
 @cache

@@ -22,6 +22,13 @@ def blended(model: Model) -> pl.Series:
     return above_a_split & (model.info.unmatched == "blend")
 
 
+def is_weighted(model: Model) -> bool:
+    """Whether the rows did not all count alike, so that the answers are not their plain rates or means."""
+    # Below its root, C4.5 has fractions of rows even where it was given no weights.
+    nodes = model.nodes.head(1) if model.info.unmatched == "blend" else model.nodes
+    return model.info.options.get("class_weight") is not None or (nodes["weight"] != nodes["n_rows"]).any()
+
+
 def class_share(model: Model, class_id: int) -> pl.Series:
     shares = class_shares(model).filter(class_id=class_id)
     return pl.zeros(model.nodes.height, eager=True).scatter(shares["node"], shares["share"])
@@ -31,4 +38,6 @@ def confidence(model: Model) -> pl.Series:
     """The probability of each node's own prediction. Null in regression."""
     if model.info.classes is None:
         return pl.repeat(None, model.nodes.height, dtype=pl.Float64, eager=True)
-    return class_shares(model).group_by("node").agg(pl.col("share").max()).sort("node")["share"]
+    shares = class_shares(model)
+    own = shares.filter(model.info.classes[shares["class_id"]] == model.nodes["prediction"][shares["node"]])
+    return pl.zeros(model.nodes.height, eager=True).scatter(own["node"], own["share"])

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from pltree.errors import OptionError
+from pltree.export.answers import is_weighted
 from pltree.nodes.model import Model
 
 GREY = "#b8bfc9"
@@ -66,7 +67,7 @@ def cards(model: Model, max_depth: int | None = None) -> list[Card]:
             spread = f"sd {_number(max(node['impurity'], 0) ** 0.5, 3)}"
         else:
             position, prediction, colour = None, label_text(value), class_colour(index[value])
-            present = [(index[c["label"]], c["weight"] / node["weight"]) for c in node["class_counts"]]
+            present = [(index[c["label"]], c["probability"]) for c in node["proba"] if node["weight"]]
             shares = sorted(heapq.nlargest(_MOST_SHARES, present, key=lambda pair: pair[1]))
             spread = _percent(dict(present).get(index[value], 0)) if present else ""
         condition = "" if parent is None else printable(node["condition"])
@@ -94,7 +95,9 @@ def heading(model: Model) -> tuple[str, str]:
     """The target's name, and a line on the tree."""
     nodes = model.nodes
     leaves = counted(int(nodes["is_leaf"].sum()), "leaf", "leaves")
-    return printable(model.info.target), f"{model.info.learner} · {leaves} · depth {nodes['depth'][-1]}"
+    facts = [model.info.learner, leaves, f"depth {nodes['depth'][-1]}"]
+    facts += ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0)
+    return printable(model.info.target), " · ".join(facts)
 
 
 def legend(model: Model) -> list[tuple[str, str]]:

@@ -1,7 +1,10 @@
 """A tree as indented text, one line for each node."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
+from pltree.export.answers import confidence, is_weighted
 from pltree.nodes.bounds import show_label, show_number
 from pltree.nodes.columns import labels
 from pltree.nodes.model import Model
@@ -25,10 +28,15 @@ def to_text(model: Model, *, max_depth: int | None = None) -> str:
     for child, parent in enumerate(nodes["parent_id"].to_list()[1:], start=1):
         children[parent].append(child)
     facts = nodes.select("depth", "condition", "n_rows", "is_leaf").rows()
-    answers = _answers(nodes, model.info.classes is None)
+    answers = _answers(model, nodes)
 
     detail = "standard deviation" if model.info.classes is None else "share"
-    lines = [headline(model), f"node) branch  rows  prediction ({detail}); * marks a leaf", ""]
+    lines = [
+        headline(model),
+        *_remarks(model),
+        f"node) branch  rows  prediction ({detail}); * marks a leaf",
+        "",
+    ]
     pending = [0]
     while pending:
         node = pending.pop()
@@ -40,13 +48,32 @@ def to_text(model: Model, *, max_depth: int | None = None) -> str:
     return "\n".join(lines)
 
 
-def _answers(nodes: pl.DataFrame, regression: bool) -> list[str]:
-    if regression:
+def _remarks(model: Model) -> Iterator[str]:
+    """What a reader must know in order not to take the answers for the plain rates or means of the rows."""
+    info, answers = model.info, "means" if model.info.classes is None else "shares"
+    if (validation := info.validation) is not None:
+        task = "regression" if info.classes is None else "classification"
+        score = "squared error" if info.classes is None else "Brier score"
+        yield (
+            f"Chose {task}, this size and shrinkage of strength {info.strength:g}. Validated {score} "
+            f"{validation.loss:.4g} (standard error {validation.standard_error:.2g}; one leaf "
+            f"{validation.loss_of_root:.4g}) on {validation.n_rows:,} held-out rows."
+        )
+    elif info.strength:
+        yield f"The {answers} are shrunk towards those of the nodes above, with strength {info.strength:g}."
+    if is_weighted(model):
+        cause = " by class_weight" if info.options.get("class_weight") is not None else ""
+        yield f"The {answers} are weighted{cause}, so they are not the plain {answers} of the rows."
+
+
+def _answers(model: Model, nodes: pl.DataFrame) -> list[str]:
+    """Of the model's first `nodes`."""
+    if model.info.classes is None:
         moments = nodes.select("prediction", pl.col("impurity").clip(0).sqrt()).rows()
         return [f"{show_number(mean)} (sd {spread:.3g})" for mean, spread in moments]
     dtype = nodes["prediction"].dtype
-    weights = pl.col("class_counts").list.eval(pl.element().struct.field("weight"))
-    shown = nodes.select(labels(pl.col("prediction"), dtype, dtype), weights.list.max() / weights.list.sum())
+    share = pl.when(pl.col("weight") > 0).then(confidence(model).head(nodes.height))
+    shown = nodes.select(labels(pl.col("prediction"), dtype, dtype), share.alias("share"))
     return [
         f"{show_label(label)} ({'empty' if share is None else format(share, '.1%')})"
         for label, share in shown.rows()

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from pltree.nodes.bounds import show_bounds, show_branch
 from pltree.nodes.model import Model, TreeInfo, node_schema
+from pltree.nodes.shares import with_plain_answers
 
 SPLIT_COLUMNS = ("feature", "threshold", "gain")
 BRANCH_COLUMNS = ("lower", "upper", "categories", "takes_missing")
@@ -16,7 +17,8 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     """Number the nodes breadth-first, and work out `is_leaf` and `condition`.
 
     Rows may come in any order with any unique ids, so long as siblings are ordered by id. Columns beyond
-    the schema describe a node's split, so like `feature` they are cleared at a leaf.
+    the schema describe a node's split, so like `feature` they are cleared at a leaf. Nodes that come
+    with no `proba` get the answers that their counts give.
     """
     schema = node_schema(info)
     ids = nodes["node_id"]
@@ -38,9 +40,10 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     tested = columns["feature"][parent]
     columns["condition"] = _conditions(tested, nodes.select(BRANCH_COLUMNS), info)
     for name, dtype in schema.items():
-        if columns[name].dtype != dtype:
+        if name in columns and columns[name].dtype != dtype:
             columns[name] = columns[name].cast(dtype)
-    return Model(pl.DataFrame({name: columns[name] for name in (*schema, *extras)}), info)
+    model = Model(pl.DataFrame({name: columns[name] for name in (*schema, *extras) if name in columns}), info)
+    return model if "proba" in columns else with_plain_answers(model)
 
 
 def breadth_first(parent: pl.Series) -> pl.Series:

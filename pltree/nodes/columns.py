@@ -7,6 +7,7 @@ import polars as pl
 import polars.selectors as cs
 
 from pltree.errors import SchemaError, unknown_column
+from pltree.forks import refuse_if_forked
 from pltree.nodes.model import Feature, Model
 
 Dtypes = Mapping[str, pl.DataType]
@@ -17,6 +18,7 @@ _FIRST_DAY, _LAST_DAY, _MOST_DAYS = -719_161, 2_932_896, 95_000_000
 
 def used_features(model: Model) -> tuple[Feature, ...]:
     """The features that some node splits on. Prediction needs no others."""
+    refuse_if_forked()  # Every way of predicting starts here.
     used = set(model.nodes["feature"].unique())
     return tuple(feature for feature in model.info.features if feature.name in used)
 
@@ -41,6 +43,11 @@ def is_text(dtype: pl.DataType) -> bool:
 def is_ordered(feature: Feature) -> bool:
     """Whether the feature's branches are intervals. Those of an ordinal Enum list labels."""
     return not feature.nominal and (feature.dtype.is_numeric() or feature.dtype.is_temporal())
+
+
+def is_ordinal(feature: Feature) -> bool:
+    """Whether it is an Enum that is cut in its declared order."""
+    return not feature.nominal and isinstance(feature.dtype, pl.Enum)
 
 
 def stands_in(found: pl.DataType, trained: pl.DataType) -> bool:

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, get_args
+from dataclasses import asdict
+from typing import Any, get_args, get_type_hints
 
 import polars as pl
 
-from pltree.nodes.model import Feature, Impurity, TreeInfo, Unmatched, label_dtype
+from pltree.nodes.model import Feature, Impurity, TreeInfo, Unmatched, Validation, label_dtype
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
+_ABSENT_FROM_FORMAT_1 = {"class_factors": None, "strength": 0.0, "validation": None}
+_VALIDATION = get_type_hints(Validation)
 _PLAIN_TYPES = {
     dtype.__name__: dtype()
     for dtype in (
@@ -25,6 +28,7 @@ def write_info(info: TreeInfo) -> str:
     return json.dumps(
         {
             "format_version": FORMAT_VERSION,
+            "kind": "tree",
             "learner": info.learner,
             "options": {name: _write_option(value) for name, value in info.options.items()},
             "target": info.target,
@@ -33,6 +37,9 @@ def write_info(info: TreeInfo) -> str:
             "features": features,
             "impurity": info.impurity,
             "unmatched": info.unmatched,
+            "class_factors": info.class_factors,
+            "strength": info.strength,
+            "validation": None if info.validation is None else asdict(info.validation),
         },
         default=str,
     )
@@ -40,6 +47,8 @@ def write_info(info: TreeInfo) -> str:
 
 def read_info(fields: dict[str, Any]) -> TreeInfo:
     """The inverse of `write_info`, after `json.loads`. Raises ValueError, among others, for bad fields."""
+    fields = _ABSENT_FROM_FORMAT_1 | fields
+    factors, validation = fields["class_factors"], fields["validation"]
     target_dtype = _read_dtype(fields["target_dtype"])
     if fields["impurity"] not in get_args(Impurity) or fields["unmatched"] not in get_args(Unmatched):
         raise ValueError("its impurity or its rule for unmatched values is unknown")
@@ -57,6 +66,11 @@ def read_info(fields: dict[str, Any]) -> TreeInfo:
         options={name: _read_option(value) for name, value in _field(fields, "options", dict).items()},
         impurity=fields["impurity"],
         unmatched=fields["unmatched"],
+        class_factors=None if factors is None else tuple(map(float, _field(fields, "class_factors", list))),
+        strength=_field(fields, "strength", float),
+        validation=None
+        if validation is None
+        else Validation(**{name: _field(validation, name, kind) for name, kind in _VALIDATION.items()}),
     )
 
 

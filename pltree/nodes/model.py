@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import polars as pl
 
+SINCE_FORMAT_2 = ("mean", "proba")
+
 Impurity = Literal["gini", "entropy", "squared_error"]
 
 # What becomes of a value that no branch lists:
@@ -25,6 +27,17 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """How a tree that `pltree.fit` chose did on rows that were held out."""
+
+    metric: str  # "brier" or "squared_error".
+    loss: float
+    standard_error: float
+    loss_of_root: float  # That of a tree of one leaf.
+    n_rows: int  # How many were held out.
+
+
+@dataclass(frozen=True)
 class TreeInfo:
     """What a tree was fitted on and how."""
 
@@ -36,6 +49,9 @@ class TreeInfo:
     options: Mapping[str, Any]
     impurity: Impurity
     unmatched: Unmatched
+    class_factors: tuple[float, ...] | None = None  # What `class_weight` multiplied each class's weight by.
+    strength: float = 0.0  # Of the shrinkage that gave the answers.
+    validation: Validation | None = None  # It is dropped when the tree is changed.
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,7 @@ def label_dtype(target_dtype: pl.DataType) -> pl.DataType:
 
 
 def node_schema(info: TreeInfo) -> pl.Schema:
+    """A node's *answer* is `prediction` and `proba`. Its `class_counts` and `mean` tell only of its rows."""
     label = pl.Float64() if info.classes is None else info.classes.dtype
     return pl.Schema(
         {
@@ -74,5 +91,7 @@ def node_schema(info: TreeInfo) -> pl.Schema:
             "impurity": pl.Float64(),
             "prediction": label,
             "class_counts": pl.List(pl.Struct({"label": label, "weight": pl.Float64})),
+            "mean": pl.Float64(),
+            "proba": pl.List(pl.Struct({"label": label, "probability": pl.Float64})),
         }
     )

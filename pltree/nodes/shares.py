@@ -1,10 +1,11 @@
 """The class probabilities that each node predicts."""
 
 import polars as pl
+import pyarrow as pa
 
 from pltree.errors import OptionError
 from pltree.nodes.columns import labels
-from pltree.nodes.model import Model
+from pltree.nodes.model import SINCE_FORMAT_2, Model, node_schema
 
 
 def class_list(model: Model) -> pl.Series:
@@ -19,18 +20,55 @@ def class_names(model: Model) -> list[str]:
     return pl.select(labels(pl.lit(classes), classes.dtype, classes.dtype)).to_series().to_list()
 
 
+def class_ids(model: Model, labels: pl.Series) -> pl.Series:
+    """The position of each label among the classes, or null if it is none of them."""
+    classes = class_list(model)
+    return labels.replace_strict(classes, pl.int_range(len(classes), eager=True), default=None)
+
+
 def class_shares(model: Model) -> pl.DataFrame:
-    """`node`, `class_id` and `share` for the classes present at each node. An empty leaf has its parent's."""
-    classes, counts = class_list(model), pl.col("class_counts")
-    source = pl.when(counts.list.len() > 0).then("node_id").otherwise("parent_id")
+    """`node`, `class_id` and `share`, for the classes that each node's answer gives a chance."""
     return (
-        model.nodes.select(counts.gather(source), node="node_id")
-        .with_columns(total=counts.list.eval(pl.element().struct.field("weight")).list.sum())
-        .explode("class_counts")
-        .unnest("class_counts")
-        .join(classes.to_frame("label").with_row_index("class_id"), on="label", maintain_order="left")
-        .select("node", "class_id", share=pl.col("weight") / pl.col("total"))
+        model.nodes.select("proba", node="node_id")
+        .explode("proba")
+        .unnest("proba")
+        .join(
+            class_list(model).to_frame("label").with_row_index("class_id"), on="label", maintain_order="left"
+        )
+        .select("node", "class_id", share="probability")
     )
+
+
+def with_plain_answers(model: Model) -> Model:
+    """With the answers that the counts give: the mean, or each class's share of the weight.
+
+    A table that has no `mean` yet has it as its `prediction`. An empty leaf answers as its parent does.
+    """
+    nodes, schema = model.nodes, node_schema(model.info)
+    mean, proba = (pl.Series(dtype=schema[name]).clear(nodes.height) for name in SINCE_FORMAT_2)
+    if model.info.classes is None:
+        mean = nodes["mean" if "mean" in nodes.columns else "prediction"]
+    else:
+        counts = nodes["class_counts"].rechunk().to_arrow()
+        node, (label, weight) = pl.Series(counts.value_parent_indices()), counts.flatten().flatten()
+        total = pl.Series(pa.LargeListArray.from_arrays(_offsets(node, nodes.height), weight)).list.sum()
+        shares = {"node": node, "label": pl.Series(label), "share": pl.Series(weight) / total[node]}
+        proba = as_proba(pl.DataFrame(shares), nodes.height)
+        proba = proba[nodes["node_id"].zip_with(total > 0, nodes["parent_id"])]
+    columns = nodes.to_dict() | {"mean": mean, "proba": proba}
+    return Model(
+        pl.DataFrame({name: columns[name] for name in dict.fromkeys([*schema, *columns])}), model.info
+    )
+
+
+def as_proba(shares: pl.DataFrame, n_nodes: int) -> pl.Series:
+    """The column `proba`, from the `share` of each `label` at each `node`, in order."""
+    entries = pl.DataFrame({"label": shares["label"], "probability": shares["share"]}).to_struct()
+    return pl.Series(pa.LargeListArray.from_arrays(_offsets(shares["node"], n_nodes), entries.to_arrow()))
+
+
+def _offsets(node: pl.Series, n_nodes: int) -> pa.Array:
+    return node.search_sorted(pl.int_range(n_nodes + 1, eager=True), "left").cast(pl.Int64).to_arrow()
 
 
 def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[str]) -> pl.Series:

@@ -10,9 +10,11 @@ import pyarrow.parquet as pq
 from pltree.buckets import StorageOptions, is_url
 from pltree.errors import ModelFileError
 from pltree.files import atomic_path, open_file, write_parquet
+from pltree.forks import refuse_if_forked
 from pltree.nodes.metadata import FORMAT_VERSION, read_info, write_info
 from pltree.nodes.model import Model
-from pltree.nodes.validation import check_model
+from pltree.nodes.shares import with_plain_answers
+from pltree.nodes.validation import check_format_1, check_model
 
 METADATA_KEY = b"pltree"
 
@@ -31,6 +33,7 @@ def save(model: Model, path: str | os.PathLike[str], storage_options: StorageOpt
 
 
 def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> Model:
+    refuse_if_forked()
     name = repr(os.fspath(path))
     # Path.is_file raises for an overlong name.
     if not is_url(path) and not os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
@@ -57,11 +60,13 @@ def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
     if text is None:
         raise ModelFileError(f"{name} is a Parquet file, but not a tree. Give a file written by save().")
     fields = json.loads(text)
-    if (version := fields["format_version"]) != FORMAT_VERSION:
+    if (version := fields["format_version"]) not in (1, FORMAT_VERSION):
         raise ModelFileError(
-            f"{name} has format version {version!r:.20}, and this pltree reads version {FORMAT_VERSION}. "
-            "Upgrade pltree to open it."
+            f"{name} has format version {version!r:.20}, and this pltree reads up to version "
+            f"{FORMAT_VERSION}. Upgrade pltree to open it."
         )
+    if (kind := fields.get("kind", "tree")) != "tree":
+        raise ModelFileError(f"{name} holds a model of the kind {kind!r:.20}. Upgrade pltree to open it.")
     info = read_info(fields)
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     rows = sum(abs(group.num_rows) for group in groups)
@@ -71,5 +76,8 @@ def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
     table = parquet.read(use_threads=False)
     table.validate(full=True)
     model = Model(pl.DataFrame(table.replace_schema_metadata()).rechunk(), info)
+    if version == 1:
+        check_format_1(model)
+        return with_plain_answers(model)
     check_model(model)
     return model

@@ -1,11 +1,12 @@
 """Everything that the rest of pltree assumes about a model, checked when one comes from a file."""
 
+import math
 from decimal import Decimal
 
 import polars as pl
 
 from pltree.nodes.columns import is_ordered
-from pltree.nodes.model import Feature, Model, node_schema
+from pltree.nodes.model import SINCE_FORMAT_2, Feature, Model, node_schema
 
 _EXACT_TEXT = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$"
 _FLOAT_TEXT = r"^-?([0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?|inf)$"
@@ -18,7 +19,16 @@ _lower, _upper, _categories = pl.col("lower"), pl.col("upper"), pl.col("categori
 
 def check_model(model: Model) -> None:
     """Raise ValueError with the first fault. Each group of checks relies on those before it."""
-    for check in _columns, _info, _links, _branches, _bounds, _counts:
+    _columns(model, node_schema(model.info))
+    for check in _info, _links, _branches, _bounds, _counts, _answers:
+        check(model)
+
+
+def check_format_1(model: Model) -> None:
+    """The same for a table that has no answers apart from its counts."""
+    schema = node_schema(model.info)
+    _columns(model, pl.Schema({name: schema[name] for name in schema if name not in SINCE_FORMAT_2}))
+    for check in _info, _links, _branches, _bounds, _counts:
         check(model)
 
 
@@ -34,8 +44,8 @@ def _require_of_each(nodes: pl.DataFrame, rules: dict[str, pl.Expr]) -> None:
             raise ValueError(f"at node {nodes['node_id'].filter(~holds)[0]}, {holds.name}")
 
 
-def _columns(model: Model) -> None:
-    expected, found = node_schema(model.info), model.nodes.schema
+def _columns(model: Model, expected: pl.Schema) -> None:
+    found = model.nodes.schema
     for name, dtype in expected.items():
         _require(name in found, f"it has no column {name!r}")
         _require(found[name] == dtype, f"its column {name!r} is {found[name]}, not {dtype}")
@@ -49,6 +59,10 @@ def _info(model: Model) -> None:
     _require(
         (info.classes is None) == (info.impurity == "squared_error"), "its impurity does not suit its target"
     )
+    _require(0 <= info.strength < math.inf, "its strength is not a number of rows")
+    if (factors := info.class_factors) is not None:
+        fits = info.classes is not None and len(factors) == len(info.classes)
+        _require(fits and all(0 <= factor < math.inf for factor in factors), "its class factors are wrong")
     if info.classes is None:
         _require(info.unmatched != "blend", "only a tree with classes can blend")
         return
@@ -187,12 +201,32 @@ def _counts(model: Model) -> None:
             & ((counts.list.len() == 0) == (weight == 0)),
         },
     )
+    _by_class(model, "class_counts", "weight")
+
+
+def _answers(model: Model) -> None:
+    mean, proba = pl.col("mean"), pl.col("proba")
+    if model.info.classes is None:
+        _require_of_each(
+            model.nodes, {"mean is not a number, or proba is set": mean.is_finite() & proba.is_null()}
+        )
+        return
+    total = proba.list.eval(pl.element().struct.field("probability")).list.sum()
+    _require_of_each(
+        model.nodes,
+        {"proba does not add up to 1": total.is_close(1, rel_tol=1e-6), "mean is set": mean.is_null()},
+    )
+    _by_class(model, "proba", "probability")
+
+
+def _by_class(model: Model, column: str, amount: str) -> None:
+    assert model.info.classes is not None
     label = pl.col("label")
     _require_of_each(
-        model.nodes.select(_node, counts).explode("class_counts", empty_as_null=False).unnest("class_counts"),
+        model.nodes.select(_node, column).explode(column, empty_as_null=False).unnest(column),
         {
-            "class_counts has an unknown class": label.is_in(classes.implode()),
-            "class_counts is out of order": _node.ne_missing(_node.shift()) | (label > label.shift()),
-            "class_counts has a negative weight": weight >= 0,
+            f"{column} has an unknown class": label.is_in(model.info.classes.implode()),
+            f"{column} is out of order": _node.ne_missing(_node.shift()) | (label > label.shift()),
+            f"{column} has a negative {amount}": pl.col(amount) >= 0,
         },
     )

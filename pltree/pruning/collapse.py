@@ -5,6 +5,7 @@ children first. Either is linear in the nodes at any depth, which a plan for eac
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,7 +22,9 @@ def collapse(model: Model, becomes_leaf: Sequence[bool]) -> Model:
     kept = [True]
     for parent in parents[1:]:
         kept.append(kept[parent] and not becomes_leaf[parent])
-    return model if all(kept) else assemble(model.nodes.filter(pl.Series(kept)), model.info)
+    if all(kept):
+        return model
+    return assemble(model.nodes.filter(pl.Series(kept)), replace(model.info, validation=None))
 
 
 def cheapest_subtree(model: Model, as_leaf: Sequence[float], as_split: Sequence[float]) -> Model:

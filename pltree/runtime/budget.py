@@ -7,6 +7,7 @@ import polars as pl
 import psutil
 
 from pltree.errors import LimitError, OptionError
+from pltree.runtime.container import container_bytes
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -58,8 +59,8 @@ class Budget:
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
-    limit = psutil.virtual_memory().available // 2 if memory_limit is None else parse_size(memory_limit)
     fixed = _INTERPRETER_BYTES + columns * _BYTES_PER_COLUMN
+    limit = _default_limit(fixed + _LEAST_WORKING_BYTES) if memory_limit is None else parse_size(memory_limit)
     if limit < fixed + _LEAST_WORKING_BYTES:
         least = -(-(fixed + _LEAST_WORKING_BYTES) // 10**6)
         given = "Half the available memory" if memory_limit is None else f"memory_limit={memory_limit!r}"
@@ -86,6 +87,12 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
         sample_rows=max(_LEAST_PART_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )
+
+
+def _default_limit(least: int) -> int:
+    """Half of what the process may use. A small container gets the `least`, as small tables need far less."""
+    of_machine, container = int(psutil.virtual_memory().available) // 2, container_bytes()
+    return of_machine if container is None else min(of_machine, max(container // 2, least))
 
 
 def parse_size(size: int | str) -> int:

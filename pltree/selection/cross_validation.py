@@ -1,28 +1,32 @@
 """Choosing how far to prune by cross-validation (Breiman, Friedman, Olshen and Stone, 1984)."""
 
-import dataclasses
-import inspect
-import math
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import polars as pl
 
 from pltree.algorithms.base import Learner
-from pltree.analysis.observations import Batch, observations
-from pltree.errors import OptionError
+from pltree.algorithms.options import refusal
+from pltree.dataset.roles import ColumnNames
+from pltree.errors import OptionError, warn
+from pltree.export.cards import counted
 from pltree.nodes.model import Model
-from pltree.pruning.collapse import ROUNDING
-from pltree.runtime.progress import progress_line
-from pltree.runtime.store import Scratch
-from pltree.selection.error_curve import error_curve, loss_changes
-from pltree.selection.folds import Folds, Remembered
-from pltree.sources.opening import Data, Source, open_source
+from pltree.pruning.cost_complexity import prune_cost_complexity
+from pltree.selection.folds import Dealing
+from pltree.selection.metrics import Metric, MetricName
+from pltree.selection.steps import list_steps
+from pltree.selection.trials import Curves, last_within, open_trials, unit_of_weight
+from pltree.sources.opening import Data
 from pltree.tree import Tree
 
+PruningRule = Literal["one_se", "min", "paired_se"]
 
-@dataclasses.dataclass(frozen=True, eq=False)
+_CLEAR_STANDARD_ERRORS = 3
+_MUCH_OF_THE_GAIN = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
 class Selection:
     """The pruned `tree`, and a `table` of the subtrees that it was chosen from, the largest first.
 
@@ -40,82 +44,82 @@ def fit_pruned(
     target: str,
     *,
     folds: int = 5,
-    rule: Literal["one_se", "min"] = "one_se",
+    rule: PruningRule = "one_se",
     seed: int = 0,
+    metric: MetricName | None = None,
+    stratify: bool = False,
+    groups: ColumnNames | None = None,
+    time: str | None = None,
     **fit_options: Any,
 ) -> Selection:
     """Fit a tree and prune it by cost-complexity, as far as cross-validation says.
 
-    `rule="min"` takes the subtree of least error, and `"one_se"` the smallest within one standard error of
-    that. `fit_options` are those of `learner.fit`. The data is read and encoded once for all the trees.
+    Args:
+        rule: "min" takes the subtree of least loss, and "one_se" the smallest within one standard error of
+            that. "paired_se" takes the standard error of each row's difference in loss from the least.
+        metric: For classes "error", which is the default, "brier" or "log_loss".
+        stratify: Whether each fold gets its share of each class, or of each range of a numeric target.
+        groups: Names or a selector. Rows that agree in these columns are kept in one fold.
+        time: A column. Each fold is then tested on rows later than those that its tree learnt from.
+        fit_options: Those of `learner.fit`. The data is read and encoded once for all the trees.
     """
-    _check(learner, folds, rule, seed)
-    given = inspect.signature(learner.fit).bind(data, target, **fit_options)
-    given.apply_defaults()
-    options = given.arguments
-    source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
-    source, roles = learner._with_roles(
-        source, target, options["features"], options["categorical"], options["weight"]
-    )
-    source = Remembered(source)
-    with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report:
-        dataset = learner._load(source, roles, options["memory_limit"], scratch, options["client"])
-        dealt = Folds(source, roles, dataset.n_rows, int(folds), int(seed))
-        models = learner._learn(dataset, roles, [None, *map(dealt.training, range(dealt.count))], report)
-        grown = Tree(next(models))
-        learner._warn_about_small_weights(grown._model)
-        path = grown.pruning_path().unique("alpha", keep="last", maintain_order=True)
-        # Each subtree is tried at the geometric middle of the alphas for which it is the best.
-        tried = (path["alpha"].sqrt() * path["alpha"].shift(-1).sqrt()).fill_null(math.inf)
-        scale = _weight_scale(learner, grown._model, dealt.rows(), roles.weight)
-        changes = [
-            loss_changes(
-                model, tried, source.schema, _scaled(model, dealt.held_out(fold), roles.weight, scale)
-            )
-            for fold, model in enumerate(models)
-        ]
-
-    table = path.select("alpha", "n_leaves").hstack(error_curve(changes, len(tried)))
-    if len(table) > 1:  # Alpha 0 prunes nothing, not even the splits that gain nothing.
-        table[0, "n_leaves"] = grown.n_leaves
-    return Selection(grown.prune_cost_complexity(tried[_chosen(table, rule)]), table)
+    _check(learner, folds, rule, metric)
+    dealing = Dealing(stratify, groups, time, seed)
+    with open_trials(learner, data, target, dealing, fit_options) as trials:
+        dataset = trials.load(learner)
+        dealt = dealing.deal(trials.rows, dataset, int(folds))
+        models = trials.grow(learner, dataset, [None, *map(dealt.training, range(dealt.count))])
+        grown = next(models)
+        learner._warn_about(grown)
+        steps, scale = list_steps(grown), _weight_scale(grown)
+        held_out = (trials.hold_out(model, dealt, fold, scale) for fold, model in enumerate(models))
+        curves, scoring = Curves.of(held_out, steps["tried"]), Metric.of(grown, metric)
+        losses = curves.losses(scoring)
+        least = last_within(losses["error"])
+        if rule == "paired_se":
+            losses = losses.with_columns(curves.differences(scoring, least)["standard_error"])
+            chosen = last_within(losses["error"], losses["standard_error"])
+        else:
+            chosen = least if rule == "min" else last_within(losses["error"], losses["standard_error"][least])
+        if metric is None and scoring.name == "error":
+            _warn_if_blind(curves, replace(scoring, name="brier"), chosen, steps["n_leaves"])
+    tree = Tree(prune_cost_complexity(grown, steps["tried"][chosen]))
+    return Selection(tree, steps.select("alpha", "n_leaves").hstack(losses))
 
 
-def _check(learner: Learner, folds: int, rule: str, seed: int) -> None:
+def _check(learner: Learner, folds: int, rule: str, metric: str | None) -> None:
     if not isinstance(learner, Learner):
         raise OptionError(f"fit_pruned takes a learner such as pltree.CART() first, not {learner!r:.80}.")
     if not isinstance(folds, Integral) or folds < 2:
         raise OptionError(f"folds must be a whole number from 2 up, not {folds!r}.")
-    if rule not in ("one_se", "min"):
-        raise OptionError(f"rule must be 'one_se' or 'min', not {rule!r}.")
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
-        raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
+    if rule not in get_args(PruningRule):
+        raise refusal("rule", rule, "'one_se', 'min' or 'paired_se'")
+    if learner._impurity() == "squared_error":
+        if metric not in (None, "squared_error"):
+            raise refusal("metric", metric, "None or 'squared_error' for a regression tree")
+    elif metric not in (None, "error", "brier", "log_loss"):
+        raise refusal("metric", metric, "None, 'error', 'brier' or 'log_loss' for classes")
 
 
-def _weight_scale(learner: Learner, grown: Model, rows: Source, weight: str | None) -> pl.Expr:
+def _weight_scale(grown: Model) -> pl.Expr:
     """What a held-out row's weight is multiplied by: its class's weight, at a scale safe to square."""
-    root = grown.nodes.row(0, named=True)
-    mean_weight = root["weight"] / root["n_rows"]
-    if getattr(learner, "class_weight", None) is None:
-        return pl.lit(1 / mean_weight)
-    batches = observations(grown, rows, weight, labelled=True)
-    given = pl.concat(batch.outcomes.group_by("actual").sum() for batch in batches).group_by("actual").sum()
-    counted = grown.nodes["class_counts"][0].struct.unnest().select(actual="label", counted="weight")
-    both = given.join(counted, on="actual")
-    factors = both["counted"] / mean_weight / both["weight"]
-    return pl.col("actual").replace_strict(both["actual"], factors, default=0.0)
+    classes, factors, unit = grown.info.classes, grown.info.class_factors, unit_of_weight(grown)
+    if factors is None:
+        return pl.lit(1 / unit)
+    return pl.col("actual").replace_strict(classes, [factor / unit for factor in factors], default=0.0)
 
 
-def _scaled(model: Model, rows: Source, weight: str | None, scale: pl.Expr) -> Iterator[Batch]:
-    for batch in observations(model, rows, weight, labelled=True):
-        yield Batch(batch.rows, batch.outcomes.with_columns(pl.col("weight") * scale))
-
-
-def _chosen(table: pl.DataFrame, rule: str) -> int:
-    """The last row, and so the smallest tree, among those that the rule allows."""
-    error = pl.col("error").fill_null(0)  # A single row of data cannot be cross-validated.
-    least = (error - error.min() <= ROUNDING * error.cum_max()).arg_true().last()
-    slack = pl.col("standard_error").fill_null(0).get(least) if rule == "one_se" else 0.0
-    return int(
-        table.select((error - error.min() <= slack + ROUNDING * error.cum_max()).arg_true().last()).item()
-    )
+def _warn_if_blind(curves: Curves, brier: Metric, chosen: int, n_leaves: pl.Series) -> None:
+    """The error rate cannot see a split that changes the probabilities but not the likeliest class."""
+    scores = curves.losses(brier)["error"].fill_null(0)
+    best = last_within(scores)
+    lost = scores[chosen] - scores[best]
+    if best >= chosen or lost <= _MUCH_OF_THE_GAIN * (scores[-1] - scores[best]):
+        return
+    if lost > _CLEAR_STANDARD_ERRORS * curves.differences(brier, best)["standard_error"][chosen]:
+        warn(
+            f"Pruning by the error rate kept {counted(n_leaves[chosen], 'leaf', 'leaves')}, but "
+            f"{n_leaves[best]:,} leaves give clearly better probabilities. The error rate misses splits "
+            "that leave the likeliest class as it is, as happens where a class is rare. "
+            'Use metric="brier" (--cv-metric brier), or pltree.fit.'
+        )

@@ -1,100 +1,185 @@
-"""Cross-validation folds. A fold's tree grows from some rows of one `Dataset`, and is scored on the others.
+"""Dealing the rows of a dataset into folds: one by one, by group, or in order of time.
 
-Held-out rows are read from the source's parts again, since prediction takes the user's own columns. Parts
-give the same rows in the same order each time, even those of a plan that does not, so a row can be dealt to
-a fold by its number. Dealing by its contents alone would put all copies of a row in one fold.
+A fold is worked out from a row's key alone, so it is the same in memory, on disk and on a worker.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 
 import polars as pl
-import polars.selectors as cs
 
-from pltree.dataset.dataset import Choice
-from pltree.dataset.roles import Roles
-from pltree.nodes.columns import column, is_missing, is_text
-from pltree.sources.base import Source
-from pltree.sources.parts import NewPath, Part
+from pltree.dataset.dataset import Choice, Dataset, Shard
+from pltree.dataset.ordinals import ordinals
+from pltree.dataset.roles import ColumnNames, RowKey, column_names, dtype_of
+from pltree.errors import DataError, OptionError, SchemaError
+from pltree.nodes.columns import column, finite_times, is_text
+from pltree.selection.copies import warn_about_copies
+from pltree.selection.rereading import KeptRows
 
-# Up to this many rows, places go by the rows' contents, so that their order changes no fold.
-_RANKED_ROWS = 2**21
-
-
-class Remembered(Source):
-    """Keeps the parts that a dataset is read from."""
-
-    def __init__(self, source: Source) -> None:
-        self.schema, self._source = source.schema, source
-        self.kept: list[Part] = []
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return self._source.batches(columns)
-
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-        self.kept = self._source.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
-        return list(self.kept)
+_RANKED_ROWS = 2**21  # Up to this many, places go by the rows' contents, so their order changes no fold.
+_BALANCED_GROUPS = 20_000  # More groups than this even out by chance.
+_SAMPLED_TIMES = 1_000_000
 
 
-@dataclass
-class _Chosen(Source):
-    """The rows of some parts that a dataset holds, or a choice of them."""
-
-    schema: pl.Schema
-    kept: list[Part]
-    usable: pl.Expr
-    choice: Choice | None
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        first = 0
-        for part in self.kept:
-            rows = part.read(lambda rows: rows.filter(self.usable).select(cs.by_name(columns)))
-            numbers = pl.int_range(first, first := first + rows.height, dtype=pl.UInt64, eager=True)
-            yield rows if self.choice is None else rows.filter(self.choice(numbers))
-
-
+@dataclass(frozen=True)
 class Folds:
-    """Deals the `n_rows` of a dataset into `count` folds. There are no more folds than rows."""
-
-    def __init__(self, source: Remembered, roles: Roles, n_rows: int, count: int, seed: int) -> None:
-        self._source = source
-        self._usable = ~is_missing(column(roles.target), roles.target_dtype)
-        if roles.weight is not None:
-            self._usable &= column(roles.weight) > 0
-        self.count = min(count, n_rows) if n_rows > 1 else 0
-        ranks = _ranks(source.kept, self._usable, roles, seed) if n_rows <= _RANKED_ROWS else None
-        self._is_in_fold = partial(_is_in_fold, ranks, self.count, seed)
+    count: int
+    fold_of: Callable[[pl.Series], pl.Series]  # From the rows' keys.
+    is_in_time: bool = False  # The earliest rows are then in fold -1, and no tree learns from later folds.
 
     def training(self, fold: int) -> Choice:
-        return partial(self._is_in_fold, fold, False)
+        return partial(self._compare, pl.Series.lt if self.is_in_time else pl.Series.ne, fold)
 
-    def held_out(self, fold: int) -> Source:
-        return self.rows(partial(self._is_in_fold, fold, True))
+    def held_out(self, fold: int) -> Choice:
+        return partial(self._compare, pl.Series.eq, fold)
 
-    def rows(self, choice: Choice | None = None) -> Source:
-        return _Chosen(self._source.schema, self._source.kept, self._usable, choice)
-
-
-def _is_in_fold(
-    ranks: pl.Series | None, count: int, seed: int, fold: int, wanted: bool, rows: pl.Series
-) -> pl.Series:
-    places = pl.DataFrame({"place": rows if ranks is None else ranks[rows]})
-    return places.select((_fold_of(pl.col("place"), count, seed) == fold) == wanted).to_series()
+    def _compare(self, how: Callable[[pl.Series, int], pl.Series], fold: int, keys: pl.Series) -> pl.Series:
+        return how(self.fold_of(keys), fold)
 
 
-def _fold_of(place: pl.Expr, folds: int, seed: int) -> pl.Expr:
-    """Each run of `folds` places goes once round the folds, from a random one: even sizes, and no period."""
-    return (place + (place // folds).hash(seed) % folds) % folds
+@dataclass(frozen=True)
+class Dealing:
+    """How rows are to be dealt, as a user asks for it."""
+
+    stratify: bool = False
+    groups: ColumnNames | None = None
+    time: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**64:
+            raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {self.seed!r}.")
+        object.__setattr__(self, "seed", int(self.seed))
+        if self.stratify not in (True, False):
+            raise OptionError(
+                f"stratify must be True or False, not {self.stratify!r}. It goes by the target."
+            )
+        if self.time is not None and (self.groups is not None or self.stratify):
+            other = "stratify=" if self.groups is None else "groups="
+            raise OptionError(f"With time=, a row's time alone decides its fold. Leave out time= or {other}.")
+
+    def key(self, schema: pl.Schema) -> RowKey | None:
+        if self.time is not None:
+            dtype = dtype_of(schema, self.time, "time")
+            if not (dtype.is_temporal() or dtype.is_numeric()):
+                raise SchemaError(
+                    f"The time {self.time!r} has type {dtype}. It must hold dates, times or numbers."
+                )
+            values = finite_times(column(self.time), dtype)
+            if dtype.is_numeric() and dtype != pl.Int64:  # A wider type would not fit the key.
+                values, dtype = values.cast(pl.Float64), pl.Float64()
+            return RowKey((self.time,), ordinals(values, dtype, pl.Int64()))
+        if self.groups is None:
+            return None
+        if not (names := column_names(schema, self.groups, "groups", "group column")):
+            raise OptionError("groups= names no column. Name those whose values say which rows are alike.")
+        return RowKey(tuple(names), _hashed(schema, names, self.seed))
+
+    def deal(self, rows: KeptRows, dataset: Dataset, count: int) -> Folds:
+        """Into `count` folds, or fewer if there are too few rows, groups or times."""
+        if self.time is not None:
+            return _by_time(dataset, count, self.time)
+        if self.groups is not None:
+            return _by_group(dataset, count, self.stratify and dataset.encoding.classes is not None)
+        return by_row(rows, dataset.n_rows, count, self.stratify, self.seed)
 
 
-def _ranks(parts: list[Part], usable: pl.Expr, roles: Roles, seed: int) -> pl.Series:
-    """Each usable row's place in a shuffle that does not depend on the order in which the rows came."""
-    # A Categorical's codes differ from process to process, so its labels are hashed.
-    dtypes = {feature.name: feature.dtype for feature in roles.features} | {roles.target: roles.target_dtype}
-    contents = pl.struct(
-        column(name).cast(pl.String) if is_text(dtypes[name]) else column(name) for name in sorted(dtypes)
-    ).hash(seed)
-    keys = {"contents": contents} | ({} if roles.weight is None else {"weight": column(roles.weight)})
-    table = pl.concat(part.read(lambda rows: rows.filter(usable).select(**keys)) for part in parts)
+def by_row(rows: KeptRows, n_rows: int, count: int, stratify: bool, seed: int) -> Folds:
+    """Dealing by contents alone would put all copies of a row in one fold, so it goes by a row's place."""
+    count = min(count, n_rows) if n_rows > 1 else 0
+    return Folds(
+        count,
+        partial(_fold_of_row, _places(rows, stratify, seed) if n_rows <= _RANKED_ROWS else None, count, seed),
+    )
+
+
+def _fold_of_row(places: pl.Series | None, count: int, seed: int, numbers: pl.Series) -> pl.Series:
+    """Each run of `count` places goes once round the folds, from a random one: even sizes, and no period."""
+    place = pl.lit(numbers if places is None else places[numbers])
+    return pl.select((place + (place // count).hash(seed) % count) % count).to_series()
+
+
+def _places(rows: KeptRows, stratify: bool, seed: int) -> pl.Series:
+    """Each row's place in a shuffle that does not depend on the order in which the rows came."""
+    roles = rows.roles
+    keys = {"target": _comparable(rows.schema, roles.target)} if stratify else {}
+    keys["contents"] = _hashed(rows.schema, sorted([roles.target, *(f.name for f in roles.features)]), seed)
+    if roles.weight is not None:
+        keys["weight"] = column(roles.weight)
+    table = pl.concat(rows.read(**keys))
+    warn_about_copies(rows, table["contents"])
     return table.select(pl.arg_sort_by(table.columns).arg_sort().cast(pl.UInt64)).to_series()
+
+
+def _hashed(schema: pl.Schema, names: list[str], seed: int) -> pl.Expr:
+    return pl.struct(_comparable(schema, name) for name in names).hash(seed)
+
+
+def _comparable(schema: pl.Schema, name: str) -> pl.Expr:
+    """A Categorical's codes differ from process to process, so its labels are used."""
+    return column(name).cast(pl.String) if is_text(schema[name]) else column(name)
+
+
+def _by_group(dataset: Dataset, count: int, stratify: bool) -> Folds:
+    """The largest group first, each goes to the fold that has least of its stratum: its last class."""
+    groups = dataset.shards.reduce(partial(_count_groups, stratify), _add_up_groups)
+    if groups.height > _BALANCED_GROUPS:
+        return Folds(count, partial(_fold_of_hash, count))
+    if groups.height < 2:
+        raise DataError("All the rows are in one group, so none can be held out. Name other groups=.")
+    count, dealt = min(count, groups.height), {}
+    in_all, in_stratum = [0] * count, {stratum: [0] * count for stratum in set(groups["stratum"])}
+    for key, n_rows, stratum in groups.sort(-pl.col("n_rows"), "key").rows():
+        own = in_stratum[stratum]
+        fold = dealt[key] = min(zip(own, in_all, range(count), strict=True))[-1]
+        own[fold] += n_rows
+        in_all[fold] += n_rows
+    keys = groups["key"].sort()
+    return Folds(count, partial(_listed_fold, keys, pl.Series([dealt[key] for key in keys])))
+
+
+def _count_groups(stratify: bool, shard: Shard) -> pl.DataFrame:
+    stratum = shard.store["y"] if stratify else pl.lit(0)
+    rows = shard.row_keys().to_frame("key").with_columns(n_rows=pl.lit(1, pl.Int64), stratum=stratum)
+    return _add_up_groups([rows])
+
+
+def _add_up_groups(groups: list[pl.DataFrame]) -> pl.DataFrame:
+    """Only so many are kept as will show that there are too many."""
+    return (
+        pl.concat(groups).group_by("key").agg(pl.sum("n_rows"), pl.max("stratum")).head(_BALANCED_GROUPS + 1)
+    )
+
+
+def _fold_of_hash(count: int, keys: pl.Series) -> pl.Series:
+    return keys % count
+
+
+def _listed_fold(listed: pl.Series, folds: pl.Series, keys: pl.Series) -> pl.Series:
+    return folds[listed.search_sorted(keys, "left")]
+
+
+def _by_time(dataset: Dataset, count: int, name: str) -> Folds:
+    """`count` + 1 periods of about as many rows each. Rows of one time are never parted."""
+    times = pl.concat(
+        dataset.shards.collect(partial(_some_times, -(-dataset.n_rows // _SAMPLED_TIMES), name))
+    ).sort()
+    ends = times.gather((pl.int_range(1, count + 1, eager=True) * len(times) - 1) // (count + 1))
+    earlier = times.filter(times < times[-1])
+    if earlier.is_empty():
+        raise DataError(f"The time {name!r} is the same in all rows, so none is later than the others.")
+    ends = ends.clip(upper_bound=earlier[-1]).unique().sort()
+    return Folds(len(ends), partial(_fold_of_time, ends), is_in_time=True)
+
+
+def _some_times(step: int, name: str, shard: Shard) -> pl.Series:
+    times = shard.row_keys()
+    if times.has_nulls():
+        raise DataError(f"The time {name!r} is missing in some rows. Fill it in, or filter those rows out.")
+    return times.gather_every(step, -shard.first_row % step)
+
+
+def _fold_of_time(ends: pl.Series, times: pl.Series) -> pl.Series:
+    return ends.search_sorted(times, "left").cast(pl.Int64) - 1

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pltree.buckets import StorageOptions
 from pltree.errors import DataError, OptionError
 from pltree.files import PathLike
+from pltree.forks import refuse_if_forked
 from pltree.sources.arrow import arrow_batches, check_readable, pandas_categories, polars_schema
 from pltree.sources.base import Source, batch_rows, project
 from pltree.sources.csv.layout import CsvOptions
@@ -46,6 +47,7 @@ def open_source(
 
     CSV and IPC files in a bucket are downloaded to `temp_dir` now. Parquet is read where it lies.
     """
+    refuse_if_forked()
     if isinstance(data, Source):
         return data
     paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]

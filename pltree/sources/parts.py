@@ -70,7 +70,7 @@ class _ScanSpooled:
 def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
     """Keep a stream as parts: in memory while they fit in `memory` bytes, and then on disk."""
     parts: list[Part] = []
-    for frame in _regroup(batches, part_rows):
+    for frame in regroup(batches, part_rows):
         size = _bytes_of(frame)
         if size <= memory:
             memory -= size
@@ -90,7 +90,8 @@ def room_to_read(memory: int) -> int:
     return 3 * memory + _IDLE_BYTES
 
 
-def _regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.DataFrame]:
+def regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of exactly `part_rows`, but for the last."""
     waiting: list[pl.DataFrame] = []
     room = part_rows
     for batch in batches:

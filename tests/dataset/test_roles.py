@@ -2,7 +2,7 @@ import polars as pl
 import polars.selectors as cs
 import pytest
 
-from pltree.dataset.roles import resolve_roles
+from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.errors import PltreeError
 
 SCHEMA = pl.Schema(
@@ -11,12 +11,15 @@ SCHEMA = pl.Schema(
 
 
 def kinds(**options):
-    return [(feature.name, feature.nominal) for feature in resolve_roles(SCHEMA, "y", **options).features]
+    return [
+        (feature.name, feature.nominal)
+        for feature in resolve_roles(SCHEMA, RoleNames("y", **options)).features
+    ]
 
 
 def test_the_default_is_every_other_column():
     assert kinds(weight="w") == [("*", False), ("zip", False), ("day", False), ("flag", True)]
-    assert resolve_roles(SCHEMA, "y", features="*", weight="w").columns == ["*", "y", "w"]
+    assert resolve_roles(SCHEMA, RoleNames("y", "*", weight="w")).columns == ["*", "y", "w"]
 
 
 def test_names_keep_their_order_and_selectors_skip_the_target_and_weight():
@@ -33,7 +36,7 @@ def test_names_keep_their_order_and_selectors_skip_the_target_and_weight():
         ({"target": "Y "}, "target 'Y ' is not in the data. Did you mean 'y'"),
         ({"target": pl.Series([1])}, "column's name, not as a Series"),
         ({"target": "tags"}, "target 'tags' has type List"),
-        ({}, "'tags' has type List.*features="),
+        ({}, "'tags' has type List.*exclude="),
         ({"features": ["zap"]}, "Did you mean 'zip'"),
         ({"features": 3}, "column's name"),
         ({"features": cs.by_name("zap")}, "zap"),
@@ -49,4 +52,6 @@ def test_names_keep_their_order_and_selectors_skip_the_target_and_weight():
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(PltreeError, match=message):
-        resolve_roles(pl.Schema({**SCHEMA, "tags": pl.List(pl.String)}), **{"target": "y", **options})
+        resolve_roles(
+            pl.Schema({**SCHEMA, "tags": pl.List(pl.String)}), RoleNames(**{"target": "y", **options})
+        )

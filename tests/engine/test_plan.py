@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 import pltree
 from pltree.algorithms.cart.splitter import TwoWaySplitter
 from pltree.algorithms.id3 import MultiwaySplitter
-from pltree.dataset.roles import resolve_roles
+from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.engine import plan
 from pltree.engine.fixed_point import to_fixed_point, weight_in_fixed_point
 from pltree.engine.multiway import MULTIWAY, score_multiway, with_shares
@@ -82,7 +82,7 @@ def test_unusable_values_stop_the_plan_and_are_named(columns, cause):
 
 
 def test_the_steps_give_the_columns_of_their_schemas():
-    roles = resolve_roles(TABLE.schema, "y", features=ORDERED_AND_NOMINAL)
+    roles = resolve_roles(TABLE.schema, RoleNames("y", ORDERED_AND_NOMINAL))
     node = count_one_node(TABLE.lazy(), roles, Gini(None))
     nodes = node.summary.with_columns(least_rows=pl.lit(1, pl.Int64), tolerance=0.0)
     frames = [

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.dataset.roles import resolve_roles
+from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.engine.grow import grow
 from pltree.engine.rows import Rows
 from pltree.runtime.store import Scratch
@@ -29,7 +29,7 @@ WEIGHTS = [(ROW % 3 > 0), (ROW * ROW % 4).cast(pl.Float64), (ROW < 40)]
     ids=["CART", "best first"],
 )
 def test_roots_grown_together_equal_fits_on_their_own_rows(learner, target, sizes, tmp_path):
-    roles = resolve_roles(TABLE.schema, target, features=ORDERED_AND_NOMINAL)
+    roles = resolve_roles(TABLE.schema, RoleNames(target, ORDERED_AND_NOMINAL))
     with budget(sizes, shard_rows=60), Scratch(tmp_path) as scratch:
         dataset = learner._load(open_source(TABLE), roles, None, scratch, None)
         rows = Rows.at_roots(dataset, [partial(pl.Series.gather, each) for each in WEIGHTS], weighted=True)

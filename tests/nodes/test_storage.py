@@ -97,7 +97,7 @@ def test_any_parquet_reader_opens_the_file_and_finds_the_options(path):
     with duckdb.connect() as database:
         assert database.read_parquet(str(path)).select("n_rows").fetchall() == [(15,), (9,), (6,)]
     metadata = json.loads(pl.read_parquet_metadata(path)["pltree"])
-    assert (metadata["format_version"], metadata["learner"]) == (1, "CART")
+    assert (metadata["format_version"], metadata["learner"]) == (2, "CART")
     assert metadata["options"].items() >= {"max_depth": 1, "criterion": "entropy"}.items()
 
 
@@ -131,8 +131,8 @@ def test_a_file_that_is_no_tree(name, message):
 
 def test_a_later_format_names_both_versions(path):
     table, metadata = parts("cart")
-    write(path, table, metadata | {"format_version": 2})
-    with pytest.raises(pltree.ModelFileError, match=r"version 2.*version 1"):
+    write(path, table, metadata | {"format_version": 3})
+    with pytest.raises(pltree.ModelFileError, match=r"version 3.*version 2"):
         pltree.load(path)
 
 
@@ -162,7 +162,7 @@ def assert_refused_or_working(path):
         return
     blank = pl.DataFrame({name: [None] for name in tree.features})
     assert 0 <= answers(tree, blank)["leaf_id"].item() < len(tree.nodes)
-    assert len(str(tree).splitlines()) == len(tree.nodes) + 3
+    assert len(str(tree).partition("\n\n")[2].splitlines()) == len(tree.nodes)
     assert tree.rules().filter(~pl.col("otherwise")).height == tree.n_leaves
     with suppress(pltree.SchemaError):  # A feature's name or type may be what changed.
         assert answers(tree)["prediction"].null_count() == 0

@@ -10,8 +10,9 @@ from polars.testing import assert_frame_equal
 
 import pltree
 from pltree.dataset.encode import Encoder
-from pltree.dataset.roles import resolve_roles
-from pltree.selection import error_curve, folds
+from pltree.dataset.roles import RoleNames, resolve_roles
+from pltree.selection import blended, folds
+from pltree.selection.rereading import KeptRows
 from pltree.sources.opening import open_source
 from tests.support.budgets import budget
 from tests.support.datasets import DATA
@@ -29,14 +30,14 @@ def noisy(rows=120, seed=0):
     )
 
 
-def dealt(data, target, k, *, part_rows=1000, seed=0, **roles):
+def dealt(data, target, k, *, part_rows=1000, seed=0, stratify=False, **roles):
     """The training and held-out frames of each fold."""
-    source = folds.Remembered(open_source(data))
-    source.parts(source.schema.names(), part_rows=part_rows, memory=10**9, scratch=None)
+    parts = open_source(data).parts(data.columns, part_rows=part_rows, memory=10**9, scratch=None)
+    rows = KeptRows(data.schema, resolve_roles(data.schema, RoleNames(target, **roles)), parts)
     n_rows = len(data.drop_nulls(target).filter(pl.col(roles["weight"]) > 0 if "weight" in roles else True))
-    made = folds.Folds(source, resolve_roles(source.schema, target, **roles), n_rows, k, seed)
-    pairs = [(made.rows(made.training(fold)), made.held_out(fold)) for fold in range(made.count)]
-    return [[pl.concat(side.batches(source.schema.names())) for side in pair] for pair in pairs]
+    made = folds.by_row(rows, n_rows, k, stratify, seed)
+    pairs = [(made.training(fold), made.held_out(fold)) for fold in range(made.count)]
+    return [[pl.concat(rows.only(side).batches(data.columns)) for side in pair] for pair in pairs]
 
 
 def by_refitting(learner, data, target, k, class_weight=None, **options):
@@ -73,7 +74,7 @@ def by_refitting(learner, data, target, k, class_weight=None, **options):
     ],
 )
 def test_the_table_equals_refitting_and_predicting(name, options, target, fit_options, monkeypatch):
-    monkeypatch.setattr(error_curve, "BLENDED_SHARES", 150)
+    monkeypatch.setattr(blended, "BLENDED_SHARES", 150)
     learner, fit_options = getattr(pltree, name)(**options), {"features": ["x", "z", "c"]} | fit_options
     expected = by_refitting(learner, noisy(), target, 3, options.get("class_weight"), **fit_options)
     found = pltree.fit_pruned(learner, noisy(), target, folds=3, **fit_options)
@@ -173,7 +174,7 @@ def test_bad_options_are_refused(bad):
 @pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.CHAID(), pltree.ID3()], ids=type)
 def test_the_rows_are_encoded_once_for_all_folds(learner):
     with mock.patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as encoded:
-        pltree.fit_pruned(learner, noisy(), "y", features=["x", "c"])
+        pltree.fit_pruned(learner, noisy(), "y", features=["x", "c"], metric="error")
     assert encoded.call_count == 1
 
 

@@ -15,6 +15,7 @@ import pytest
 import pltree
 from pltree.nodes.assemble import assemble
 from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
+from pltree.nodes.shares import with_plain_answers
 from tests.oracles.rule_reader import labels_of
 
 # To cover another learner, add its line: its name, and the options that let it grow on a few rows.
@@ -111,7 +112,7 @@ def build(root, features, unmatched="follow_missing", label_dtype=None):
         node["prediction"] = max(counts, key=lambda pair: pair[1])[0] if counts else inherited
     classes = pl.Series(sorted(nodes[0]["counts"]), dtype=label_dtype)
     info = TreeInfo("y", classes.dtype, classes, tuple(features), "CART", {}, "gini", unmatched)
-    return assemble(pl.DataFrame(nodes, schema=node_schema(info)), info)
+    return assemble(pl.DataFrame(nodes, schema=node_schema(info)).drop("mean", "proba"), info)
 
 
 def as_regression(model, dtype=pl.Float64):
@@ -120,7 +121,9 @@ def as_regression(model, dtype=pl.Float64):
         **vars(model.info) | {"classes": None, "target_dtype": dtype(), "impurity": "squared_error"}
     )
     counts = pl.lit(None, node_schema(info)["class_counts"])
-    return Model(model.nodes.with_columns(class_counts=counts), info)
+    return with_plain_answers(
+        Model(model.nodes.with_columns(class_counts=counts).drop("mean", "proba"), info)
+    )
 
 
 def cut(name, bound, left, right, missing="right"):

@@ -49,7 +49,7 @@ def build(root, dtypes, *, nominal=(), unmatched="follow_missing", target_dtype=
             | {"class_counts": [{"label": label, "weight": w} for label, w in counts.items()]}
         )
         queue += [(child, node_id, depth + 1) for child in this["children"]]
-    return assemble(pl.DataFrame(rows, schema=node_schema(info)), info)
+    return assemble(pl.DataFrame(rows, schema=node_schema(info)).drop("mean", "proba"), info)
 
 
 SCHEMA = pl.Schema({"f": pl.Float32, "i": pl.Int16, "c": pl.String, "e": pl.Enum(list("srqp"))})

@@ -15,7 +15,7 @@ def build(nodes, *, classes, n_features=1, impurity="gini"):
     labels = pl.Series(range(classes), dtype=pl.Int64) if classes else None
     dtype = pl.Int64() if classes else pl.Float64()
     info = TreeInfo("y", dtype, labels, features, "CART", {}, impurity, "follow_missing")
-    return assemble(pl.DataFrame(nodes, schema=node_schema(info)), info)
+    return assemble(pl.DataFrame(nodes, schema=node_schema(info)).drop("mean", "proba"), info)
 
 
 def from_scikit_learn(estimator) -> Model:

@@ -43,6 +43,13 @@ def weigh_classes(rows: Rows, class_weight: ClassWeight, roles: Roles) -> Rows:
     return rows.map(partial(_weigh, factors, sizes))
 
 
+def factors_at_root(class_weight: ClassWeight, root: pl.DataFrame, labels: pl.Series) -> pl.Series:
+    """What `weigh_classes` multiplied each class by, for a tree whose root has these CLASSES."""
+    if isinstance(class_weight, Mapping):
+        return _factors(class_weight, labels.to_list())
+    return scattered(len(labels), root["label"], root.select(_balancing(pl.col("n"))).to_series(), 0.0)
+
+
 def class_factor(
     class_weight: ClassWeight | None, roles: Roles
 ) -> Callable[[pl.Expr, pl.Expr], pl.Expr] | None:

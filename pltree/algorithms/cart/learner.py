@@ -1,7 +1,7 @@
 """CART: two-way splits by Gini impurity, entropy or squared error, with scikit-learn's options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from pltree.algorithms import options
 from pltree.algorithms.base import Learner
 from pltree.algorithms.cart.best_first import BestFirst, keep_best_first
-from pltree.algorithms.cart.class_weights import class_factor, weigh_classes
+from pltree.algorithms.cart.class_weights import class_factor, factors_at_root, weigh_classes
 from pltree.algorithms.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions
@@ -35,6 +35,7 @@ class _TwoWayLearner(Learner):
     max_leaf_nodes: int | None = None
     ccp_alpha: float = 0.0
     max_bins: int | None = None
+    category_penalty: float = 0.0
 
     _unmatched: ClassVar[Unmatched] = "follow_missing"
 
@@ -44,13 +45,16 @@ class _TwoWayLearner(Learner):
         options.check_size(self, "min_samples_leaf", 1)
         options.check_number(self, "min_impurity_decrease")
         options.check_number(self, "ccp_alpha")
+        options.check_number(self, "category_penalty")
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
         options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
 
     def _rule(self, rows: Rows) -> Rule:
         encoding = rows.dataset.encoding
         least_decrease = self.min_impurity_decrease / encoding.target_scale / encoding.target_scale
-        splitter = TwoWaySplitter(self._objective(rows), encoding.is_category, least_decrease)
+        splitter = TwoWaySplitter(
+            self._objective(rows), encoding.is_category, least_decrease, float(self.category_penalty)
+        )
         state = options.size_limits(self.min_samples_split, self.min_samples_leaf) | {
             "root_weight": pl.col("weight")
         }
@@ -61,7 +65,7 @@ class _TwoWayLearner(Learner):
         return Rule(splitter, stopping, state | BestFirst.STATE)
 
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
-        model = super()._model(with_decreases(grown), dataset, info)
+        model = super()._model(with_decreases(grown, float(self.category_penalty)), dataset, info)
         if self.max_leaf_nodes is not None:
             model = keep_best_first(model, self.max_leaf_nodes)
         return prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
@@ -71,7 +75,8 @@ class _TwoWayLearner(Learner):
         node = count_one_node(
             rows, roles, objective, class_factor(getattr(self, "class_weight", None), roles)
         )
-        return list_candidates(node, objective, options.rows_meant(self.min_samples_leaf, pl.col("n_rows")))
+        least_rows = options.rows_meant(self.min_samples_leaf, pl.col("n_rows"))
+        return list_candidates(node, objective, least_rows, float(self.category_penalty))
 
     def _objective(self, rows: Rows | None) -> Objective:
         """For these rows, or for a plan that has read none yet."""
@@ -109,6 +114,13 @@ class CART(_TwoWayLearner):
         if self.class_weight is None:
             return Rows.at_roots(dataset, choices)
         return weigh_classes(Rows.at_roots(dataset, choices, weighted=True), self.class_weight, roles)
+
+    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        if self.class_weight is not None:
+            assert info.classes is not None
+            factors = factors_at_root(self.class_weight, grown.classes.filter(node=0), info.classes)
+            info = replace(info, class_factors=tuple(factors))
+        return super()._model(grown, dataset, info)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,9 @@ from pltree.engine import plan
 from pltree.engine.objectives.base import Objective
 from pltree.engine.one_node import OneNode
 from pltree.engine.output.grown import Grown
-from pltree.engine.splitter import SPLITS, CutRule, Splits, Splitter, listed_categories
-from pltree.runtime.kernels import cast_unchecked, frame_of
+from pltree.engine.splitter import SPLITS, CutRule, Splits, Splitter, listed_categories, penalized
+from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
+from pltree.runtime.runs import Runs
 
 TIE = 1e-10  # Gains are shares of the node's weighted impurity, and are equal when this close.
 
@@ -24,13 +25,14 @@ _TIE_ORDER = ("feature", "value", "order", "n_left", pl.col("missing_branch") ==
 @dataclass(frozen=True)
 class TwoWaySplitter(Splitter):
     least_decrease: float = 0.0  # Of the impurity, times the node's share of the root's weight.
+    category_penalty: float = 0.0
 
     candidate_columns = subsets.SUBSETS
     reads_state = ("root_weight",)
 
     @property
     def cut_rule(self) -> CutRule:
-        return CutRule(cuts_categories=True)
+        return CutRule(cuts_categories=True, category_penalty=self.category_penalty)
 
     @property
     def tolerance(self) -> pl.Expr:
@@ -38,10 +40,12 @@ class TwoWaySplitter(Splitter):
 
     def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
         orders = subsets.list_orders(counts, nodes, self.objective)
-        return subsets.score_subsets(orders, counts, nodes, self.objective, shortlist=shortlist)
+        return subsets.score_subsets(
+            orders, counts, nodes, self.objective, self.category_penalty, shortlist=shortlist
+        )
 
     def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
-        return subsets.in_several_plans(counts, nodes, self.objective)
+        return subsets.in_several_plans(counts, nodes, self.objective, self.category_penalty)
 
     def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
         best = plan.first_of_each_node(
@@ -62,7 +66,7 @@ class TwoWaySplitter(Splitter):
         )
 
 
-def with_decreases(grown: Grown) -> Grown:
+def with_decreases(grown: Grown, category_penalty: float) -> Grown:
     """With each `gain` as users see it: the decrease in impurity, times the node's share of all weight.
 
     It is worked out from the nodes alone, so that no way of searching can change its last digit.
@@ -72,13 +76,21 @@ def with_decreases(grown: Grown) -> Grown:
     # In breadth-first order, the children of test i are the nodes 2i + 1 and 2i + 2.
     children = cost.slice(1)
     decrease = cost[tests["node"]] - (children[::2] + children[1::2])
+    if category_penalty and grown.categories.height:
+        subsets = Runs.of_equal(grown.categories["node"])
+        node = grown.categories["node"][subsets.starts]
+        n_categories = scattered(nodes.height, node, subsets.sizes, 2)[tests["node"]]
+        own_cost, n_rows = cost[tests["node"]], nodes["n_rows"][tests["node"]]
+        decrease = penalized(decrease / own_cost, category_penalty, n_categories, n_rows)[0] * own_cost
     gain = decrease.set((tests["gain"] == 0) | (decrease < 0), 0.0)
     return replace(grown, tests=tests.with_columns(gain=gain))
 
 
-def list_candidates(node: OneNode, objective: Objective, least_rows: pl.Expr) -> pl.LazyFrame:
+def list_candidates(
+    node: OneNode, objective: Objective, least_rows: pl.Expr, category_penalty: float
+) -> pl.LazyFrame:
     """Every admissible split of one node, as `candidate_splits` shows it."""
-    splitter = TwoWaySplitter(objective, node.is_nominal)
+    splitter = TwoWaySplitter(objective, node.is_nominal, category_penalty=category_penalty)
     nodes = node.summary.with_columns(least_rows=least_rows, tolerance=splitter.tolerance)
     found = plan.candidates(node.counts, nodes, splitter, shortlist=False)
     found = pl.concat([splitter.no_candidates(node.value_dtype).lazy(), found], how="diagonal").sort(

@@ -5,14 +5,15 @@ more classes, few categories   every subset
 more classes and categories    each cut of one order for each class, by that class's share
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import polars as pl
 
 from pltree.engine import plan
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Classes
-from pltree.engine.splitter import PLAN_ROWS
+from pltree.engine.splitter import PLAN_ROWS, penalized
 from pltree.engine.sweep import gain, is_first, is_last, run_ids, run_total, sweep
 from pltree.runtime.runs import batches
 
@@ -31,10 +32,13 @@ ORDERS = pl.Schema(
         "feature": pl.UInt32(),  # As in COUNTS.
         "order": pl.UInt32(),  # The class whose share orders the categories, or a subset as a bit mask.
         "is_subset": pl.Boolean(),  # Which of those two it is.
+        "n_categories": pl.UInt32(),  # Those that are present at the node.
         "start": pl.UInt32(),  # Where the counts of this feature at this node begin.
         "length": pl.UInt32(),  # How many they are.
     }
 )
+
+_Step = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 _TABLE = ("node", "feature")
 _ORDER = (*_TABLE, "order")
@@ -66,30 +70,37 @@ def list_orders(counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Objective)
 
 
 def score_subsets(
-    orders: pl.LazyFrame, counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Objective, *, shortlist: bool
+    orders: pl.LazyFrame,
+    counts: pl.LazyFrame,
+    nodes: pl.LazyFrame,
+    objective: Objective,
+    penalty: float,
+    *,
+    shortlist: bool,
 ) -> pl.LazyFrame:
     """The admissible subsets, with SUBSETS, `gain` and the number of rows on each side."""
-    orders = orders.select(*_ORDER, "is_subset")
-    found = [_cuts_of_orders(orders.filter(~pl.col("is_subset")), counts, nodes, objective, shortlist)]
+    orders = orders.select(*_ORDER, "is_subset", "n_categories")
+    choose = partial(_admissible, penalty=penalty, shortlist=shortlist)
+    found = [_cuts_of_orders(orders.filter(~pl.col("is_subset")), counts, nodes, objective, choose)]
     if isinstance(objective, Classes) and objective.n_classes not in (1, 2):
-        found.append(_every_subset(orders.filter("is_subset"), counts, nodes, objective, shortlist))
+        found.append(_every_subset(orders.filter("is_subset"), counts, nodes, objective, choose))
     columns = *_TABLE, "gain", *SUBSETS, "left_n", "right_n"
     return pl.concat(each.select(columns) for each in found)
 
 
 def in_several_plans(
-    counts: pl.DataFrame, nodes: pl.LazyFrame, objective: Objective
+    counts: pl.DataFrame, nodes: pl.LazyFrame, objective: Objective, penalty: float
 ) -> Iterator[pl.LazyFrame]:
     """Each order repeats its feature's counts, so the orders are dealt out among plans of a fixed size."""
     orders = list_orders(counts.lazy(), nodes, objective).collect(engine="in-memory")
     for batch in batches(orders["length"].cast(pl.Int64), PLAN_ROWS):
         some = orders[batch]
         own = counts[some["start"][0] : some["start"][-1] + some["length"][-1]]
-        yield score_subsets(some.lazy(), own.lazy(), nodes, objective, shortlist=True)
+        yield score_subsets(some.lazy(), own.lazy(), nodes, objective, penalty, shortlist=True)
 
 
 def _cuts_of_orders(
-    orders: pl.LazyFrame, counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Objective, shortlist: bool
+    orders: pl.LazyFrame, counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Objective, choose: _Step
 ) -> pl.LazyFrame:
     run, category, ends_category = pl.col("run"), pl.col("category"), pl.col("ends_category")
     amount = pl.col("s") if objective.is_numeric else _w * (pl.col("label") == _order)
@@ -107,7 +118,7 @@ def _cuts_of_orders(
             n_left=(pl.col("place") + 1 - pl.col("place").filter(is_first(run)).gather(run)).cast(pl.UInt32)
         )
     )
-    chosen = _admissible(cuts, shortlist)
+    chosen = choose(cuts)
     listed = (
         cuts.join(chosen.select(run), on="run", how="semi", maintain_order="left")
         .group_by(run)
@@ -117,7 +128,7 @@ def _cuts_of_orders(
 
 
 def _every_subset(
-    subsets: pl.LazyFrame, counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Classes, shortlist: bool
+    subsets: pl.LazyFrame, counts: pl.LazyFrame, nodes: pl.LazyFrame, objective: Classes, choose: _Step
 ) -> pl.LazyFrame:
     place = pl.col("place")
     counts = (
@@ -133,18 +144,18 @@ def _every_subset(
         subsets.join(counts, on=_TABLE)
         .with_columns(left_n=pl.col("n") * goes_left, left_w=_w * goes_left)
         .group_by(*_ORDER, "label")
-        .agg(pl.sum("n", "w", "left_n", "left_w"))
+        .agg(pl.sum("n", "w", "left_n", "left_w"), pl.first("n_categories"))
         .with_columns(right_n=pl.col("n") - pl.col("left_n"), right_w=_w - pl.col("left_w"))
         .pipe(plan.with_nodes, nodes.select("node", total_w))
         .with_columns(**{f"{side}_terms": objective.term(weight, total_w) for side, weight in sides.items()})
         .group_by(_ORDER)
-        .agg(pl.sum("w", "^(left|right|whole)_.*$"))
+        .agg(pl.sum("w", "^(left|right|whole)_.*$"), pl.first("n_categories"))
         .pipe(plan.with_nodes, nodes)
         .with_columns(whole_cost=objective.cost_of_terms(_w, pl.col("whole_terms"), total_w))
         .with_columns(gain=gain(objective.cost("left") + objective.cost("right")))
         .sort(_ORDER)
     )
-    chosen = _admissible(scored, shortlist)
+    chosen = choose(scored)
     listed = (
         chosen.select(_ORDER)
         .join(counts.filter(is_first(*_TABLE, "value")), on=_TABLE)
@@ -155,9 +166,13 @@ def _every_subset(
     return chosen.join(listed, on=_ORDER)
 
 
-def _admissible(subsets: pl.LazyFrame, shortlist: bool) -> pl.LazyFrame:
+def _admissible(subsets: pl.LazyFrame, penalty: float, shortlist: bool) -> pl.LazyFrame:
     """Earlier subsets win ties, so one that gains no more than an earlier one cannot win."""
     subsets = subsets.filter(plan.has_enough_rows())
+    if penalty:
+        n_rows = pl.col("left_n") + pl.col("right_n")
+        gain_left, is_enough = penalized(_gain, penalty, pl.col("n_categories"), n_rows)
+        subsets = subsets.filter(is_enough).with_columns(gain=gain_left)
     if shortlist:
         leads = (_gain > _gain.cum_max().shift().over("node")).fill_null(True)
         subsets = subsets.filter(plan.is_near_best(_node)).filter(leads)

@@ -76,7 +76,7 @@ class Grouping:
         for _, feature, n_classes, _ in tables.filter(pl.col("values") > max(most_values, 2**22)).iter_rows():
             raise LimitError(
                 f"The feature {self.features[feature].name!r} has too many categories to pair over "
-                f"{n_classes:,} classes. Leave it out with features=, or group its categories."
+                f"{n_classes:,} classes. Leave it out with exclude=, or group its categories."
             )
         batch = (tables["values"].cum_sum() // most_values)[categories["table"]]
         return categories.with_columns(batch=batch).partition_by("batch")

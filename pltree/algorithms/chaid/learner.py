@@ -12,7 +12,7 @@ from pltree.algorithms.chaid.deciles import with_ordinal_codes
 from pltree.algorithms.chaid.grouping import MOST_VALUES, Grouping
 from pltree.algorithms.chaid.splitter import TEST_COLUMNS, GroupSplitter, list_candidates
 from pltree.dataset.dataset import Choice, Dataset
-from pltree.dataset.roles import ColumnNames, Roles, column_names
+from pltree.dataset.roles import RoleNames, Roles
 from pltree.engine.grow import Rule, Stopping
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
@@ -44,20 +44,15 @@ class CHAID(Learner):
         options.check_size(self, "min_samples_split", 2)
         options.check_size(self, "min_samples_leaf", 1)
 
-    def _roles(
-        self,
-        schema: pl.Schema,
-        target: str,
-        features: ColumnNames | None,
-        categorical: ColumnNames,
-        weight: str | None,
-    ) -> Roles:
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
         special_functions()  # Without scipy, fail before the data is read.
-        named = column_names(schema, categorical, "categorical", "categorical column")
-        roles = super()._roles(schema, target, features, named, weight)
+        named = names.categorical_in(schema)
+        roles = super()._roles(schema, replace(names, categorical=named))
+        # Every Enum is grouped in its declared order here, so `ordinal` has nothing to add.
+        labelled = (replace(f, nominal=True) if isinstance(f.dtype, pl.Enum) else f for f in roles.features)
         unordered = (
             replace(f, dtype=pl.String()) if f.name in named and isinstance(f.dtype, pl.Enum) else f
-            for f in roles.features
+            for f in labelled
         )
         return replace(roles, features=tuple(unordered))
 

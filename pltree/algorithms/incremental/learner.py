@@ -13,7 +13,7 @@ from pltree.algorithms.incremental.batch import check_batch, read_batch
 from pltree.algorithms.incremental.state import State, to_grown
 from pltree.algorithms.incremental.update import Method, update
 from pltree.buckets import StorageOptions
-from pltree.dataset.roles import ColumnNames, Roles, in_role_types, with_own_categories
+from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.table import to_model
 from pltree.errors import DataError, ModelFileError, OptionError
@@ -33,11 +33,16 @@ class IncrementalLearner(ID3):
         target: str,
         *,
         features: ColumnNames | None = None,
+        exclude: ColumnNames = (),
         categorical: ColumnNames = (),
+        ordinal: ColumnNames = (),
         weight: str | None = None,
     ) -> "GrowingTree":
         """A tree that has seen no rows yet. The options are `fit`'s, and are applied to the first batch."""
-        return GrowingTree(self, target, _kept(features), _kept(categorical), weight)
+        return GrowingTree(
+            self,
+            RoleNames(target, _kept(features), _kept(exclude), _kept(categorical), _kept(ordinal), weight),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +62,8 @@ class ID5R(IncrementalLearner):
 class GrowingTree:
     """A tree that `update` changes in place. It comes from `start` or from `pltree.resume`."""
 
-    def __init__(
-        self,
-        learner: IncrementalLearner,
-        target: str,
-        features: ColumnNames | None,
-        categorical: ColumnNames,
-        weight: str | None,
-        state: State | None = None,
-    ) -> None:
-        self._learner, self._target, self._weight = learner, target, weight
-        self._features, self._categorical = features, categorical
+    def __init__(self, learner: IncrementalLearner, names: RoleNames, state: State | None = None) -> None:
+        self._learner, self._names = learner, names
         self._state = state
         self._latest: tuple[State, Tree] | None = None
 
@@ -111,25 +107,26 @@ class GrowingTree:
 
     def __repr__(self) -> str:
         n_rows = 0 if self._state is None else self._state.totals()[0]
-        return f"<growing {type(self._learner).__name__} tree for {self._target!r}, rows so far: {n_rows:,}>"
+        learner, target = type(self._learner).__name__, self._names.target
+        return f"<growing {learner} tree for {target!r}, rows so far: {n_rows:,}>"
 
     def _learned(self) -> State:
         if self._state is None:
-            weighing = "" if self._weight is None else f" and the weight {self._weight!r} above zero"
+            weight = self._names.weight
+            weighing = "" if weight is None else f" and the weight {weight!r} above zero"
             raise DataError(
                 f"There is no tree yet: no rows have come with a target{weighing}. Call update() first."
             )
         return self._state
 
     def _roles(self, source: Source) -> Roles:
-        schema, categorical = source.schema, self._categorical
+        schema = source.schema
         if self._state is None:
-            categorical = with_own_categories(source, categorical)
-            return self._learner._roles(schema, self._target, self._features, categorical, self._weight)
+            return self._learner._roles(schema, self._names.with_categories_of(source))
         roles = self._state.vocabulary.roles
         check_batch(roles, schema)
         if untyped := [feature.name for feature in roles.features if feature.dtype == pl.Null]:
-            found = self._learner._roles(schema, roles.target, untyped, (), None).features
+            found = self._learner._roles(schema, RoleNames(roles.target, untyped)).features
             typed = {feature.name: feature for feature in found}
             roles = replace(roles, features=tuple(typed.get(each.name, each) for each in roles.features))
         return roles
@@ -140,7 +137,7 @@ def resume(path: str | os.PathLike[str], *, storage_options: StorageOptions | No
     try:
         state, info = storage.load(path, storage_options)
         learner = {"ID4": ID4, "ID5R": ID5R}[info.learner](**info.options)
-        growing = GrowingTree(learner, info.target, None, (), state.vocabulary.roles.weight, state)
+        growing = GrowingTree(learner, RoleNames(info.target), state)
         check_model(growing.tree._model)
     except (ModelFileError, OptionError):
         raise

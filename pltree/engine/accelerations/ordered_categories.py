@@ -11,6 +11,7 @@ import polars as pl
 
 from pltree.engine.accelerations.cuts import NO_CUT
 from pltree.engine.objectives.base import Objective, Sums
+from pltree.engine.splitter import penalized
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
@@ -48,6 +49,7 @@ class OrderedCategories:
         removed: Callable[[Sums, Sums], pl.Series],
         cost: pl.Series,
         least_rows: pl.Series | None,
+        penalty: float,
     ) -> "OrderedCategories":
         """From CATEGORY_SUMS. `removed` is the cost that a cut removes, from the sums of its two sides.
 
@@ -62,6 +64,11 @@ class OrderedCategories:
             least, (left_n, right_n) = runs.spread(least_rows), runs.split_sums(sums["n"][order])
             is_admissible = (left_n >= least) & (right_n >= least)
         gain = removed(left, right) / runs.spread(cost)
+        if penalty:
+            gain, is_enough = penalized(
+                gain, penalty, runs.spread(runs.sizes), runs.spread(runs.sum(sums["n"]))
+            )
+            is_admissible &= is_enough
         return cls(runs, sums["code"][order], gain.set(~is_admissible, NO_CUT))
 
     def described(self, at: pl.Series) -> Columns:
@@ -70,7 +77,9 @@ class OrderedCategories:
         return {"categories": chosen.runs.lists(chosen.of(self.codes)), "n_left": at - chosen.sources + 1}
 
 
-def best_subsets(counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective) -> pl.DataFrame:
+def best_subsets(
+    counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective, penalty: float
+) -> pl.DataFrame:
     """The shortlisted candidates of nominal features, from COUNTS of a number or of two classes."""
     tables = Runs.of_equal(counts["node"], counts["feature"])
     code = cast_unchecked(or_else(counts["value"], 0), pl.UInt32)
@@ -83,7 +92,7 @@ def best_subsets(counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective
     sums = take_rows({"run": tables.ids, "code": code}, categories.starts)
     sums |= {name: categories.sum(column) for name, column in by_count.items()}
     own = nodes[keys["node"]]
-    ordered = OrderedCategories.of(sums, objective.removed, own["node_cost"], own["least_rows"])
+    ordered = OrderedCategories.of(sums, objective.removed, own["node_cost"], own["least_rows"], penalty)
     runs, gain = ordered.runs, ordered.gain
     at = true_positions((gain > NO_CUT) & (gain >= runs.spread(runs.max(gain) - own["tolerance"])))
     # Earlier subsets win ties, so one that gains no more than an earlier one cannot win.

@@ -7,7 +7,8 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
 from pltree.nodes.assemble import assemble
-from pltree.nodes.model import Model, TreeInfo
+from pltree.nodes.columns import is_ordinal
+from pltree.nodes.model import Feature, Model, TreeInfo
 from pltree.runtime.kernels import (
     Columns,
     positions,
@@ -42,6 +43,8 @@ def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
         **{column.name: column[test] for column in tests if column.name not in SPLITS},
         **_branches(grown, encoding, test, threshold),
     }
+    for feature in filter(is_ordinal, info.features):
+        columns |= _with_ordinal_labels(columns, feature)
     if info.unmatched == "follow_missing":
         columns["takes_missing"] = _or_the_heavier(nodes, columns["takes_missing"])
     columns["takes_missing"] = columns["takes_missing"].set(nodes["parent"].is_null(), None)
@@ -120,6 +123,27 @@ def _listed_branches(grown: Grown, encoding: Encoding, tested: pl.Series) -> Col
     )
     categories = found["categories"][positions(len(edge)).set(edge.is_not_null(), None)]
     return found | intervals.select("upper", lower=lower).to_dict() | {"categories": categories}
+
+
+def _with_ordinal_labels(columns: Columns, feature: Feature) -> Columns:
+    """An Enum is cut by the positions of its labels. Its branches list them all, seen in training or not."""
+    assert isinstance(feature.dtype, pl.Enum)
+    labels, is_tested = feature.dtype.categories, pl.col("feature") == feature.name
+    is_cut = is_tested.gather("parent_id") & pl.col("categories").is_null()
+    first, end = (
+        (pl.when(is_cut).then(bound).cast(pl.Float64).floor() + 1).cast(pl.Int64).fill_null(if_unbounded)
+        for bound, if_unbounded in [("lower", 0), ("upper", len(labels))]
+    )
+    listed = pl.int_ranges(pl.when(is_cut).then(first), end).list.eval(pl.lit(labels).gather(pl.element()))
+    return (
+        pl.DataFrame(columns)
+        .select(
+            pl.when(~is_cut).then(pl.col("lower", "upper")).name.keep(),
+            categories=pl.coalesce(listed, "categories"),
+            threshold=pl.when(~is_tested).then("threshold"),
+        )
+        .to_dict()
+    )
 
 
 def _or_the_heavier(nodes: pl.DataFrame, takes_missing: pl.Series) -> pl.Series:

@@ -56,7 +56,9 @@ def _contenders(depth: Depth, block: Block) -> _Contenders:
     if depth.is_nominal(block):
         assert isinstance(depth.gains, VarianceGains)
         least_rows = depth.gains.by_run("least_rows", n_lists) if depth.has_least_rows else None
-        categories = order_categories(block, depth.gains, least_rows, depth.encoding)
+        categories = order_categories(
+            block, depth.gains, least_rows, depth.rule.category_penalty, depth.encoding
+        )
         runs, gain = categories.runs, categories.gain
     else:
         swept = depth.gains.sweep(block)

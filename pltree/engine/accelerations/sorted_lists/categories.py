@@ -33,7 +33,7 @@ def count_categories(
 
 
 def order_categories(
-    block: Block, gains: VarianceGains, least_rows: pl.Series | None, encoding: Encoding
+    block: Block, gains: VarianceGains, least_rows: pl.Series | None, penalty: float, encoding: Encoding
 ) -> OrderedCategories:
     """From lists that are in order of category alone."""
     runs = gains.open_nodes.runs(block.n_lists)
@@ -52,5 +52,5 @@ def order_categories(
         "s": categories.sum(gains.s[block.entries]),
     }
     return OrderedCategories.of(
-        sums, squared_error_removed, repeated(ONE, runs.count, pl.Float64), least_rows
+        sums, squared_error_removed, repeated(ONE, runs.count, pl.Float64), least_rows, penalty
     )

@@ -1,0 +1,68 @@
+"""Hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu, 2022): answers drawn towards their ancestors'.
+
+A node's answer is its parent's, plus the step between their own means times the parent's *trust*, which is
+1 / (1 + strength / n_rows). Trust only falls with depth. So the answer is also a weighted mean over the path:
+each ancestor's mean counts by the trust that is lost there, and the node's own by the trust that is left.
+It is worked out in that form, in which no probability can come out below zero.
+"""
+
+from dataclasses import replace
+from numbers import Real
+
+import polars as pl
+
+from pltree.errors import LimitError, OptionError
+from pltree.nodes.model import Model
+from pltree.nodes.shares import as_proba, class_shares, with_plain_answers
+
+MOST_PROBABILITIES = 50_000_000
+_TIE = 1e-12
+
+
+def shrink(model: Model, strength: float) -> Model:
+    """The answers come from the counts, so any earlier shrinkage is replaced and not added to."""
+    if isinstance(strength, bool) or not isinstance(strength, Real) or not 0 <= strength < float("inf"):
+        raise OptionError(f"strength is a number of rows, and must be 0 or more, not {strength!r}.")
+    info, classes = replace(model.info, strength=float(strength), validation=None), model.info.classes
+    if classes is None:
+        answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}
+    else:
+        answers = _class_answers(with_plain_answers(model), classes, strength)
+    return Model(model.nodes.with_columns(**answers), info)
+
+
+def _class_answers(plain: Model, classes: pl.Series, strength: float) -> dict[str, pl.Series]:
+    size = plain.nodes.height * len(classes)
+    if size > MOST_PROBABILITIES:
+        raise LimitError(
+            f"Shrinking gives each of {plain.nodes.height:,} nodes a probability for each of "
+            f"{len(classes):,} classes, and at most {MOST_PROBABILITIES:,} are kept. Prune the tree first."
+        )
+    own = class_shares(plain)
+    means = pl.zeros(size, eager=True).scatter(own["node"] * len(classes) + own["class_id"], own["share"])
+    place, share = pl.int_range(size, eager=True), pl.col("share")
+    shares = pl.DataFrame(
+        {
+            "node": place // len(classes),
+            "label": classes.gather(place % len(classes)),
+            "share": _shrunk(plain, means, len(classes), strength),
+        }
+    ).filter(share > 0)
+    likeliest = shares.filter(share >= share.max().over("node") - _TIE).filter(
+        pl.col("node").is_first_distinct()
+    )
+    return {"prediction": likeliest["label"], "proba": as_proba(shares, plain.nodes.height)}
+
+
+def _shrunk(model: Model, means: pl.Series, width: int, strength: float) -> pl.Series:
+    """`means` has `width` numbers for each node, one node after another."""
+    nodes, place = model.nodes, pl.int_range(len(means), eager=True)
+    node, own_rows = place // width, nodes["n_rows"].cast(pl.Float64)
+    trust = (own_rows / (own_rows + float(strength))).fill_nan(1.0)
+    received = trust.gather(nodes["parent_id"]).fill_null(1.0)
+    above = nodes["parent_id"].gather(node) * width + place % width
+    # Each round doubles the number of ancestors that have been added up.
+    inherited = ((received - trust).gather(node) * means).gather(above).fill_null(0.0)
+    for _ in range((nodes["depth"][-1] - 1).bit_length()):
+        inherited, above = inherited + inherited.gather(above).fill_null(0.0), above.gather(above)
+    return inherited + received.gather(node) * means

@@ -1,0 +1,120 @@
+"""What `fit_pruned` and `fit` share: data that is read once, trees grown on its folds, and their curves."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from pltree.algorithms.base import Learner
+from pltree.analysis.observations import Batch, observations
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.load import list_parts
+from pltree.dataset.roles import RoleNames, in_role_types
+from pltree.errors import OptionError
+from pltree.nodes.model import Model
+from pltree.pruning.collapse import ROUNDING
+from pltree.runtime.progress import Report, progress_line
+from pltree.runtime.store import Scratch
+from pltree.selection.folds import Dealing, Folds
+from pltree.selection.held_out import HeldOut
+from pltree.selection.metrics import Metric
+from pltree.selection.rereading import KeptRows
+from pltree.selection.steps import leaf_spans, loss_curve
+from pltree.sources.opening import Data, open_source, reading
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Open data, on which trees can be grown and tried."""
+
+    rows: KeptRows
+    options: Mapping[str, Any]  # Those of `Learner.fit`.
+    scratch: Scratch
+    report: Report | None
+
+    def load(self, learner: Learner) -> Dataset:
+        limit, client = self.options["memory_limit"], self.options["client"]
+        return learner._load(self.rows, self.rows.roles, limit, self.scratch, client)
+
+    def grow(self, learner: Learner, dataset: Dataset, choices: Sequence[Choice | None]) -> Iterator[Model]:
+        return learner._learn(dataset, self.rows.roles, choices, self.report)
+
+    def hold_out(self, model: Model, folds: Folds, fold: int, scale: pl.Expr) -> HeldOut:
+        """`scale` multiplies the weight of each held-out row."""
+        return HeldOut.of(model, partial(self._batches, model, folds.held_out(fold), scale))
+
+    def _batches(self, model: Model, choice: Choice, scale: pl.Expr) -> Iterator[Batch]:
+        for batch in observations(model, self.rows.only(choice), self.rows.roles.weight, labelled=True):
+            yield Batch(batch.rows, batch.outcomes.with_columns(pl.col("weight") * scale))
+
+
+@contextmanager
+def open_trials(
+    learner: Learner, data: Data, target: str, dealing: Dealing, fit_options: Mapping[str, Any]
+) -> Iterator[Trials]:
+    """The learner says only which columns it can use. The scratch files last until `with` is left."""
+    known = {
+        name: each.default
+        for name, each in inspect.signature(learner.fit).parameters.items()
+        if each.kind == each.KEYWORD_ONLY
+    }
+    if unknown := [name for name in fit_options if name not in known]:
+        raise UnknownOptionError(
+            f"{unknown[0]}= is not an option here. Those of a fit are {', '.join(known)}."
+        )
+    options = known | dict(fit_options)
+    source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
+    names = RoleNames(target, **{role.name: options[role.name] for role in fields(RoleNames)[1:]})
+    roles = learner._roles(source.schema, names.with_categories_of(source))
+    roles = replace(roles, key=dealing.key(source.schema))
+    source = in_role_types(source, roles)
+    with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
+        parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
+        yield Trials(KeptRows(source.schema, roles, parts), options, scratch, report)
+
+
+class UnknownOptionError(OptionError, TypeError):
+    """It is a TypeError too, as Python's own is for an unknown keyword."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The held-out losses of some folds' trees, at each step of one list of alphas."""
+
+    folds: list[HeldOut]
+    spans: list[pl.DataFrame]
+    n_steps: int
+
+    @classmethod
+    def of(cls, folds: Iterable[HeldOut], alphas: pl.Series) -> "Curves":
+        folds = list(folds)
+        return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas))
+
+    def losses(self, metric: Metric) -> pl.DataFrame:
+        """`error` and `standard_error` by step."""
+        return self._curve(metric, None).with_columns(pl.col("error").clip(lower_bound=0))
+
+    def differences(self, metric: Metric, baseline: int) -> pl.DataFrame:
+        """The same for each row's loss less its loss at one step, which vary far less than the losses do."""
+        return self._curve(metric, baseline)
+
+    def _curve(self, metric: Metric, baseline: int | None) -> pl.DataFrame:
+        pairs = zip(self.folds, self.spans, strict=True)
+        changes = (change for fold, spans in pairs for change in fold.changes(spans, metric, baseline))
+        return loss_curve(changes, self.n_steps)
+
+
+def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
+    """The last step, and so the smallest tree, whose error is within `slack` of the least."""
+    error = pl.lit(errors).fill_null(0)  # A single row of data cannot be cross-validated.
+    allowed = pl.lit(slack).fill_null(0) + ROUNDING * error.cum_max()
+    return int(pl.select((error - error.min() <= allowed).arg_true().last()).item())
+
+
+def unit_of_weight(model: Model) -> float:
+    """The mean weight of a row. Measured in this, weights are safe to square."""
+    return float(model.nodes["weight"][0] / model.nodes["n_rows"][0])
