@@ -38,6 +38,12 @@ def fit_pruned(files: Files) -> Result:
     return _judged(result, tree, files)
 
 
+def fit_auto(files: Files, memory_limit: str | None = None) -> Result:
+    with timed() as result:
+        tree = pltree.fit(files.train, files.target, memory_limit=memory_limit, **_fit_options(files))
+    return _judged(result, tree, files)
+
+
 def fit_tiny(files: Files, algorithm: str, **options: Any) -> Result:
     learner, frame = getattr(pltree, algorithm)(**options), files.scan().collect()
     return timed_warm(lambda: learner.fit(frame, files.target))

@@ -11,6 +11,9 @@ from pltree.algorithms.base import Learner
 from pltree.cli.inputs import flag_of
 from pltree.errors import OptionError
 
+AUTO = "auto"
+
+_OF_AUTO = ("max_depth", "max_leaf_nodes")
 _MEANINGS = {
     "max_depth": "the most splits on a path",
     "criterion": "gini or entropy for cart; gain or gain_ratio for the ID3 family",
@@ -44,7 +47,12 @@ def algorithms() -> dict[str, type[Learner]]:
 def add_learner(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("learner")
     group.add_argument(
-        "--algorithm", "-a", type=str.lower, choices=algorithms(), default="cart", help="default: cart"
+        "--algorithm",
+        "-a",
+        type=str.lower,
+        choices=[AUTO, *algorithms()],
+        default="cart",
+        help="default: cart. auto chooses the task, the size and the shrinkage",
     )
     for option, owners in _options().items():
         names_by_default: dict[object, list[str]] = {}
@@ -59,17 +67,18 @@ def add_learner(parser: ArgumentParser) -> None:
         group.add_argument(flag_of(option), default=SUPPRESS, help=help, **kind)
 
 
-def make_learner(arguments: Namespace) -> Learner:
+def learner_options(arguments: Namespace) -> dict[str, Any]:
+    """The options that were given, if the algorithm has them all."""
     given = {}
     for option, owners in _options().items():
         if option in arguments:
-            if arguments.algorithm not in owners:
+            if arguments.algorithm not in owners and not (arguments.algorithm == AUTO and option in _OF_AUTO):
                 raise OptionError(
                     f"{flag_of(option)} is not an option of {arguments.algorithm}. "
                     f"It goes with --algorithm {' or '.join(owners)}."
                 )
             given[option] = getattr(arguments, option)
-    return algorithms()[arguments.algorithm](**given)
+    return given
 
 
 def _options() -> dict[str, dict[str, Field[Any]]]:

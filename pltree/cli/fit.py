@@ -4,21 +4,28 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
-from pltree.cli.algorithms import add_learner, make_learner
-from pltree.cli.inputs import add_data, add_roles, open_data, role_options
+from pltree.cli.algorithms import AUTO, add_learner, algorithms, learner_options
+from pltree.cli.inputs import add_data, add_names, add_roles, column_names, flag_of, open_data, role_options
 from pltree.cli.outputs import add_output, open_output
 from pltree.errors import OptionError, import_extra
-from pltree.selection.cross_validation import Selection, fit_pruned
+from pltree.selection.cross_validation import PruningRule, Selection, fit_pruned
+from pltree.selection.metrics import MetricName
+from pltree.selection.recipe import Task, fit
 
 SUMMARY = "Grow a tree and print it."
 EXAMPLES = """
+  pltree fit data/penguins.parquet --target species --algorithm auto
   pltree fit data/penguins.parquet --target species --max-depth 3 --output tree.parquet
   pltree fit data/loan.csv --target approved --algorithm id3
   pltree fit data/penguins.parquet --target body_mass_g --algorithm cart-regressor --cv 5"""
 
 _CONNECT_SECONDS = 10
+# From a flag's name to the keyword that it gives.
+_OF_BOTH = {"groups": "groups", "time": "time", "seed": "seed"}
+_OF_CV = {"cv": "folds", "cv_rule": "rule", "cv_metric": "metric", "stratify": "stratify", **_OF_BOTH}
+_OF_AUTO = {"task": "task", **_OF_BOTH}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,13 +34,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--quiet", "-q", action="store_true", help="print no tree and no progress")
     add_learner(parser)
 
-    add = parser.add_argument_group("pruning by cross-validation").add_argument
+    group = parser.add_argument_group("validation, with --cv or --algorithm auto")
+    add = group.add_argument
     add("--cv", metavar="FOLDS", type=int, help="prune by cost-complexity, as far as this many folds say")
     add(
         "--cv-rule",
-        choices=["one_se", "min"],
-        help="the smallest tree near the least error (default), or at it",
+        choices=get_args(PruningRule),
+        help="with --cv: how near the least loss (default: one_se)",
     )
+    add("--cv-metric", choices=get_args(MetricName), help="with --cv: the loss (default for classes: error)")
+    add("--stratify", action="store_true", default=None, help="with --cv: share each class among the folds")
+    add("--task", choices=get_args(Task), help="with auto: by default, the target's values decide")
+    add_names(group, "--groups", "rows that agree in these columns are held out together")
+    add("--time", metavar="NAME", help="validate on rows that are later in this column")
     add("--seed", metavar="N", type=int, help="deals rows to folds (default: 0)")
 
     add = parser.add_argument_group("large data").add_argument
@@ -44,19 +57,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    learner, pruning = make_learner(arguments), _pruning_options(arguments)
+    own, validating = learner_options(arguments), _validation_options(arguments)
+    learner = None if arguments.algorithm == AUTO else algorithms()[arguments.algorithm](**own)
     if arguments.output == "-":
         raise OptionError("A tree is saved as Parquet, so --output needs a file's name.")
     with open_output(arguments) as output, _connect(arguments.scheduler) as client:
         source = open_data(arguments)
+        if "groups" in validating:
+            validating["groups"] = column_names(validating["groups"], source.schema)
         options: dict[str, Any] = role_options(arguments, source.schema) | {
             "memory_limit": arguments.memory_limit,
             "temp_dir": arguments.temp_dir,
             "client": client,
             "progress": False if arguments.quiet else None,
         }
-        if pruning:
-            selection = fit_pruned(learner, source, arguments.target, **pruning, **options)
+        if learner is None:
+            tree = fit(source, arguments.target, **own, **validating, **options)
+        elif validating:
+            selection = fit_pruned(learner, source, arguments.target, **validating, **options)
             tree = selection.tree
             if not arguments.quiet:
                 print(_summary(selection), file=sys.stderr)
@@ -67,12 +85,20 @@ def run(arguments: Namespace) -> None:
         print(tree)
 
 
-def _pruning_options(arguments: Namespace) -> dict[str, Any]:
-    options = {"folds": arguments.cv, "rule": arguments.cv_rule, "seed": arguments.seed}
-    given = {name: value for name, value in options.items() if value is not None}
-    if given and arguments.cv is None:
-        raise OptionError("--cv-rule and --seed are for cross-validation: add --cv 5.")
-    return given
+def _validation_options(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of `fit` or of `fit_pruned` that flags give."""
+    is_auto = arguments.algorithm == AUTO
+    taken = _OF_AUTO if is_auto else _OF_CV if arguments.cv is not None else {}
+    given = {name: value for name in _OF_CV | _OF_AUTO if (value := getattr(arguments, name)) is not None}
+    for name in given:
+        if name in taken:
+            continue
+        if is_auto:
+            raise OptionError(f"--algorithm auto validates in its own way, so leave out {flag_of(name)}.")
+        if name not in _OF_CV:
+            raise OptionError(f"{flag_of(name)} goes with --algorithm auto.")
+        raise OptionError(f"{flag_of(name)} is for cross-validation: add --cv 5.")
+    return {taken[name]: value for name, value in given.items()}
 
 
 def _summary(selection: Selection) -> str:

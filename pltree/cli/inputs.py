@@ -1,6 +1,6 @@
 """The arguments that say what to read, and reading it."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace, _ActionsContainer
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -70,7 +70,7 @@ def add_roles(parser: ArgumentParser) -> None:
     add_weight(parser)
 
 
-def add_names(parser: ArgumentParser, flag: str, help: str) -> None:
+def add_names(parser: _ActionsContainer, flag: str, help: str) -> None:
     parser.add_argument(flag, metavar="NAME", nargs="+", action="extend", help=help)
 
 

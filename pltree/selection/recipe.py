@@ -1,20 +1,25 @@
 """`pltree.fit`: a CART tree whose task, size and shrinkage are chosen on held-out rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
 
+from pltree.algorithms.base import Learner
 from pltree.algorithms.cart.learner import CART, CARTRegressor
 from pltree.algorithms.options import refusal
-from pltree.dataset.dataset import Dataset
+from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import ColumnNames
 from pltree.nodes.columns import column
 from pltree.nodes.model import Model, Validation
+from pltree.pruning.collapse import collapse
 from pltree.pruning.cost_complexity import prune_cost_complexity
 from pltree.pruning.shrinkage import shrink
-from pltree.selection.folds import Dealing, Folds
+from pltree.selection.counting_in import with_held_out_rows
+from pltree.selection.folds import Dealing
+from pltree.selection.held_out import HeldOut
 from pltree.selection.metrics import Metric
 from pltree.selection.rereading import KeptRows
 from pltree.selection.steps import list_steps
@@ -28,12 +33,11 @@ _MOST_CLASSES = 20  # A target of whole numbers with more values than this is ta
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 15_000  # Once so many rows have been held out, further folds would change little.
 _LARGE_ROWS = 1_000_000  # Beyond this, the tree that was validated is kept, and no second one is grown.
-_LARGE_HELD_OUT = 250_000
+_LARGE_FOLDS, _LARGE_HELD_OUT = 10, 250_000  # Such a table holds out a tenth, or so many rows if fewer.
 _MOST_LEAVES = 1_000
-_LEAF_DIVISOR = 5
 _STRENGTHS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
-_SLACK = 0.5  # A smaller tree is as good as the best if it is within this many paired standard errors.
-_SLACK_OF_ROOT = 2.0  # The best of many subtrees often beats the root by chance, so it must do so clearly.
+# The best of many subtrees often beats the root by chance, so it must do so by this many standard errors.
+_SLACK_OF_ROOT = 2.0
 
 
 def fit(
@@ -69,81 +73,80 @@ def fit(
         is_regression = _is_an_amount(trials.rows) if task is None else task == "regression"
         learner = CARTRegressor(**limits) if is_regression else CART(**limits)
         dataset = trials.load(learner)
-        n_rows = dataset.n_rows
-        folds = dealing.deal(
-            trials.rows, dataset, max(10, n_rows // _LARGE_HELD_OUT) if n_rows > _LARGE_ROWS else _FOLDS
-        )
-        least_rows = max(
-            1, round(math.sqrt(n_rows) / _LEAF_DIVISOR), n_rows // _MOST_LEAVES if n_rows > _LARGE_ROWS else 0
-        )
-        return Tree(
-            _Candidate.of(trials, replace(learner, min_samples_leaf=least_rows), dataset, folds).chosen()
-        )
+        learner = replace(learner, min_samples_leaf=_least_rows(dataset.n_rows))
+        grown, held_out = _grow_and_hold_out(trials, learner, dataset, dealing)
+    return Tree(_pruned_and_shrunk(grown, held_out))
 
 
 def _is_an_amount(rows: KeptRows) -> bool:
-    dtype, seen = rows.roles.target_dtype, set[Any]()
-    for values in rows.read(y=column(rows.roles.target).unique()) if dtype.is_numeric() else ():
-        if values.height > _MOST_CLASSES or (
-            not dtype.is_integer() and (values["y"] != values["y"].floor()).any()
-        ):
-            return True
-        if len(seen := seen | set(values["y"])) > _MOST_CLASSES:
+    if not rows.roles.target_dtype.is_numeric():
+        return False
+    seen: set[float] = set()
+    for part in rows.read(y=column(rows.roles.target).unique().head(_MOST_CLASSES + 1)):
+        seen |= set(part["y"])
+        if len(seen) > _MOST_CLASSES or any(value % 1 for value in seen):
             return True
     return False
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    """A grown tree, with the held-out loss of each of its subtrees at each strength of shrinkage."""
+def _least_rows(n_rows: int) -> int:
+    """Smaller leaves than these are nearly always pruned away, and take most of the time to grow.
 
-    grown: Model
-    steps: pl.DataFrame
-    metric: Metric
-    curves: dict[float, Curves]
-    losses: dict[float, pl.DataFrame]
+    >>> [_least_rows(n_rows) for n_rows in (500, 10_000, 250_000, 10_000_000)]
+    [1, 10, 100, 10000]
+    """
+    for_few_leaves = n_rows // _MOST_LEAVES
+    return for_few_leaves if n_rows > _LARGE_ROWS else max(1, min(for_few_leaves, math.isqrt(n_rows) // 5))
 
-    @classmethod
-    def of(
-        cls, trials: Trials, learner: CART | CARTRegressor, dataset: Dataset, folds: Folds
-    ) -> "_Candidate":
-        # The last folds are the ones that learn from the most rows, where folds go by time.
-        tested = range(folds.count)[-math.ceil(_ENOUGH_HELD_OUT * folds.count / dataset.n_rows) :]
-        is_large = dataset.n_rows > _LARGE_ROWS
-        models = list(
-            trials.grow(learner, dataset, [None] * (not is_large) + list(map(folds.training, tested)))
-        )
-        grown, unit = models[0], unit_of_weight(models[0])
-        pairs = zip(models[len(models) - len(tested) :], tested, strict=True)
-        held_out = [trials.hold_out(model, folds, fold, pl.lit(1 / unit)) for model, fold in pairs]
-        steps, metric = list_steps(grown), Metric.of(grown, "brier")
-        plain = Curves.of(held_out, steps["tried"])
-        curves = {
-            strength: replace(
-                plain, folds=[replace(each, model=shrink(each.model, strength)) for each in held_out]
-            )
-            for strength in _STRENGTHS
-        }
-        return cls(grown, steps, metric, curves, {k: each.losses(metric) for k, each in curves.items()})
 
-    def strength_at(self, step: int | None) -> float:
-        def loss(strength: float) -> float:
-            errors = self.losses[strength]["error"].fill_null(0)
-            return float(f"{errors.min() if step is None else errors[step]:.10g}")
+def _grow_and_hold_out(
+    trials: Trials, learner: Learner, dataset: Dataset, dealing: Dealing
+) -> tuple[Model, list[HeldOut]]:
+    """The tree to be pruned, and some folds' trees with their held-out rows."""
+    n_rows = dataset.n_rows
+    is_large = n_rows > _LARGE_ROWS
+    folds = dealing.deal(
+        trials.rows, dataset, max(_LARGE_FOLDS, n_rows // _LARGE_HELD_OUT) if is_large else _FOLDS
+    )
+    # Where folds go by time, the last ones learn from the most rows.
+    tested = range(folds.count)[-1 if is_large else -math.ceil(folds.count * _ENOUGH_HELD_OUT / n_rows) :]
+    choices: list[Choice | None] = list(map(folds.training, tested))
+    models = list(trials.grow(learner, dataset, choices if is_large else [*choices, None]))
+    unit = unit_of_weight(models[-1])
+    held_out = [
+        trials.hold_out(model, folds, fold, pl.lit(1 / unit))
+        for fold, model in zip(tested, models, strict=False)
+    ]
+    return models[-1], held_out
 
-        return min(self.losses, key=loss)
 
-    def chosen(self) -> Model:
-        strength = self.strength_at(None)
-        errors = self.losses[strength]["error"]
-        spread = self.curves[strength].differences(self.metric, last_within(errors))["standard_error"]
-        slack = (spread * _SLACK).scatter(len(spread) - 1, (spread[-1] or 0.0) * _SLACK_OF_ROOT)
-        step = last_within(errors, slack)
-        strength = self.strength_at(step)
-        model = shrink(prune_cost_complexity(self.grown, self.steps["tried"][step]), strength)
-        loss, standard_error = self.losses[strength].row(step)
-        if loss is None:
-            return model
-        n_rows = sum(int(each.ends["n_rows"].sum()) for each in self.curves[strength].folds)
-        validation = Validation(self.metric.name, loss, standard_error, errors[-1], n_rows)
-        return replace(model, info=replace(model.info, validation=validation))
+def _pruned_and_shrunk(grown: Model, held_out: list[HeldOut]) -> Model:
+    """The smallest subtree within a paired standard error of the best, at the strength that suits it."""
+    alphas, metric = list_steps(grown)["tried"], Metric.of(grown, "brier")
+    plain = Curves.of(held_out, alphas)
+    curves = {strength: plain.with_answers(partial(shrink, strength=strength)) for strength in _STRENGTHS}
+    losses = {strength: each.losses(metric) for strength, each in curves.items()}
+
+    def best_strength(at: pl.Expr) -> float:
+        """The weakest, among those that are equal but for rounding."""
+        loss = at.fill_null(0).round_sig_figs(10)
+        return min(_STRENGTHS, key=lambda strength: losses[strength].select(loss).item())
+
+    strength = best_strength(pl.col("error").min())
+    errors = losses[strength]["error"]
+    spread = curves[strength].differences(metric, last_within(errors))["standard_error"]
+    step = last_within(errors, pl.concat([spread.head(-1), spread.tail(1) * _SLACK_OF_ROOT]))
+    strength = best_strength(pl.col("error").get(step))
+    loss, standard_error = losses[strength].row(step)
+
+    if held_out and grown is held_out[0].model:
+        whole = with_held_out_rows(held_out[0], unit_of_weight(grown))
+        model = collapse(whole, (plain.spans[0]["first"] <= step).to_list())
+    else:
+        model = prune_cost_complexity(grown, alphas[step])
+    model = shrink(model, strength)
+    if loss is None:  # A single row cannot be validated.
+        return model
+    n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
+    validation = Validation(metric.name, loss, standard_error, errors[-1], n_rows)
+    return replace(model, info=replace(model.info, validation=validation))

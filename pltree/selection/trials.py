@@ -1,7 +1,7 @@
 """What `fit_pruned` and `fit` share: data that is read once, trees grown on its folds, and their curves."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -93,6 +93,10 @@ class Curves:
     def of(cls, folds: Iterable[HeldOut], alphas: pl.Series) -> "Curves":
         folds = list(folds)
         return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas))
+
+    def with_answers(self, change: Callable[[Model], Model]) -> "Curves":
+        """For the same trees with other answers."""
+        return replace(self, folds=[replace(fold, model=change(fold.model)) for fold in self.folds])
 
     def losses(self, metric: Metric) -> pl.DataFrame:
         """`error` and `standard_error` by step."""
