@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks import ours, peers
+from benchmarks import ours, peers, sources
 from benchmarks.measure import Result
 from benchmarks.tables import Generated, Loan, Public, gappy, many_categories, messy, nominal, standard, wide
 
-Table = Generated | Public | Loan
+Table = Generated | Public | Loan | sources.Saved
 M = 1_000_000
 
 
@@ -154,6 +154,18 @@ CASES: dict[str, Case] = {
     "memory": {"two classes": [exact(rows(10 * M)), *(capped(rows(count)) for count in CAPPED_ROWS)]},
     # Regression holds the most for each row, and these limits leave the least slack.
     "tight": {"regression": [capped(Generated(standard, M, "score"), limit=s) for s in ("360MB", "500MB")]},
+    "sources": {
+        limit: [
+            Run(
+                f"{form}, {how}",
+                sources.fit,
+                sources.Saved(rows(3 * M), form),
+                {"opener": how, "memory_limit": limit},
+            )
+            for form, how in sources.KINDS
+        ]
+        for limit in ("400MB", "1GB")
+    },
     "scoring": {
         "scan to sink": [
             Run("pltree", ours.score_to_file, rows(50 * M), {"trained_on": rows(M), "max_depth": 8})

@@ -62,7 +62,8 @@ _ENVIRONMENT = {
 }
 _SWITCHES = {"anonymous", "force_virtual_addressing"}
 _NOT_SECRET = {"endpoint", "region", "account_name", "retries", *_SWITCHES}
-_PATIENCE_SECONDS = 5  # For a connection, and for Google's retries, which would go on for a quarter hour.
+_CONNECT_SECONDS = 5
+_GOOGLE_RETRY_SECONDS = 3  # By default it would go on for a quarter of an hour.
 
 
 def is_url(path: str | os.PathLike[str]) -> bool:
@@ -78,8 +79,8 @@ class Bucket:
     files: Any = field(repr=False)  # A pyarrow.fs.FileSystem.
     secrets: tuple[str, ...] = field(repr=False)
 
-    def exists(self) -> bool:
-        return bool(self.files.get_file_info(self.name).type.name == "Directory")
+    def is_folder(self, path: str) -> bool:
+        return bool(self.files.get_file_info(path).type.name == "Directory")
 
     def listing(self, folder: str, *, recursive: bool) -> list[Any]:
         """pyarrow's FileInfo of everything in a folder, or nothing if there is no such folder."""
@@ -160,11 +161,11 @@ def _file_system(service: str, bucket: str, settings: dict[str, Any]) -> Any:
         if "region" not in settings and not endpoint:
             settings["region"] = fs.resolve_s3_region(bucket)
         strategy = fs.AwsStandardS3RetryStrategy(max_attempts=retries + 1)
-        return fs.S3FileSystem(connect_timeout=_PATIENCE_SECONDS, retry_strategy=strategy, **settings)
+        return fs.S3FileSystem(connect_timeout=_CONNECT_SECONDS, retry_strategy=strategy, **settings)
     if service == "gs":
         if "access_token" in settings:  # pyarrow asks when it expires. The server will say.
             settings["credential_token_expiration"] = datetime.now(UTC) + timedelta(days=365)
-        return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=_PATIENCE_SECONDS), **settings)
+        return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=_GOOGLE_RETRY_SECONDS), **settings)
     if "account_name" not in settings:
         raise ValueError("name the storage account, with the storage option account_name.")
     return fs.AzureFileSystem(**settings)

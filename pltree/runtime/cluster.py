@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, TypeVar
 
 import polars as pl
 
-from pltree.errors import OptionError, import_extra
+from pltree.errors import DataError, OptionError, import_extra
 from pltree.runtime.distributed import Distributed, Job, reduce_as_a_tree
 from pltree.sources.parts import FramePart, Part
 
@@ -67,7 +68,7 @@ class OnCluster(Distributed[Item]):
     def collect(self, step: Callable[[Item], Result]) -> Iterator[Result]:
         futures = self._submit(step, self.items)[::-1]
         while futures:
-            yield from self.client.gather([futures.pop() for _ in range(min(self.threads, len(futures)))])
+            yield from self._gather([futures.pop() for _ in range(min(self.threads, len(futures)))])
 
     def reduce(self, step: Callable[[Item], Result], combine: Callable[[list[Result]], Result]) -> Result:
         futures = self._submit(step, self.items)
@@ -75,15 +76,24 @@ class OnCluster(Distributed[Item]):
         by_worker = (future for turn in range(self.threads) for future in futures[turn :: self.threads])
         total = reduce_as_a_tree(by_worker, lambda some: self.client.submit(combine, some, pure=False))
         del futures  # Lets Dask free each result as soon as it has been combined.
-        result: Result = total.result()
+        result: Result = self._gather([total])[0]
         return result
 
     def regroup(self, jobs: Iterable[Job[Item, Result]]) -> Iterator[Result]:
         jobs = iter(jobs)
         while some := list(islice(jobs, self.threads * _TASKS_PER_SLOT)):
-            yield from self.client.gather(
+            yield from self._gather(
                 [self.client.submit(work, self._submit(take, self.items), pure=False) for take, work in some]
             )
+
+    def _gather(self, futures: list[Any]) -> list[Any]:
+        try:
+            return list(self.client.gather(futures))
+        except CancelledError as error:
+            raise DataError(
+                f"Dask gave up part of the fit: {error} If a worker died with rows that were sent to it, "
+                "choose a temp_dir= (--temp-dir) that all workers see, from which they can be read again."
+            ) from error
 
     def _submit(self, step: Callable[[Item], Any], items: Sequence[Any]) -> list[Any]:
         return list(self.client.map(step, items, pure=False))

@@ -43,7 +43,7 @@ def _as_labels(values: pl.Series) -> pl.Series | None:
 def _not_labels(names: list[str], schema: pl.Schema) -> DataError:
     if floats := [name for name in names if schema[name].is_float()]:
         return DataError(
-            f"categorical= takes whole numbers, but there are others in {listed(floats)}. "
-            "Name only columns of whole numbers, or cast to String first."
+            f"Labels must be whole numbers, but there are others in {listed(floats)}. "
+            "Cast to String first, or to cut the numbers, use CART or C45 without categorical=."
         )
     return DataError(f"There are bytes that are not UTF-8 text in {listed(names)}. {leave_out(names)}.")

@@ -137,7 +137,9 @@ class ParquetSource(ColumnarSource):
             with file.open() as stream:
                 reader = _reader(stream, **_buffering(file, max(footer.group_rows, default=0), len(columns)))
                 for group in range(reader.num_row_groups):
-                    for batch in reader.iter_batches(batch_rows(columns), [group], columns):
+                    for batch in reader.iter_batches(
+                        batch_rows(columns), [group], columns, use_threads=False
+                    ):
                         yield from arrow_batches(batch, columns)
             return
         offset = 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
+import pyarrow as pa
 
 from pltree.files import cannot_write
 from pltree.sources.paths import File, reading_files
@@ -78,6 +79,7 @@ def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scrat
         else:
             parts.append(_write(frame, scratch()))
         del frame  # Free these rows now, so that they are not held while the next ones are gathered.
+    pa.default_memory_pool().release_unused()  # What pyarrow read the rows with is of no use to polars.
     return parts
 
 

@@ -26,7 +26,7 @@ _SCAN = re.compile(
     r"\s*PROJECT (?P<used>\*|\d+)/\d+ COLUMNS(\n\s*ESTIMATED ROWS: \d+)?"
 )
 # As measured: polars holds two copies of the row group or batch in hand, and reads ahead up to these sizes.
-MOST_AHEAD, _MOST_CSV_AHEAD, _GROUPS_AHEAD = 450_000_000, 200_000_000, 12
+MOST_AHEAD, _MOST_CSV_AHEAD, _GROUPS_AHEAD = 450_000_000, 350_000_000, 12
 
 
 class Held(NamedTuple):
@@ -58,9 +58,9 @@ class PlanSource(Source):
             return files.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
         if held.surely > room:
             raise LimitError(
-                f"polars reads {held.path} in whole row groups or batches, and would hold "
-                f"{held.surely / 1e6:,.0f} MB or more, for which memory_limit has no room. Raise it. "
-                f"Or: {self._remedy}."
+                f"polars reads {held.path} in large pieces, such as whole row groups, and would hold "
+                f"{held.surely / 1e6:,.0f} MB or more, for which memory_limit has no room. "
+                f"{self._remedy}; or raise the limit."
             )
         if held.likely > room:
             warn(f"polars reads far ahead in {held.path}, so memory_limit may be passed. {self._remedy}.")
@@ -99,7 +99,7 @@ def _held_by(scan: re.Match[str], columns: Sequence[str]) -> Held:
     paths = scan["paths"].split(", ")
     file, n_files = File.at(Path(paths[0])), len(paths) + int(scan["others"] or 0)
     if scan["format"] == "Csv":
-        return Held(0, min(1.5 * file.size * n_files, _MOST_CSV_AHEAD), file.path)
+        return _estimate(0, min(2.5 * file.size * n_files, _MOST_CSV_AHEAD), file)
     if scan["format"] == "Parquet":
         footer = read_footer(file)
         width = _least_width(footer.dtypes, columns, scan["used"])
@@ -111,7 +111,11 @@ def _held_by(scan: re.Match[str], columns: Sequence[str]) -> Held:
             1, bytes_per_row(layout.dtypes.values())
         )
         group, ahead = int(layout.batch_bytes * share), 1.5 * file.size * share * n_files
-    return Held(2 * group, max(2 * group, min(ahead, MOST_AHEAD)), file.path)
+    return _estimate(group, min(ahead, MOST_AHEAD), file)
+
+
+def _estimate(group: int, ahead: float, file: File) -> Held:
+    return Held(max(2 * group, ahead / 2), max(2 * group, ahead), file.path)
 
 
 def _least_width(dtypes: dict[str, pl.DataType], columns: Sequence[str], used: str) -> int:

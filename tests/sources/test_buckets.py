@@ -13,6 +13,8 @@ from polars.testing import assert_frame_equal
 
 import pltree
 from pltree import cli
+from pltree.sources.opening import open_source
+from tests.sources.test_sources import TYPED
 from tests.support.buckets import ACCESS_KEY, SECRET_KEY, mock_azure, mock_google, mock_s3, serving
 from tests.support.datasets import DATA
 
@@ -42,6 +44,7 @@ def folder(tmp_path_factory):
     PENGUINS.head(50).write_delta(folder / "delta")
     PENGUINS.write_delta(folder / "delta", mode="overwrite")
     LONG.write_parquet(folder / "long.parquet", row_group_size=30_000)
+    TYPED.write_parquet(folder / "typed.parquet")
     LONG.write_csv(folder / "long.csv")
     return folder
 
@@ -71,6 +74,11 @@ def test_a_bucket_gives_the_tree_of_a_local_folder(path, folder, s3, tmp_path):
     tree = LEARNER.fit(f"s3://data/{path}", "species", storage_options=s3.options, temp_dir=tmp_path)
     assert tree.nodes == LEARNER.fit(f"{folder}/{path}", "species").nodes
     assert not list(tmp_path.iterdir())
+
+
+def test_a_bucket_keeps_every_type(s3):
+    rows = open_source("s3://data/typed.parquet", storage_options=s3.options).lazy().collect()
+    assert_frame_equal(rows, TYPED)
 
 
 def test_every_call_that_takes_a_path_takes_a_url(s3):

@@ -345,7 +345,7 @@ def test_one_message_covers_every_column_at_fault(save):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("size", [1, 7, 50])
 def test_blocks_end_only_where_rows_do(size, line_end, save, monkeypatch):
-    monkeypatch.setattr(layout, "_BLOCK_CHARACTERS", size)
+    monkeypatch.setattr(layout, "_PIECE_CHARACTERS", size)
     rows = [(f'x^{line_end}"年"{line_end}' * (n % 3) + "z", n) for n in range(12)]
     content = io.StringIO()
     csv.writer(content, lineterminator=line_end).writerows([("text", "n"), *rows[:6], (), *rows[6:]])

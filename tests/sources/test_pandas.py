@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -73,12 +75,10 @@ def test_whole_floats_may_be_categorical(name):
 
 def test_one_error_names_every_column_at_fault_and_its_option_mends_them():
     rows = PENGUINS.select("species", "island", "bill_depth_mm", tags=[1], **{"a b": pl.struct("sex")})
-    with pytest.raises(pltree.SchemaError, match=r"\(--exclude tags 'a b' bill_depth_mm\)") as caught:
+    faulty = ["tags", "a b", "bill_depth_mm"]
+    with pytest.raises(pltree.SchemaError, match=re.escape(f"exclude={faulty} (--exclude tags 'a b' bill")):
         pltree.ID3().fit(rows, "species")
-    option = str(caught.value).partition("features=")[2].partition(" (--")[0]
-    assert pltree.ID3().fit(rows, "species", features=eval(option, {"cs": pl.selectors})).features == [
-        "island"
-    ]
+    assert pltree.ID3().fit(rows, "species", exclude=faulty).features == ["island"]
     tree = pltree.CART().fit(PENGUINS, "species", features=["bill_depth_mm", "body_mass_g"])
     with pytest.raises(pltree.SchemaError, match=r"'bill_depth_mm' is String.*'body_mass_g' is String"):
         tree.transform(PENGUINS.cast(pl.String))

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
+from pyiceberg.catalog.sql import SqlCatalog
 
 import pltree
 from pltree import cli
@@ -53,15 +54,24 @@ def test_the_files_of_a_delta_table_get_a_warning(path, delta):
         LEARNER.fit(delta.parent / path, "species")
 
 
-def test_an_iceberg_table_is_refused(tmp_path):
-    for folder in "data", "metadata":
-        (tmp_path / folder).mkdir()
-    CLEAN.write_parquet(tmp_path / "data" / "00000-0.parquet")
-    (tmp_path / "metadata" / "00001-a.metadata.json").write_text("{}")
+def test_so_do_files_that_a_shell_has_listed(delta):
+    with pytest.warns(pltree.PltreeWarning, match="deleted rows"):
+        LEARNER.fit(sorted(delta.glob("*/*.parquet")), "species")
+
+
+@pytest.mark.filterwarnings("ignore::polars.exceptions.PerformanceWarning")  # It advises a plugin.
+def test_an_iceberg_table_is_refused_with_a_remedy_that_works(tmp_path):
+    catalog = SqlCatalog("test", uri="sqlite:///:memory:", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("birds")
+    table = catalog.create_table("birds.t", CLEAN.to_arrow().schema)
+    table.append(CLEAN.head(9).to_arrow())
+    table.overwrite(CLEAN.to_arrow())
+    catalog.close()
     with pytest.raises(pltree.DataError, match=r"pl\.scan_iceberg"):
-        LEARNER.fit(tmp_path, "species")
+        LEARNER.fit(tmp_path / "birds" / "t", "species")
     with pytest.warns(pltree.PltreeWarning, match=r"pl\.scan_iceberg"):
-        assert_clean(tmp_path / "data")
+        LEARNER.fit(tmp_path / "birds" / "t" / "data", "species")
+    assert_clean(pl.scan_iceberg(table))
 
 
 @pytest.mark.parametrize("index", ["__null_dask_index__", "__index_level_0__"])

@@ -57,7 +57,9 @@ class MockS3:
             "aws_allow_http": "true",
         }
 
-    def upload(self, folder: Path, bucket: str) -> str:
+    def upload(self, top: Path, bucket: str) -> None:
+        """One file, or all that a folder holds."""
+        folder, paths = (top, top.rglob("*")) if top.is_dir() else (top.parent, [top])
         files = fs.S3FileSystem(
             access_key=ACCESS_KEY,
             secret_key=SECRET_KEY,
@@ -66,9 +68,8 @@ class MockS3:
             allow_bucket_creation=True,
         )
         files.create_dir(bucket)
-        for path in filter(Path.is_file, folder.rglob("*")):
+        for path in filter(Path.is_file, paths):
             fs.copy_files(str(path), f"{bucket}/{path.relative_to(folder)}", destination_filesystem=files)
-        return f"s3://{bucket}"
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def tally_cells(cells: pl.DataFrame, options: CsvOptions) -> pl.DataFrame:
         .with_columns(kind=pl.coalesce(kind, _first_true(patterns | {"text": pl.lit(True)})))
         .group_by("place", kind)
         .agg(pl.col("cells").sum(), least=cell.min(), greatest=cell.max())
-        .collect(engine="in-memory")
+        .collect(engine="streaming")
     )
 
 

@@ -23,7 +23,7 @@ PYTHON_NOTE = " (In Python, the flags are options of pltree.scan_csv.)"
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS = 2**20
 _SAMPLE_ROWS = 100
-_BLOCK_CHARACTERS = 2**21
+_PIECE_CHARACTERS, _PIECES_IN_A_BLOCK = 2**20, 4  # polars parses each piece on one thread.
 _LONGEST_CELL = 2**24
 
 Row = tuple[int, list[str]]  # The number of the line on which it ends, and its cells.
@@ -109,14 +109,11 @@ class CsvLayout:
         with self._open(self._line_end) as stream:
             for _ in range(self._lines_above):
                 stream.readline()
-            while lines := _whole_rows(stream):
-                yield pl.scan_csv(
-                    (header + lines).encode(),
-                    separator=self.separator,
-                    eol_char=self._line_end,
-                    schema=schema,
-                    missing_columns="insert",
-                ).select(cell.str.strip_chars().replace("", None))
+            pieces = iter(lambda: _whole_rows(stream), "")
+            while scans := [
+                self._scan(header + lines, schema) for lines in islice(pieces, _PIECES_IN_A_BLOCK)
+            ]:
+                yield pl.concat(scan.select(cell.str.strip_chars().replace("", None)) for scan in scans)
 
     def explain_failure(self) -> DataError:
         """Find the line that polars refused, which its own errors do not give."""
@@ -142,6 +139,15 @@ class CsvLayout:
             io.TextIOWrapper(stream, encoding, newline=line_end) as text,
         ):
             yield text
+
+    def _scan(self, text: str, schema: dict[str, type[pl.String]]) -> pl.LazyFrame:
+        return pl.scan_csv(
+            text.encode(),
+            separator=self.separator,
+            eol_char=self._line_end,
+            schema=schema,
+            missing_columns="insert",
+        )
 
     def _rows(self, lines: Iterable[str]) -> Iterator[Row]:
         skip = self._options.skip_rows
@@ -203,8 +209,8 @@ class CsvLayout:
 
 
 def _whole_rows(stream: IO[str]) -> str:
-    """The next block of lines. A line end between quotation marks does not end a row."""
-    pieces = [stream.read(_BLOCK_CHARACTERS) + stream.readline()]
+    """The next piece of the file. A line end between quotation marks does not end a row."""
+    pieces = [stream.read(_PIECE_CHARACTERS) + stream.readline()]
     quotes, room = pieces[0].count('"'), _LONGEST_CELL
     while quotes % 2 and room > 0 and (line := stream.readline()):
         pieces.append(line)

@@ -110,7 +110,7 @@ class CsvSource(Source):
         for index, file in enumerate(self._files):
             with reading_files([file]):
                 for cells in self._tables[index].layout.blocks():
-                    yield self._values(cells, index, columns).collect(engine="in-memory")
+                    yield self._values(cells, index, columns).collect(engine="streaming")
 
     def _survey(self, file: File) -> _Table:
         """Tally the kinds of cell in `file`."""

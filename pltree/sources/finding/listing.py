@@ -19,7 +19,7 @@ Found = tuple[list[File], list[File]]
 
 
 def find_files(paths: Sequence[PathLike], storage_options: StorageOptions | None = None) -> list[File]:
-    files = []
+    files, is_chosen = list[File](), len(paths) <= 1  # Many names may be a glob that the shell expanded.
     for path in [os.fspath(path) for path in paths]:
         named, in_folders = _search(path, storage_options)
         if in_folders:
@@ -27,9 +27,10 @@ def find_files(paths: Sequence[PathLike], storage_options: StorageOptions | None
         found = sorted({*named, *data_among(in_folders)}, key=lambda file: Path(file.path))
         if not found:
             raise DataError(f"Found no Parquet, Arrow IPC or CSV file at {path!r}.")
-        if in_folders or len(named) > 1:
-            warn_about_tables(found)
         files += found
+        is_chosen = is_chosen and not in_folders and not _is_pattern(path)
+    if not is_chosen:
+        warn_about_tables(files)
     return files
 
 
@@ -76,7 +77,7 @@ def _search_bucket(url: str, storage_options: StorageOptions | None) -> Found:
         if len(names) > 1 and (info := bucket.files.get_file_info(path)).is_file:
             return [File.in_bucket(bucket, info)], []
         listing = bucket.listing("/".join(root), recursive=True)
-        if not listing and not bucket.exists():
+        if not listing and not bucket.is_folder(bucket.name):
             raise DataError(
                 f"There is no bucket {bucket.name!r}. Check its name, the region and the endpoint."
             )

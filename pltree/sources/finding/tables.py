@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pltree.buckets import Bucket, StorageOptions, connect, is_url
 from pltree.errors import DataError, warn
-from pltree.sources.paths import File
+from pltree.sources.paths import File, reading
 
 TableFormat = Literal["Delta Lake", "Iceberg", "Hudi"]
 
@@ -22,8 +22,12 @@ _REMEDIES: dict[TableFormat, str] = {
 
 def table_format(path: str, storage_options: StorageOptions | None) -> TableFormat | None:
     """The kind of table that `path` is the top folder of, if any."""
-    bucket, folder = connect(path, storage_options) if is_url(path) else (None, os.path.expanduser(path))  # noqa: PTH111
-    return _format_at(folder, bucket) if folder else None
+    if not is_url(path):
+        return _format_at(os.path.expanduser(path), None) if path else None  # noqa: PTH111 (Path's may raise)
+    bucket, folder = connect(path, storage_options)
+    with reading(path), bucket.reaching():
+        is_folder = bucket.is_folder(folder)
+    return _format_at(folder, bucket) if is_folder else None
 
 
 def refuse_table(path: str, storage_options: StorageOptions | None) -> None:
@@ -33,13 +37,11 @@ def refuse_table(path: str, storage_options: StorageOptions | None) -> None:
 
 def warn_about_tables(files: Sequence[File]) -> None:
     """Files found by a glob, or in a folder above or below a table's own, are read as they are."""
-    bucket, folders = files[0].bucket, dict[str, None]()
-    for path in dict.fromkeys(str(Path(file.path.split("://")[-1]).parent) for file in files):
-        folders |= dict.fromkeys(
-            each.as_posix() for each in [Path(path), *Path(path).parents] if "=" not in each.name
-        )
-    for folder in folders.keys() - {"."}:
-        if format := _format_at(folder, bucket):
+    folders: dict[Path, Bucket | None] = {}
+    for parent, bucket in {Path(file.path.split("://")[-1]).parent: file.bucket for file in files}.items():
+        folders |= {each: bucket for each in [parent, *parent.parents] if each.name and "=" not in each.name}
+    for folder, bucket in folders.items():
+        if format := _format_at(folder.as_posix(), bucket):
             warn(
                 f"Some files lie in the {format} table {folder}, and may hold deleted rows. "
                 f"{_REMEDIES[format]}."
