@@ -166,6 +166,17 @@ CASES: dict[str, Case] = {
         ]
         for limit in ("400MB", "1GB")
     },
+    "wide-sources": {
+        "200 columns, 400MB": [
+            Run(
+                form,
+                sources.fit,
+                sources.Saved(Generated(wide, 300_000, arguments=(200,)), form),
+                {"opener": "path", "memory_limit": "400MB"},
+            )
+            for form in ("one-group.parquet", "one-batch.arrow")
+        ]
+    },
     "scoring": {
         "scan to sink": [
             Run("pltree", ours.score_to_file, rows(50 * M), {"trained_on": rows(M), "max_depth": 8})

@@ -35,7 +35,10 @@ class ColumnarSource(Source):
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]: ...
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for file in self.files:
+        return self._batches_of(self.files, columns)
+
+    def _batches_of(self, files: Sequence[File], columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for file in files:
             yield from self._keyed_batches(file, columns)
 
     def _keyed_batches(self, file: File, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -14,10 +14,11 @@ from pltree.errors import LimitError
 from pltree.sources.arrow import arrow_batches, pandas_categories, polars_schema
 from pltree.sources.base import plan_batches
 from pltree.sources.columnar import ColumnarSource
-from pltree.sources.parts import NewPath, Part, bytes_per_row, room_to_read
+from pltree.sources.parts import NewPath, Part, bytes_per_row, room_to_read, spool_in_strips
 from pltree.sources.paths import File, reading
 
 _LARGE_IPC_BYTES = 2**25  # Of a file for polars, which holds all of it, and of a batch for pyarrow.
+_MAPPED_COLUMN_BYTES = 2**21  # The system may map this much wherever a file is touched.
 _FILE_MARK = b"ARROW1"
 # pyarrow does not say whether a file is compressed. If it is, each buffer starts with its length, whose last
 # bytes are zero, and then the mark of LZ4 or Zstandard.
@@ -32,6 +33,10 @@ class Layout:
     categorical: frozenset[str] = frozenset()
     batch_bytes: int = 0  # As stored.
     is_compressed: bool = False
+
+    @property
+    def is_mapped(self) -> bool:
+        return self.batch_bytes > _LARGE_IPC_BYTES and not self.is_compressed
 
 
 def read_layout(file: File) -> Layout:
@@ -72,7 +77,11 @@ class IpcSource(ColumnarSource):
                     f"{size / 1e6:,.0f} MB. Raise memory_limit= (--memory-limit), or write the file "
                     "uncompressed, in smaller batches or as Parquet."
                 )
-        return super().parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
+        is_mapped = any(layout.is_mapped for layout in self._layouts.values())
+        column_bytes = _MAPPED_COLUMN_BYTES if is_mapped else 0
+        return spool_in_strips(
+            self.batches, columns, column_bytes, part_rows=part_rows, memory=memory, scratch=scratch
+        )
 
     def _unpacked_bytes(self, file: File, columns: list[str]) -> int:
         """Of the first batch and its packed form. Its narrowest column is unpacked, to count the rows."""
@@ -87,7 +96,7 @@ class IpcSource(ColumnarSource):
         layout = self._layouts[file]
         if layout.by_polars:
             yield from plan_batches(_scan(file), columns)
-        elif layout.batch_bytes > _LARGE_IPC_BYTES and not layout.is_compressed:
+        elif layout.is_mapped:
             yield from self._mapped_batches(file, columns)
         else:
             with file.open() as stream:

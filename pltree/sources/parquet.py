@@ -14,13 +14,15 @@ import pyarrow.parquet as pq
 from pltree.sources.arrow import arrow_batches, check_readable, pandas_categories, polars_schema
 from pltree.sources.base import batch_rows, project
 from pltree.sources.columnar import ColumnarSource, Keys, literals
-from pltree.sources.parts import FilePart, NewPath, Part, spool
+from pltree.sources.parts import FilePart, NewPath, Part, spool_in_strips
 from pltree.sources.paths import File, reading
 
 _LARGE_GROUP_VALUES = 2**23  # polars decodes a whole row group at once.
 _FOOTERS_AT_ONCE = 16  # Each one in a bucket means a wait for the network.
 _BUFFER_BYTES, _DOWNLOAD_BYTES = 2**16, 2**25  # The first is for each column, and the second for all.
 _SLICE_ROWS = 2**17
+# As measured: for each column, pyarrow holds a page and a dictionary, both as stored and as decoded.
+_MOST_COLUMN_BYTES, _BYTES_PER_VALUE = 3_200_000, 24
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ class ParquetSource(ColumnarSource):
             footer = self._footers[file]
             is_oversized = max(footer.group_rows, default=0) > 1.25 * part_rows
             (spooled if is_oversized or footer.needs_arrow else direct).append(file)
-        batches = (batch for file in spooled for batch in self._keyed_batches(file, columns))
+        group_rows = max((rows for file in spooled for rows in self._footers[file].group_rows), default=0)
+        column_bytes = min(_MOST_COLUMN_BYTES, group_rows * _BYTES_PER_VALUE)
+        read = partial(self._batches_of, spooled)
         return [
             FilePart(
                 partial(_scan_pieces, pieces, list(columns)),
@@ -105,7 +109,7 @@ class ParquetSource(ColumnarSource):
                 sum(piece.rows for piece in pieces),
             )
             for pieces in self._pack(direct, part_rows)
-        ] + spool(batches, part_rows=part_rows, memory=memory, scratch=scratch)
+        ] + spool_in_strips(read, columns, column_bytes, part_rows=part_rows, memory=memory, scratch=scratch)
 
     def _pack(self, files: Sequence[File], part_rows: int) -> Iterator[list[_Piece]]:
         pieces: list[_Piece] = []

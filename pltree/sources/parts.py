@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -60,12 +61,10 @@ class FilePart(Part):
             return select(self.scan()).collect()
 
 
-@dataclass(frozen=True)
-class _ScanSpooled:
-    path: str
-
-    def __call__(self) -> pl.LazyFrame:
-        return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
+def _scan_side_by_side(paths: Sequence[str]) -> pl.LazyFrame:
+    return pl.concat(
+        [pl.scan_ipc(path, glob=False, hive_partitioning=False) for path in paths], how="horizontal"
+    )
 
 
 def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
@@ -81,6 +80,30 @@ def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scrat
         del frame  # Free these rows now, so that they are not held while the next ones are gathered.
     pa.default_memory_pool().release_unused()  # What pyarrow read the rows with is of no use to polars.
     return parts
+
+
+def spool_in_strips(
+    read: Callable[[Sequence[str]], Iterable[pl.DataFrame]],
+    columns: Sequence[str],
+    column_bytes: int,
+    *,
+    part_rows: int,
+    memory: int,
+    scratch: NewPath,
+) -> list[Part]:
+    """As `spool`, for a reader that holds `column_bytes` for each column that it is asked for.
+
+    Without room for that, a few columns at a time go to disk, and a part is several files side by side.
+    """
+    width = max(1, room_to_read(memory) // 2 // max(1, column_bytes))
+    if width >= len(columns):
+        return spool(read(columns), part_rows=part_rows, memory=memory, scratch=scratch)
+    strips = [
+        [_write(frame, scratch()) for frame in regroup(read(columns[start : start + width]), part_rows)]
+        for start in range(0, len(columns), width)
+    ]
+    pa.default_memory_pool().release_unused()
+    return [_spooled([part.files[0] for part in row], row[0].rows) for row in zip(*strips, strict=True)]
 
 
 def room_to_read(memory: int) -> int:
@@ -123,12 +146,15 @@ def _bytes_of(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + views * _STRING_VIEW_BYTES
 
 
-def _write(frame: pl.DataFrame, path: Path) -> Part:
+def _write(frame: pl.DataFrame, path: Path) -> FilePart:
     try:
         frame.write_ipc(path, compression="uncompressed")
     except (OSError, pl.exceptions.ComputeError) as error:
         raise cannot_write(path.parent, error) from error
-    file = File.at(path)
-    part = FilePart(_ScanSpooled(file.path), [file], frame.height)
-    part.scratch_path = file.path
+    return _spooled([File.at(path)], frame.height)
+
+
+def _spooled(files: list[File], rows: int) -> FilePart:
+    part = FilePart(partial(_scan_side_by_side, [file.path for file in files]), files, rows)
+    part.scratch_path = files[0].path
     return part

@@ -86,6 +86,13 @@ def test_a_huge_compressed_batch_is_refused(compression, writer, read, tmp_path,
         read(tmp_path / "100000.arrow")
 
 
+@pytest.mark.parametrize("format", ["parquet", "ipc"])
+def test_columns_are_read_a_few_at_a_time_if_room_is_short(format, read, tmp_path):
+    saved(tmp_path, format)
+    assert_frame_equal(read(tmp_path / "t", ["k", "n", "x"]), ROWS.select("k", "n", "x"))
+    assert {len(pl.read_ipc_schema(path)) for path in tmp_path.glob("*.spooled")} == {1}
+
+
 def test_a_delta_table_is_read_as_its_live_files(read, tmp_path, no_plan_runs):
     rows = ROWS.with_columns(k=pl.format("a {}%", "k"))
     deltalake.write_deltalake(tmp_path / "t", rows, partition_by="k")
