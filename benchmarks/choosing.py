@@ -78,6 +78,10 @@ def grid_search(split: Split) -> Scores:
     from sklearn.model_selection import GridSearchCV
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+    def minus_log_loss(model: DecisionTreeClassifier, matrix: np.ndarray, y: np.ndarray) -> float:
+        """scikit-learn's own scorer fails on a fold that has a class which its training rows lack."""
+        return -_log_loss(y[:, None] == model.classes_, model.predict_proba(matrix))
+
     warnings.simplefilter("ignore", UserWarning)  # Some sets have a class with fewer rows than folds.
     with timed() as result:
         train, test = pl.read_parquet(split.train), pl.read_parquet(split.test)
@@ -102,18 +106,13 @@ def grid_search(split: Split) -> Scores:
                 train["target"].rank("dense") - 1,
                 train["target"].unique().sort().to_list(),
             )
-            scoring = _minus_log_loss
+            scoring = minus_log_loss
         search = GridSearchCV(model(random_state=0), GRID, scoring=scoring, cv=5, n_jobs=-1)
         search.fit(matrix[: train.height], y.to_numpy())
     get_reusable_executor().shutdown()  # Idle workers would hold this process for five minutes.
     answers = (search.predict if split.is_amount else search.predict_proba)(matrix[train.height :])
     n_leaves = search.best_estimator_.get_n_leaves()
     return Scores(result.seconds, n_leaves, *judged(test["target"], classes, answers))
-
-
-def _minus_log_loss(model: object, matrix: np.ndarray, y: np.ndarray) -> float:
-    """scikit-learn's own scorer fails on a fold that has a class which its training rows lack."""
-    return -_log_loss(y[:, None] == model.classes_, model.predict_proba(matrix))
 
 
 def _log_loss(is_class: np.ndarray, proba: np.ndarray) -> float:

@@ -73,7 +73,7 @@ def fit_pruned(
         learner._warn_about(grown)
         steps, scale = list_steps(grown), _weight_scale(grown)
         held_out = (trials.hold_out(model, dealt, fold, scale) for fold, model in enumerate(models))
-        curves, scoring = Curves.of(held_out, steps["tried"]), Metric.of(grown, metric)
+        curves, scoring = Curves.of(held_out, steps["tried"], dealing), Metric.of(grown, metric)
         losses = curves.losses(scoring)
         least = last_within(losses["error"])
         if rule == "paired_se":

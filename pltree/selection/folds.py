@@ -60,6 +60,10 @@ class Dealing:
             other = "stratify=" if self.groups is None else "groups="
             raise OptionError(f"With time=, a row's time alone decides its fold. Leave out time= or {other}.")
 
+    @property
+    def has_key(self) -> bool:
+        return self.groups is not None or self.time is not None
+
     def key(self, schema: pl.Schema) -> RowKey | None:
         if self.time is not None:
             dtype = dtype_of(schema, self.time, "time")

@@ -61,10 +61,18 @@ class Metric:
         return {"a": pl.lit(1.0), "b": 2 * (origin - answer), "c": (origin - answer) ** 2}
 
 
-def mean_loss(terms: pl.DataFrame) -> pl.DataFrame:
-    """`error` and `standard_error`, from TERMS."""
-    error = pl.col("w_loss") / pl.col("w")
-    spread = pl.col("w2_loss2") - 2 * error * pl.col("w2_loss") + error**2 * pl.col("w2")
-    return terms.select(error=error, standard_error=spread.clip(lower_bound=0).sqrt() / pl.col("w")).fill_nan(
-        None
-    )
+def mean_loss(terms: pl.DataFrame, *, rows_are_related: bool) -> pl.DataFrame:
+    """`error` and `standard_error` by step, from each fold's TERMS at each `step`.
+
+    Rows of one group, or of one time, may err together. The folds then differ by more than independent rows
+    would, so the standard error is at least what those differences give.
+    """
+    total, w, w_loss = {name: pl.sum(name) for name in TERMS}, pl.col("w"), pl.col("w_loss")
+    error = total["w_loss"] / total["w"]
+    spread = (total["w2_loss2"] - 2 * error * total["w2_loss"] + error**2 * total["w2"]).clip(lower_bound=0)
+    if rows_are_related:
+        n_folds = (w > 0).sum().cast(pl.Float64)
+        of_folds = ((w_loss - error * w) ** 2).sum() * n_folds / (n_folds - 1).clip(lower_bound=1)
+        spread = pl.max_horizontal(spread, of_folds)
+    by_step = terms.group_by("step").agg(error=error, standard_error=spread.sqrt() / total["w"])
+    return by_step.sort("step").drop("step").fill_nan(None)

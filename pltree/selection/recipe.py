@@ -75,7 +75,7 @@ def fit(
         dataset = trials.load(learner)
         learner = replace(learner, min_samples_leaf=_least_rows(dataset.n_rows))
         grown, held_out = _grow_and_hold_out(trials, learner, dataset, dealing)
-    return Tree(_pruned_and_shrunk(grown, held_out))
+    return Tree(_pruned_and_shrunk(grown, held_out, dealing))
 
 
 def _is_an_amount(rows: KeptRows) -> bool:
@@ -120,10 +120,10 @@ def _grow_and_hold_out(
     return models[-1], held_out
 
 
-def _pruned_and_shrunk(grown: Model, held_out: list[HeldOut]) -> Model:
+def _pruned_and_shrunk(grown: Model, held_out: list[HeldOut], dealing: Dealing) -> Model:
     """The smallest subtree within a paired standard error of the best, at the strength that suits it."""
     alphas, metric = list_steps(grown)["tried"], Metric.of(grown, "brier")
-    plain = Curves.of(held_out, alphas)
+    plain = Curves.of(held_out, alphas, dealing)
     curves = {strength: plain.with_answers(partial(shrink, strength=strength)) for strength in _STRENGTHS}
     losses = {strength: each.losses(metric) for strength, each in curves.items()}
 

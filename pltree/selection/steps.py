@@ -12,7 +12,7 @@ import polars as pl
 from pltree.nodes.model import Model
 from pltree.pruning.cost_complexity import pruning_path, weakest_links
 from pltree.pruning.risk import TIE
-from pltree.selection.metrics import TERMS, mean_loss
+from pltree.selection.metrics import TERMS
 
 
 def list_steps(model: Model) -> pl.DataFrame:
@@ -42,8 +42,8 @@ def over_spans(amounts: pl.DataFrame, columns: list[str], *keys: str) -> pl.Data
     return pl.concat([added, amounts.select(pl.col("end").alias("step"), *keys, -pl.col(columns))])
 
 
-def loss_curve(changes: Iterable[pl.DataFrame], n_steps: int) -> pl.DataFrame:
-    """The `mean_loss` at each step, from the changes in TERMS at some steps."""
+def terms_by_step(changes: Iterable[pl.DataFrame], n_steps: int) -> pl.DataFrame:
+    """TERMS at each `step`, from their changes at some steps."""
     unchanged = pl.select(step=pl.int_range(n_steps)).with_columns(**dict.fromkeys(TERMS, 0.0))
     by_step = pl.concat([unchanged, *changes]).group_by("step").sum().sort("step").head(n_steps)
-    return mean_loss(by_step.select(pl.col(TERMS).cum_sum()))
+    return by_step.with_columns(pl.col(TERMS).cum_sum())

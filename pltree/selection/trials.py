@@ -21,9 +21,9 @@ from pltree.runtime.progress import Report, progress_line
 from pltree.runtime.store import Scratch
 from pltree.selection.folds import Dealing, Folds
 from pltree.selection.held_out import HeldOut
-from pltree.selection.metrics import Metric
+from pltree.selection.metrics import Metric, mean_loss
 from pltree.selection.rereading import KeptRows
-from pltree.selection.steps import leaf_spans, loss_curve
+from pltree.selection.steps import leaf_spans, terms_by_step
 from pltree.sources.opening import Data, open_source, reading
 
 
@@ -88,11 +88,12 @@ class Curves:
     folds: list[HeldOut]
     spans: list[pl.DataFrame]
     n_steps: int
+    rows_are_related: bool
 
     @classmethod
-    def of(cls, folds: Iterable[HeldOut], alphas: pl.Series) -> "Curves":
+    def of(cls, folds: Iterable[HeldOut], alphas: pl.Series, dealing: Dealing) -> "Curves":
         folds = list(folds)
-        return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas))
+        return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), dealing.has_key)
 
     def with_answers(self, change: Callable[[Model], Model]) -> "Curves":
         """For the same trees with other answers."""
@@ -108,8 +109,9 @@ class Curves:
 
     def _curve(self, metric: Metric, baseline: int | None) -> pl.DataFrame:
         pairs = zip(self.folds, self.spans, strict=True)
-        changes = (change for fold, spans in pairs for change in fold.changes(spans, metric, baseline))
-        return loss_curve(changes, self.n_steps)
+        changes = [fold.changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
+        terms = pl.concat(terms_by_step(each, self.n_steps) for each in changes)
+        return mean_loss(terms, rows_are_related=self.rows_are_related)
 
 
 def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:

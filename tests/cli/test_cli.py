@@ -337,3 +337,15 @@ def test_a_failed_write_names_the_output(line):
     )
     assert (done.returncode, files()) == (1, before)
     assert "m.parquet" in done.stderr and ".tmp" not in done.stderr
+
+
+def test_auto_and_the_flags_of_validation(run):
+    expected = pltree.fit(PENGUINS, "species", max_leaf_nodes=3, groups=["island", "year"], seed=2)
+    assert run(f"{FIT} -a auto --max-leaf-nodes 3 --groups island,year --seed 2") == f"{expected}\n"
+    options = {"folds": 2, "rule": "paired_se", "metric": "brier", "time": "year"}
+    expected = pltree.fit_pruned(pltree.CART(category_penalty=1), PENGUINS, "species", **options).tree
+    flags = "--category-penalty 1 --cv 2 --cv-rule paired_se --cv-metric brier --time year"
+    assert run(f"{FIT} {flags}", stderr="kept") == f"{expected}\n"
+    run(f"{FIT} -a auto --cv 3", 2, "leave out --cv")
+    run(f"{FIT} -a auto --min-samples-leaf 3", 2, "not an option of auto")
+    run(f"{FIT} --task regression", 2, "--algorithm auto")

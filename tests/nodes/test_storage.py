@@ -1,7 +1,7 @@
 """Saving, loading and pickling. A saved file may be old, damaged or written by anyone.
 
-`saved/` holds files of format version 1, and `saved/expected.parquet` rows with each tree's answers.
-Every later pltree must open them and give those answers, so they are never written again.
+`saved/` holds files of format version 1, and `saved/2/` of version 2. In each, `expected.parquet` has rows
+with each tree's answers. Every later pltree must give those, so the files are never written again.
 """
 
 import json
@@ -64,6 +64,38 @@ def path(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_files_of_version_1_give_their_answers(name):
     assert_frame_equal(answers(pltree.load(saved(name))), ROWS[name].struct.unnest(), rel_tol=1e-12)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_files_of_version_1_open_whole(name):
+    old = pl.read_parquet(saved(name))
+    assert_frame_equal(pl.DataFrame(pltree.load(saved(name)).nodes).drop("mean", "proba"), old)
+
+
+@pytest.mark.parametrize("name", ["chosen", "shrunk_regressor", "balanced"])
+def test_files_of_version_2_give_their_answers_and_all_that_they_hold(name):
+    tree, rows = pltree.load(saved(f"2/{name}")), pl.read_parquet(saved("2/expected"))
+    assert_frame_equal(answers(tree, rows), rows[name].struct.unnest(), rel_tol=1e-12)
+    assert json.loads(tree.nodes.schema.metadata[b"pltree"]).items() >= parts(f"2/{name}")[1].items()
+
+
+@pytest.mark.parametrize(
+    ("fields", "proba", "message"),
+    [
+        ({"kind": "ensemble"}, None, "kind 'ensemble'. Upgrade"),
+        ({"strength": -1.0}, None, "strength"),
+        ({"class_factors": [1.0]}, None, "class factors"),
+        ({"validation": {"loss": "low"}}, None, "metric"),
+        ({}, [], "node 1, proba does not add up to 1"),
+        ({}, [{"label": "Emperor", "probability": 1.0}], "node 1, proba has an unknown class"),
+    ],
+    ids=str,
+)
+def test_a_broken_answer_is_refused(fields, proba, message, path):
+    table, metadata = parts("2/chosen")
+    write(path, table if proba is None else with_cell(table, "proba", 1, proba), metadata | fields)
+    with pytest.raises(pltree.ModelFileError, match=message):
+        pltree.load(path)
 
 
 @pytest.mark.parametrize("name", NAMES)

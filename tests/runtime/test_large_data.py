@@ -209,3 +209,18 @@ def test_a_limit_too_small_names_the_least_that_would_do():
 def test_a_limit_that_is_no_size_is_refused(limit):
     with pytest.raises(pltree.OptionError, match="memory_limit"):
         fit("cart", mixed_table(5), memory_limit=limit)
+
+
+@pytest.mark.parametrize(
+    ("target", "how"), [("y", {}), ("score", {"groups": "count"}), ("grade", {"time": "w"})]
+)
+def test_one_seed_chooses_one_tree_in_memory_on_disk_and_on_dask(target, how, client, tmp_path):
+    table, options = mixed_table(200), {"features": ORDERED_AND_NOMINAL, "max_depth": 3, "seed": 3, **how}
+    table.write_parquet(tmp_path / "rows.parquet", row_group_size=70)
+    expected = pltree.fit(table, target, **options)
+    assert expected.n_leaves > 1
+    for where in {}, {"client": client}:
+        with budget("default", whole_values=0, shard_rows=70, row_bytes=0):
+            tree = pltree.fit(tmp_path / "rows.parquet", target, **options, **where)
+        assert tree.nodes.equals(expected.nodes)
+        assert str(tree) == str(expected)

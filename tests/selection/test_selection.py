@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 import pltree
 from pltree.dataset.encode import Encoder
 from pltree.dataset.roles import RoleNames, resolve_roles
-from pltree.selection import blended, folds
+from pltree.selection import blended, folds, held_out
 from pltree.selection.rereading import KeptRows
 from pltree.sources.opening import open_source
 from tests.support.budgets import budget
@@ -40,7 +40,19 @@ def dealt(data, target, k, *, part_rows=1000, seed=0, stratify=False, **roles):
     return [[pl.concat(rows.only(side).batches(data.columns)) for side in pair] for pair in pairs]
 
 
-def by_refitting(learner, data, target, k, class_weight=None, **options):
+def losses_of(tree, rows, target, metric):
+    if tree.classes is None:
+        return rows.select((pl.col(target) - tree.predict()) ** 2).to_series().to_numpy()
+    if metric == "error":
+        return rows.select(pl.col(target) != tree.predict()).to_series().to_numpy().astype(float)
+    proba = rows.select(tree.predict_proba().struct.unnest()).to_numpy()
+    truth = rows[target].to_numpy()[:, None] == np.array(tree.classes, dtype=object)
+    if metric == "brier":
+        return ((proba - truth) ** 2).sum(axis=1)
+    return -np.log((proba * truth).sum(axis=1).clip(2.0**-52))
+
+
+def by_refitting(learner, data, target, k, class_weight=None, metric="error", paired=False, **options):
     """Prune each fold's tree at each alpha, and predict."""
     grown = learner.fit(data, target, **options)
     alphas = grown.pruning_path()["alpha"].unique().sort().to_list()
@@ -48,17 +60,47 @@ def by_refitting(learner, data, target, k, class_weight=None, **options):
     fits = [
         (learner.fit(train, target, **options), rest) for train, rest in dealt(data, target, k, **options)
     ]
+    tested = pl.concat(rest for _, rest in fits)
+    weight = tested["w"].to_numpy() if "weight" in options else np.ones(len(tested))
+    weight = weight * [(class_weight or {}).get(label, 1) for label in tested[target]]
+    losses = [
+        np.concatenate(
+            [losses_of(tree.prune_cost_complexity(at), rest, target, metric) for tree, rest in fits]
+        )
+        for at in tried
+    ]
+    errors = [np.average(loss, weights=weight) for loss in losses]
+    best = max(step for step, error in enumerate(errors) if error <= min(errors) + 1e-12)
     rows = []
-    for alpha, middle in zip(alphas, tried, strict=True):
-        scored = pl.concat(tree.prune_cost_complexity(middle).transform(rest) for tree, rest in fits)
-        actual, predicted = scored[target].to_numpy(), scored["prediction"].to_numpy()
-        loss = actual != predicted if grown.classes else (actual - predicted) ** 2
-        weight = scored["w"].to_numpy() if "weight" in options else np.ones(len(loss))
-        weight = weight * [(class_weight or {}).get(label, 1) for label in actual]
-        error = np.average(loss, weights=weight)
-        spread = np.sqrt(np.sum((weight * (loss - error)) ** 2)) / weight.sum()
+    for alpha, middle, loss, error in zip(alphas, tried, losses, errors, strict=True):
+        deviation = loss - error - (losses[best] - errors[best] if paired else 0)
+        spread = np.sqrt(np.sum((weight * deviation) ** 2)) / weight.sum()
         rows.append((alpha, grown.prune_cost_complexity(middle).n_leaves, error, spread))
     return pl.DataFrame(rows, schema=["alpha", "n_leaves", "error", "standard_error"], orient="row")
+
+
+@pytest.mark.parametrize(
+    ("learner", "target", "metric"),
+    [
+        (pltree.CART(max_depth=3), "y", "brier"),
+        (pltree.CARTRegressor(max_depth=3), "score", "squared_error"),
+        (pltree.ID3(), "y", "log_loss"),
+        *(
+            (pltree.C45(prune=False, min_samples_leaf=8), "y", each)
+            for each in ("error", "brier", "log_loss")
+        ),
+    ],
+)
+def test_metrics_and_the_paired_rule_equal_refitting(learner, target, metric, monkeypatch):
+    monkeypatch.setattr(held_out, "_ROWS_AT_ONCE", 15)
+    monkeypatch.setattr(held_out, "_VISITS_AT_ONCE", 15)
+    options = {"features": ["x", "c"], "weight": "w", "metric": metric}
+    expected = by_refitting(learner, noisy(), target, 2, paired=True, **options)
+    found = pltree.fit_pruned(learner, noisy(), target, folds=2, rule="paired_se", **options)
+    assert len(expected) > 2
+    assert_frame_equal(found.table, expected, rel_tol=1e-9, abs_tol=1e-7)
+    near = expected.filter(pl.col("error") <= pl.col("error").min() + pl.col("standard_error") + 1e-12)
+    assert found.tree.n_leaves == near["n_leaves"][-1]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,82 @@
+"""`category_penalty`, and the warning for a fit that needed it."""
+
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+import pytest
+
+import pltree
+from tests.oracles import cart
+from tests.support.all_learners import nodes_of
+from tests.support.budgets import budget
+from tests.support.comparing import assert_same_tree, mixed_table
+
+TABLE = mixed_table(120).with_columns(
+    few=pl.int_range(pl.len()).shuffle(1).mod(7).cast(pl.String),
+    many=pl.int_range(pl.len()).shuffle(2).mod(23).cast(pl.String),
+)
+FEATURES = {"many": True, "few": True, "level": True, "count": False}
+CASES = [("gini", "y"), ("entropy", "y"), ("gini", "grade"), ("squared_error", "score")]
+
+
+def learner_for(criterion, **options):
+    kind = pltree.CARTRegressor if criterion == "squared_error" else pltree.CART
+    return kind(criterion=criterion, category_penalty=0.7, **options)
+
+
+def penalized_decreases(rows, criterion, classes):
+    """Of every split, with its feature."""
+    whole = Fraction(cart.cost(rows, criterion))
+    for after, name, _, _ in cart.all_splits(rows, FEATURES, criterion, 1, classes):
+        n_categories = len(cart.categories_of(rows, name)) if FEATURES[name] else 2
+        yield float(whole - after - Fraction(0.7) * (n_categories - 2) * whole / len(rows)), name
+
+
+@pytest.mark.parametrize(("criterion", "target"), CASES)
+def test_each_split_is_the_best_once_penalized(criterion, target):
+    learner = learner_for(criterion, max_depth=2)
+    tree = learner.fit(TABLE, target, features=list(FEATURES), weight="w")
+    for node in nodes_of(tree).filter(~pl.col("is_leaf")).to_dicts():
+        own = TABLE.filter(tree.node_filter(node["node_id"]))
+        rows = own.select(*FEATURES, "w", y=target).to_dicts()
+        decrease, feature = max(penalized_decreases(rows, criterion, tree.classes))
+        assert (node["feature"], node["gain"]) == (feature, pytest.approx(decrease / TABLE["w"].sum()))
+    listed = learner.candidate_splits(TABLE, target, features=list(FEATURES), weight="w").collect()
+    assert listed["gain"].max() == pytest.approx(nodes_of(tree)["gain"][0])
+
+
+@pytest.mark.parametrize("sizes", ["plan", "coarse", "disk_then_lists"])
+@pytest.mark.parametrize(("criterion", "target"), CASES)
+def test_every_search_gives_one_tree(criterion, target, sizes):
+    learner = learner_for(criterion, max_leaf_nodes=9)
+    with budget(sizes, shard_rows=60):
+        tree = learner.fit(TABLE, target, features=list(FEATURES))
+    assert_same_tree(tree, learner.fit(TABLE, target, features=list(FEATURES)))
+
+
+def test_a_split_that_earns_no_more_than_its_penalty_is_not_made():
+    """Four categories in four rows remove the whole cost, and are charged half of it for each unit."""
+    rows = pl.DataFrame({"c": list("pqrs"), "y": list("aabb")})
+    assert [pltree.CART(category_penalty=p).fit(rows, "y").n_leaves for p in (1.9, 2, 2.1)] == [2, 1, 1]
+
+
+def with_many_categories(signal):
+    rng = np.random.default_rng(0)
+    x, c = rng.normal(size=6000), rng.integers(600, size=6000)
+    y = 0.3 * x + signal * (c % 2) + rng.normal(size=6000) > signal / 2
+    return pl.DataFrame({"x": x, "c": c.astype(str), "y": y})
+
+
+def test_a_useless_column_of_many_categories_is_named_and_the_penalty_keeps_it_out():
+    with pytest.warns(pltree.PltreeWarning, match="'c'.*category_penalty=1.*exclude='c'"):
+        plain = pltree.CART(max_depth=2).fit(with_many_categories(0), "y")
+    assert nodes_of(plain)["feature"][0] == "c"
+    penalized = pltree.CART(max_depth=2, category_penalty=1).fit(with_many_categories(0), "y")
+    assert set(nodes_of(penalized)["feature"]) == {"x", None}
+
+
+def test_many_categories_that_matter_get_no_warning_and_survive_the_penalty():
+    for penalty in 0, 1:
+        tree = pltree.CART(max_depth=2, category_penalty=penalty).fit(with_many_categories(3), "y")
+        assert nodes_of(tree)["feature"][0] == "c"

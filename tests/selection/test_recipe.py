@@ -1,0 +1,119 @@
+"""`pltree.fit`."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.metrics import brier_score_loss
+
+import pltree
+from pltree.selection import recipe
+from tests.selection.test_selection import dealt
+from tests.support.all_learners import nodes_of, reloaded
+from tests.support.budgets import budget
+from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
+from tests.support.datasets import DATA
+
+
+def metadata(tree):
+    return json.loads(tree.nodes.schema.metadata[b"pltree"])
+
+
+def rare_class():
+    """1% positive at x = 0 and 30% at x = 1, so that the likeliest class is the same on both sides."""
+    return pl.DataFrame({"x": [0] * 1000 + [1] * 1000, "y": [1] * 10 + [0] * 990 + [1] * 300 + [0] * 700})
+
+
+def test_a_rare_class_keeps_its_split_and_the_error_rate_says_that_it_lost_it():
+    with pytest.warns(pltree.PltreeWarning, match='kept 1 leaf.*metric="brier"'):
+        assert pltree.fit_pruned(pltree.CART(), rare_class(), "y").tree.n_leaves == 1
+    assert pltree.fit_pruned(pltree.CART(), rare_class(), "y", metric="error").tree.n_leaves == 1
+    assert pltree.fit_pruned(pltree.CART(), rare_class(), "y", metric="brier").tree.n_leaves == 2
+    rates = pl.DataFrame({"x": [0, 1]}).select(pltree.fit(rare_class(), "y").predict_proba().struct["1"])
+    assert rates["1"].to_list() == pytest.approx([0.01, 0.3], abs=0.01)
+
+
+@pytest.mark.parametrize("is_amount", [False, True])
+def test_noise_gives_one_leaf(is_amount):
+    rng = np.random.default_rng(1)
+    rows = pl.DataFrame(rng.normal(size=(300, 3)), schema=["u", "v", "y"])
+    assert pltree.fit(rows if is_amount else rows.with_columns(pl.col("y") > 0), "y").n_leaves == 1
+
+
+@pytest.mark.parametrize(
+    ("y", "task", "chosen"),
+    [
+        (pl.col("x") % 20, None, "classification"),
+        (pl.col("x") % 21, None, "regression"),
+        (pl.col("x") % 2 * 1.0, None, "classification"),
+        (pl.col("x").eq(41).cast(pl.Float64) / 2, None, "regression"),
+        (pl.col("x").mod(21).cast(pl.String), None, "classification"),
+        (pl.col("x") % 21, "classification", "classification"),
+        (pl.col("x") > 9, "regression", "regression"),
+    ],
+)
+def test_the_task_is_chosen_from_all_parts_and_printed(y, task, chosen):
+    with budget("default", part_rows=10):
+        tree = pltree.fit(pl.select(x=pl.int_range(42)).with_columns(y=y), "y", task=task, max_depth=1)
+    assert (tree.classes is None) == (chosen == "regression")
+    assert str(tree).splitlines()[1].startswith(f"Chose {chosen}")
+
+
+def test_the_validated_score_is_that_of_refitting_and_is_dropped_on_a_change(tmp_path):
+    rows = rare_class()
+    tree = reloaded(pltree.fit(rows, "y"), tmp_path)
+    strength, scored = metadata(tree)["strength"], []
+    for train, rest in dealt(rows, "y", 5, stratify=True):
+        scored.append(
+            rest.with_columns(pltree.CART().fit(train, "y").shrink(strength).predict_proba().struct["1"])
+        )
+    expected = brier_score_loss(*pl.concat(scored).select("y", "1"))
+    assert metadata(tree)["validation"]["loss"] == pytest.approx(expected)
+    assert f"Brier score {expected:.4g}" in str(tree)
+    assert "2,000 held-out rows" in str(tree)
+    for changed in tree.shrink(1), tree.prune(pl.lit(True)):
+        assert "Validated" not in str(changed)
+
+
+def test_limits_on_size_are_kept():
+    penguins = DATA / "penguins.parquet"
+    assert pltree.fit(penguins, "species", max_leaf_nodes=3).n_leaves == 3
+    assert pltree.fit(penguins, "species", max_depth=1, exclude="flipper_length_mm").depth == 1
+
+
+@pytest.mark.parametrize("labels", ["a", "aaa", "ab"])
+def test_tiny_tables_give_one_leaf(labels):
+    assert pltree.fit(pl.DataFrame({"x": range(len(labels)), "y": list(labels)}), "y").n_leaves == 1
+
+
+@pytest.mark.parametrize("target", ["grade", "score"])
+def test_a_large_table_keeps_its_validated_tree_with_all_rows_counted_in(target, monkeypatch):
+    monkeypatch.setattr(recipe, "_LARGE_ROWS", 100)
+    monkeypatch.setattr(recipe, "_MOST_LEAVES", 20)
+    monkeypatch.setattr(recipe, "_LARGE_FOLDS", 2)
+    rows = mixed_table(600)
+    tree = pltree.fit(rows, target, features=ORDERED_AND_NOMINAL, weight="w")
+    assert tree.n_leaves > 2
+    assert metadata(tree)["validation"]["n_rows"] == 300
+    assert_frame_equal(
+        tree.node_stats(rows, weight="w")[tree.nodes.column_names], nodes_of(tree), rel_tol=1e-9
+    )
+    assert tree.shrink(metadata(tree)["strength"]).nodes.equals(tree.nodes)
+    with budget("default", whole_values=0, part_rows=170, shard_rows=170, row_bytes=0):
+        on_disk = pltree.fit(rows, target, features=ORDERED_AND_NOMINAL, weight="w")
+    assert_frame_equal(nodes_of(on_disk), nodes_of(tree), rel_tol=1e-12)
+
+
+def test_a_stream_that_can_be_read_once_will_do():
+    rows = mixed_table(60).select("real", "grade")
+    assert pltree.fit(rows.to_arrow().to_reader(), "grade").nodes.equals(pltree.fit(rows, "grade").nodes)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"task": "ranking"}, {"max_leaf_nodes": 1}, {"seed": -1}, {"folds": 3}], ids=str
+)
+def test_bad_options_are_refused(bad):
+    with pytest.raises(pltree.OptionError, match=next(iter(bad))):
+        pltree.fit(rare_class(), "y", **bad)
