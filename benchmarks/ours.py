@@ -92,6 +92,14 @@ def predict(files: Files, trained_on: Files, **options: Any) -> Result:
     return result
 
 
+def transform(files: Files, trained_on: Files, **options: Any) -> Result:
+    """The same through `transform`, which streams, and so keeps its columns in the processor's cache."""
+    tree, frame = in_new_process(_grown, trained_on, **options), files.scan().collect()
+    with timed() as result:
+        tree.transform(frame)
+    return result
+
+
 def score_to_file(files: Files, trained_on: Files, **options: Any) -> Result:
     tree, output = in_new_process(_grown, trained_on, **options), files.work_dir / "scored.parquet"
     with timed() as result:
