@@ -42,6 +42,6 @@ def warn_about_chance_splits(model: Model) -> None:
     for name, count, share, _ in suspects.head(1).rows():
         warn(
             f"The feature {name!r} is split by up to {count:,} categories at a time, for {share:.0%} of the "
-            "tree's gain, which is about what chance gives so many. Such splits will not hold for new rows. "
+            "tree's gain, half or more of which chance alone would give. It will not hold for new rows. "
             f"Use CART's category_penalty=1 or pltree.fit, or leave it out with exclude={name!r}."
         )

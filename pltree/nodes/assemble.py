@@ -5,7 +5,7 @@ from collections import defaultdict
 import polars as pl
 import pyarrow as pa
 
-from pltree.nodes.bounds import show_bounds, show_branch
+from pltree.nodes.bounds import LABELS_SHOWN, show_bounds, show_branch
 from pltree.nodes.model import Model, TreeInfo, node_schema
 from pltree.nodes.shares import with_plain_answers
 
@@ -74,7 +74,12 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
     or_missing = pl.when("takes_missing").then(pl.lit(" or missing")).otherwise(pl.lit(""))
     texts = branches.select(pl.when(is_plain).then(cut + or_missing)).to_series()
     others = texts.is_null().arg_true()
-    rest = [show_branch(*row) for row in branches["name", *BRANCH_COLUMNS][others].iter_rows()]
+    labels = pl.col("categories").cast(pl.List(pl.String))
+    first = labels.list.head(LABELS_SHOWN + 1)
+    shortened = branches.select(
+        "name", lower, upper, first, "takes_missing", n_unlisted=labels.list.len() - first.list.len()
+    )
+    rest = [show_branch(*row) for row in shortened[others].iter_rows()]
     return pl.concat([texts.clear(1), texts.scatter(others, rest)], rechunk=True)
 
 

@@ -153,9 +153,17 @@ def show_label(label: str) -> str:
 
 
 def show_branch(
-    name: str, lower: str | None, upper: str | None, categories: Sequence[str] | None, takes_missing: bool
+    name: str,
+    lower: str | None,
+    upper: str | None,
+    categories: Sequence[str] | None,
+    takes_missing: bool,
+    n_unlisted: int = 0,
 ) -> str:
-    """A branch as readable text. The bounds are as `show_bounds` gives them."""
+    """A branch as readable text. The bounds are as `show_bounds` gives them.
+
+    A long list of categories may be cut short by `n_unlisted`, since only the first few are shown.
+    """
     if categories is None:
         if lower is None and upper is None:
             return f"{name} is anything" if takes_missing else f"{name} is not missing"
@@ -168,7 +176,8 @@ def show_branch(
     elif len(categories) == 1:
         text = f"{name} = {show_label(categories[0])}"
     else:
-        more = f", ... {len(categories) - LABELS_SHOWN} more" if len(categories) > LABELS_SHOWN + 1 else ""
+        n_hidden = len(categories) + n_unlisted - LABELS_SHOWN
+        more = f", ... {n_hidden} more" if n_hidden > 1 else ""
         shown = categories[:LABELS_SHOWN] if more else categories
         text = f"{name} in {{{', '.join(map(show_label, shown))}{more}}}"
     return f"{text} or missing" if takes_missing else text

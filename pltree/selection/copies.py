@@ -14,8 +14,8 @@ _ROOM_FOR_EACH_ROW = 20
 
 
 def warn_about_copies(rows: KeptRows, contents: pl.Series) -> None:
-    """`contents` is a hash of each row. Copies are natural where the features have few combinations."""
-    share = 1 - contents.n_unique() / len(contents)
+    """`contents` has a hash of each row, in order. Copies are natural among few values."""
+    share = (contents.head(-1) == contents.tail(-1)).sum() / len(contents)
     if share < _LEAST_SHARE:
         return
     features = rows.roles.features

@@ -67,7 +67,7 @@ def fit_pruned(
     dealing = Dealing(stratify, groups, time, seed)
     with open_trials(learner, data, target, dealing, fit_options) as trials:
         dataset = trials.load(learner)
-        dealt = dealing.deal(trials.rows, dataset, int(folds))
+        dealt = trials.deal(dataset, int(folds))
         models = trials.grow(learner, dataset, [None, *map(dealt.training, range(dealt.count))])
         grown = next(models)
         learner._warn_about(grown)

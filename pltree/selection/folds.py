@@ -6,6 +6,7 @@ A fold is worked out from a row's key alone, so it is the same in memory, on dis
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from numbers import Integral
 
 import polars as pl
@@ -15,10 +16,13 @@ from pltree.dataset.ordinals import ordinals
 from pltree.dataset.roles import ColumnNames, RowKey, column_names, dtype_of
 from pltree.errors import DataError, OptionError, SchemaError
 from pltree.nodes.columns import column, finite_times, is_text
+from pltree.runtime.kernels import inverse, joined, positions, stable_order
+from pltree.runtime.keys import unsigned_dtype
 from pltree.selection.copies import warn_about_copies
 from pltree.selection.rereading import KeptRows
 
 _RANKED_ROWS = 2**21  # Up to this many, places go by the rows' contents, so their order changes no fold.
+_PLACES_AT_ONCE = 100_000
 _BALANCED_GROUPS = 20_000  # More groups than this even out by chance.
 _SAMPLED_TIMES = 1_000_000
 
@@ -47,6 +51,7 @@ class Dealing:
     groups: ColumnNames | None = None
     time: str | None = None
     seed: int = 0
+    most_ranked: int = _RANKED_ROWS
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**64:
@@ -72,49 +77,89 @@ class Dealing:
                     f"The time {self.time!r} has type {dtype}. It must hold dates, times or numbers."
                 )
             values = finite_times(column(self.time), dtype)
-            if dtype.is_numeric() and dtype != pl.Int64:  # A wider type would not fit the key.
-                values, dtype = values.cast(pl.Float64), pl.Float64()
-            return RowKey((self.time,), ordinals(values, dtype, pl.Int64()))
+            is_whole = dtype.is_temporal() or dtype == pl.Int64
+            return RowKey(
+                (self.time,), values.to_physical().cast(pl.Int64) if is_whole else _in_order(values)
+            )
         if self.groups is None:
             return None
         if not (names := column_names(schema, self.groups, "groups", "group column")):
             raise OptionError("groups= names no column. Name those whose values say which rows are alike.")
         return RowKey(tuple(names), _hashed(schema, names, self.seed))
 
-    def deal(self, rows: KeptRows, dataset: Dataset, count: int) -> Folds:
+    def places(self, rows: KeptRows) -> pl.Series | None:
+        """Where rows are dealt one by one and are not too many, each one's place in a shuffle.
+
+        Dealing by contents alone would put all copies of a row in one fold.
+        """
+        if self.has_key:
+            return None
+        n_rows = 0
+        for part in rows.read(n_rows=pl.len()):
+            if (n_rows := n_rows + part.item()) > self.most_ranked:
+                return None
+        return _places(rows, self.stratify, self.seed) if n_rows > 1 else None
+
+    def deal(self, dataset: Dataset, places: pl.Series | None, count: int) -> Folds:
         """Into `count` folds, or fewer if there are too few rows, groups or times."""
         if self.time is not None:
             return _by_time(dataset, count, self.time)
         if self.groups is not None:
             return _by_group(dataset, count, self.stratify and dataset.encoding.classes is not None)
-        return by_row(rows, dataset.n_rows, count, self.stratify, self.seed)
+        count = min(count, dataset.n_rows) if dataset.n_rows > 1 else 0
+        fold_of_place = partial(_fold_of_place, count, self.seed)
+        if places is None:  # A row's number then serves as its place.
+            return Folds(count, fold_of_place)
+        slices = places.to_frame().iter_slices(_PLACES_AT_ONCE)
+        return Folds(count, joined(fold_of_place(some.to_series()) for some in slices).gather)
 
 
-def by_row(rows: KeptRows, n_rows: int, count: int, stratify: bool, seed: int) -> Folds:
-    """Dealing by contents alone would put all copies of a row in one fold, so it goes by a row's place."""
-    count = min(count, n_rows) if n_rows > 1 else 0
-    return Folds(
-        count,
-        partial(_fold_of_row, _places(rows, stratify, seed) if n_rows <= _RANKED_ROWS else None, count, seed),
-    )
-
-
-def _fold_of_row(places: pl.Series | None, count: int, seed: int, numbers: pl.Series) -> pl.Series:
+def _fold_of_place(count: int, seed: int, places: pl.Series) -> pl.Series:
     """Each run of `count` places goes once round the folds, from a random one: even sizes, and no period."""
-    place = pl.lit(numbers if places is None else places[numbers])
-    return pl.select((place + (place // count).hash(seed) % count) % count).to_series()
+    place = pl.lit(places).cast(pl.UInt64)
+    fold = (place + (place // count).hash(seed) % count) % count
+    return pl.select(fold.cast(unsigned_dtype(count))).to_series()
 
 
 def _places(rows: KeptRows, stratify: bool, seed: int) -> pl.Series:
-    """Each row's place in a shuffle that does not depend on the order in which the rows came."""
-    roles = rows.roles
-    keys = {"target": _comparable(rows.schema, roles.target)} if stratify else {}
-    keys["contents"] = _hashed(rows.schema, sorted([roles.target, *(f.name for f in roles.features)]), seed)
+    """Each row's place in a shuffle that does not depend on the order in which the rows came.
+
+    The rows are sorted by one integer at a time, the one that matters most last, which needs little memory.
+    """
+    roles, target = rows.roles, column(rows.roles.target)
+
+    def read(key: pl.Expr) -> pl.Series:
+        return joined(part["key"] for part in rows.read(key=key))
+
+    def sort_by(keys: pl.Series) -> pl.Series:
+        return _order_in_pieces(keys) if order is None else order[_order_in_pieces(keys[order])]
+
+    order = None
     if roles.weight is not None:
-        keys["weight"] = column(roles.weight)
-    table = pl.concat(rows.read(**keys))
-    warn_about_copies(rows, table["contents"])
-    return table.select(pl.arg_sort_by(table.columns).arg_sort().cast(pl.UInt64)).to_series()
+        order = sort_by(read(_in_order(column(roles.weight))))
+    contents = read(
+        _hashed(rows.schema, sorted([roles.target, *(each.name for each in roles.features)]), seed)
+    )
+    order = sort_by(contents)
+    warn_about_copies(rows, contents[order])
+    del contents
+    if stratify:
+        is_amount = roles.target_dtype.is_numeric()
+        order = sort_by(read(_in_order(target) if is_amount else _hashed(rows.schema, [roles.target], 0)))
+    return inverse(order)
+
+
+def _order_in_pieces(keys: pl.Series) -> pl.Series:
+    """`stable_order`, for one range of the keys at a time, since a sort makes several copies of them."""
+    edges = keys.gather_every(_PLACES_AT_ONCE // 2).unique().sort()
+    is_below = [keys < edges.slice(index, 1) for index in range(len(edges))]
+    ranges = [is_below[0], *(~lower & upper for lower, upper in pairwise(is_below)), ~is_below[-1]]
+    every = positions(len(keys))
+    return joined(every.filter(is_in)[stable_order(keys.filter(is_in))] for is_in in ranges)
+
+
+def _in_order(numbers: pl.Expr) -> pl.Expr:
+    return ordinals(numbers, pl.Float64(), pl.Int64())
 
 
 def _hashed(schema: pl.Schema, names: list[str], seed: int) -> pl.Expr:

@@ -68,13 +68,13 @@ def fit(
         "max_leaf_nodes": max_leaf_nodes,
         "category_penalty": 1.0,
     }
-    dealing = Dealing(time is None, groups, time, seed)
+    dealing = Dealing(time is None, groups, time, seed, most_ranked=_LARGE_ROWS)
     with open_trials(CART(**limits), data, target, dealing, fit_options) as trials:
         is_regression = _is_an_amount(trials.rows) if task is None else task == "regression"
         learner = CARTRegressor(**limits) if is_regression else CART(**limits)
         dataset = trials.load(learner)
         learner = replace(learner, min_samples_leaf=_least_rows(dataset.n_rows))
-        grown, held_out = _grow_and_hold_out(trials, learner, dataset, dealing)
+        grown, held_out = _grow_and_hold_out(trials, learner, dataset)
     return Tree(_pruned_and_shrunk(grown, held_out, dealing))
 
 
@@ -99,15 +99,11 @@ def _least_rows(n_rows: int) -> int:
     return for_few_leaves if n_rows > _LARGE_ROWS else max(1, min(for_few_leaves, math.isqrt(n_rows) // 5))
 
 
-def _grow_and_hold_out(
-    trials: Trials, learner: Learner, dataset: Dataset, dealing: Dealing
-) -> tuple[Model, list[HeldOut]]:
+def _grow_and_hold_out(trials: Trials, learner: Learner, dataset: Dataset) -> tuple[Model, list[HeldOut]]:
     """The tree to be pruned, and some folds' trees with their held-out rows."""
     n_rows = dataset.n_rows
     is_large = n_rows > _LARGE_ROWS
-    folds = dealing.deal(
-        trials.rows, dataset, max(_LARGE_FOLDS, n_rows // _LARGE_HELD_OUT) if is_large else _FOLDS
-    )
+    folds = trials.deal(dataset, max(_LARGE_FOLDS, n_rows // _LARGE_HELD_OUT) if is_large else _FOLDS)
     # Where folds go by time, the last ones learn from the most rows.
     tested = range(folds.count)[-1 if is_large else -math.ceil(folds.count * _ENOUGH_HELD_OUT / n_rows) :]
     choices: list[Choice | None] = list(map(folds.training, tested))

@@ -32,6 +32,8 @@ class Trials:
     """Open data, on which trees can be grown and tried."""
 
     rows: KeptRows
+    dealing: Dealing
+    places: pl.Series | None  # Of the rows, as `dealing` gives them.
     options: Mapping[str, Any]  # Those of `Learner.fit`.
     scratch: Scratch
     report: Report | None
@@ -39,6 +41,9 @@ class Trials:
     def load(self, learner: Learner) -> Dataset:
         limit, client = self.options["memory_limit"], self.options["client"]
         return learner._load(self.rows, self.rows.roles, limit, self.scratch, client)
+
+    def deal(self, dataset: Dataset, count: int) -> Folds:
+        return self.dealing.deal(dataset, self.places, count)
 
     def grow(self, learner: Learner, dataset: Dataset, choices: Sequence[Choice | None]) -> Iterator[Model]:
         return learner._learn(dataset, self.rows.roles, choices, self.report)
@@ -74,7 +79,9 @@ def open_trials(
     source = in_role_types(source, roles)
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
         parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
-        yield Trials(KeptRows(source.schema, roles, parts), options, scratch, report)
+        rows = KeptRows(source.schema, roles, parts)
+        # The places are sorted now, while no encoded rows take up the memory.
+        yield Trials(rows, dealing, dealing.places(rows), options, scratch, report)
 
 
 class UnknownOptionError(OptionError, TypeError):

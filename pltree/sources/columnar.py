@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import polars as pl
 import polars.selectors as cs
 
+from pltree.errors import warn
 from pltree.sources.arrow import check_readable
 from pltree.sources.base import Source, is_unnamed_index
 from pltree.sources.paths import File, check_same_columns, reading_files
@@ -76,7 +77,14 @@ def _typed_key(text: pl.Series) -> pl.Series:
         text.str.to_date("%Y-%m-%d", strict=False),
         text.str.replace("T", " ").str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
     ]
-    return next((typed for typed in readings if typed.null_count() == text.null_count()), text)
+    typed = next((typed for typed in readings if typed.null_count() == text.null_count()), text)
+    codes = text.filter(text.str.contains(r"^0\d\d"))  # Months and days have two digits, and are numbers.
+    if typed.dtype.is_integer() and len(codes):
+        warn(
+            f"The partition key {text.name!r} is read as numbers, though {codes[0]!r} starts with a zero as "
+            "codes do. If it is one, name it in categorical= (--categorical)."
+        )
+    return typed
 
 
 def literals(keys: Keys) -> list[pl.Expr]:

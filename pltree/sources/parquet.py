@@ -94,22 +94,29 @@ class ParquetSource(ColumnarSource):
 
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """Whole row groups are left in their files. Those that outgrow a part or need pyarrow are spooled."""
-        direct, spooled = list[File](), list[File]()
-        for file in self.files:
+
+        def needs_spooling(file: File) -> bool:
             footer = self._footers[file]
-            is_oversized = max(footer.group_rows, default=0) > 1.25 * part_rows
-            (spooled if is_oversized or footer.needs_arrow else direct).append(file)
-        group_rows = max((rows for file in spooled for rows in self._footers[file].group_rows), default=0)
-        column_bytes = min(_MOST_COLUMN_BYTES, group_rows * _BYTES_PER_VALUE)
-        read = partial(self._batches_of, spooled)
-        return [
-            FilePart(
-                partial(_scan_pieces, pieces, list(columns)),
-                [piece.file for piece in pieces],
-                sum(piece.rows for piece in pieces),
-            )
-            for pieces in self._pack(direct, part_rows)
-        ] + spool_in_strips(read, columns, column_bytes, part_rows=part_rows, memory=memory, scratch=scratch)
+            return footer.needs_arrow or max(footer.group_rows, default=0) > 1.25 * part_rows
+
+        # The files stay in order, since rows are dealt to folds by their numbers, whatever the limit.
+        parts: list[Part] = []
+        for is_spooled, neighbours in groupby(self.files, needs_spooling):
+            files, room = list(neighbours), memory - sum(part.bytes_held for part in parts)
+            if is_spooled:
+                group_rows = max(
+                    (rows for file in files for rows in self._footers[file].group_rows), default=0
+                )
+                column_bytes, read = (
+                    min(_MOST_COLUMN_BYTES, group_rows * _BYTES_PER_VALUE),
+                    partial(self._batches_of, files),
+                )
+                parts += spool_in_strips(
+                    read, columns, column_bytes, part_rows=part_rows, memory=room, scratch=scratch
+                )
+            else:
+                parts += (_part_of(pieces, columns) for pieces in self._pack(files, part_rows))
+        return parts
 
     def _pack(self, files: Sequence[File], part_rows: int) -> Iterator[list[_Piece]]:
         pieces: list[_Piece] = []
@@ -150,6 +157,11 @@ class ParquetSource(ColumnarSource):
         for rows in footer.group_rows:  # A scan of the whole file would read several groups ahead.
             yield project(_scan_parquet([file.path]).slice(offset, rows), columns).collect()
             offset += rows
+
+
+def _part_of(pieces: list[_Piece], columns: Sequence[str]) -> Part:
+    files, rows = [piece.file for piece in pieces], sum(piece.rows for piece in pieces)
+    return FilePart(partial(_scan_pieces, pieces, list(columns)), files, rows)
 
 
 def _reader(stream: pa.NativeFile, buffer_size: int = 0, pre_buffer: bool = False) -> pq.ParquetFile:

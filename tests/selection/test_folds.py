@@ -24,7 +24,7 @@ def dealt(data, count, **how):
     learner, dealing = pltree.CART(), folds.Dealing(**how)
     with open_trials(learner, data, "y", dealing, {}) as trials:
         dataset = trials.load(learner)
-        made, pairs = dealing.deal(trials.rows, dataset, count), []
+        made, pairs = trials.deal(dataset, count), []
         for fold in range(made.count):
             sides = made.training(fold), made.held_out(fold)
             pairs.append([pl.concat(trials.rows.only(side).batches(data.columns)) for side in sides])
@@ -127,3 +127,11 @@ def test_mistakes_are_named(how, message):
     rows = ROWS.with_columns(one=1, gap=pl.when(pl.col("id") > 0).then("day"))
     with pytest.raises(pltree.PltreeError, match=message):
         pltree.fit_pruned(pltree.CART(), rows, "y", **how)
+
+
+@pytest.mark.parametrize("stratify", [False, True])
+def test_sorting_in_pieces_changes_no_fold(stratify, monkeypatch):
+    whole = dealt(ROWS, 3, stratify=stratify)
+    monkeypatch.setattr(folds, "_PLACES_AT_ONCE", 14)
+    for (_, rest), (_, again) in zip(whole, dealt(ROWS.reverse(), 3, stratify=stratify), strict=True):
+        assert again.sort("id").equals(rest)

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from itertools import count
 from unittest import mock
 
@@ -11,7 +12,7 @@ from polars.testing import assert_frame_equal
 import pltree
 from pltree.dataset.encode import Encoder
 from pltree.dataset.roles import RoleNames, resolve_roles
-from pltree.selection import blended, folds, held_out
+from pltree.selection import blended, cross_validation, folds, held_out
 from pltree.selection.rereading import KeptRows
 from pltree.sources.opening import open_source
 from tests.support.budgets import budget
@@ -30,12 +31,13 @@ def noisy(rows=120, seed=0):
     )
 
 
-def dealt(data, target, k, *, part_rows=1000, seed=0, stratify=False, **roles):
+def dealt(data, target, k, *, part_rows=1000, seed=0, stratify=False, most_ranked=1000, **roles):
     """The training and held-out frames of each fold."""
     parts = open_source(data).parts(data.columns, part_rows=part_rows, memory=10**9, scratch=None)
     rows = KeptRows(data.schema, resolve_roles(data.schema, RoleNames(target, **roles)), parts)
     n_rows = len(data.drop_nulls(target).filter(pl.col(roles["weight"]) > 0 if "weight" in roles else True))
-    made = folds.by_row(rows, n_rows, k, stratify, seed)
+    dealing = folds.Dealing(stratify, seed=seed, most_ranked=most_ranked)
+    made = dealing.deal(mock.Mock(n_rows=n_rows), dealing.places(rows), k)
     pairs = [(made.training(fold), made.held_out(fold)) for fold in range(made.count)]
     return [[pl.concat(rows.only(side).batches(data.columns)) for side in pair] for pair in pairs]
 
@@ -136,24 +138,24 @@ def test_the_min_rule_takes_the_smallest_tree_of_least_error():
 
 
 @pytest.mark.parametrize("ranked_rows", [0, 1000])
-def test_folds_share_out_the_usable_rows_evenly_whatever_the_parts(ranked_rows, monkeypatch):
-    monkeypatch.setattr(folds, "_RANKED_ROWS", ranked_rows)
+def test_folds_share_out_the_usable_rows_evenly_whatever_the_parts(ranked_rows):
+    how = {"weight": "w", "most_ranked": ranked_rows}
     data = pl.select(id=pl.int_range(60)).with_columns(
         y=pl.when(pl.col("id") > 3).then(1), w=pl.col("id") % 9
     )
     usable = data.drop_nulls().filter(pl.col("w") > 0)
-    pairs = dealt(data, "y", 4, part_rows=7, weight="w")
+    pairs = dealt(data, "y", 4, part_rows=7, **how)
     assert sorted(len(rest) for _, rest in pairs) == [12, 12, 13, 13]
     assert_frame_equal(pl.concat(rest for _, rest in pairs).sort("id"), usable)
-    for (train, rest), (_, in_one_part) in zip(pairs, dealt(usable, "y", 4, weight="w"), strict=True):
+    for (train, rest), (_, in_one_part) in zip(pairs, dealt(usable, "y", 4, **how), strict=True):
         assert_frame_equal(pl.concat([train, rest]).sort("id"), usable)
         assert_frame_equal(rest, in_one_part)
-    assert not pairs[0][1].equals(dealt(data, "y", 4, seed=1, weight="w")[0][1])
+    assert not pairs[0][1].equals(dealt(data, "y", 4, seed=1, **how)[0][1])
 
 
 @pytest.mark.parametrize("ranked_rows", [0, 1000])
 def test_copies_of_a_row_are_spread_over_the_folds(ranked_rows, monkeypatch):
-    monkeypatch.setattr(folds, "_RANKED_ROWS", ranked_rows)
+    monkeypatch.setattr(cross_validation, "Dealing", partial(folds.Dealing, most_ranked=ranked_rows))
     data = pl.DataFrame({"p": [0, 0, 1, 1] * 50, "q": [0, 1, 0, 1] * 50, "y": list("abba") * 50})
     found = pltree.fit_pruned(pltree.CART(), data, "y", folds=4)
     assert (found.tree.n_leaves, found.table["error"][0]) == (4, 0)

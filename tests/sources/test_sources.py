@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
+import pltree
 from pltree.errors import DataError, LimitError, OptionError, SchemaError
 from pltree.sources import ipc, parquet
 from pltree.sources.opening import open_source
@@ -249,3 +250,20 @@ def test_no_rows_give_no_parts(tmp_path, parts_of):
     for data in empty, empty.lazy(), empty.to_arrow(), written(tmp_path / "t.parquet", empty):
         assert parts_of(data) == []
         assert_frame_equal(open_source(data).lazy().collect(), empty)
+
+
+def test_parts_keep_the_order_of_the_files_whichever_are_spooled(tmp_path):
+    for index, group_rows in enumerate([5, 40, 5]):
+        rows = pl.select(x=pl.int_range(index * 40, index * 40 + 40))
+        rows.write_parquet(tmp_path / f"{index}.parquet", row_group_size=group_rows)
+    parts = open_source(tmp_path).parts(["x"], part_rows=10, memory=10**9, scratch=None)
+    assert pl.concat(part.read(pl.LazyFrame.lazy) for part in parts)["x"].to_list() == list(range(120))
+
+
+def test_a_partition_key_that_looks_like_a_code_is_pointed_out(tmp_path):
+    for folder in "month=01/zip=03301", "month=02/zip=60614":
+        (tmp_path / folder).mkdir(parents=True)
+        pl.DataFrame({"y": [folder]}).write_parquet(tmp_path / folder / "rows.parquet")
+    with pytest.warns(pltree.PltreeWarning, match="'zip'.*'03301'.*categorical=") as caught:
+        pltree.CART().fit(tmp_path, "y")
+    assert len(caught) == 1

@@ -13,8 +13,18 @@ from pltree.dataset.encoding import code_name
 from pltree.engine.routing import MISSING, Links, Router, divide
 from pltree.engine.rows import Matrix
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.kernels import Columns, join_rows, keep_rows, positions, repeated, take_rows
-from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.kernels import (
+    Columns,
+    join_rows,
+    keep_rows,
+    least_and_span,
+    positions,
+    repeated,
+    stable_order,
+    take_rows,
+)
+from pltree.runtime.keys import pack, unsigned_dtype
+from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
 FRAGMENTS = pl.Schema(
@@ -219,7 +229,15 @@ def _count_moving(held: _Held) -> pl.DataFrame:
 
 
 def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(counts).group_by(pl.exclude("n", "weight")).sum()
+    """Sorting one packed key takes far less memory than hashing the columns, where branches are very many."""
+    whole = pl.concat(counts, rechunk=True)
+    keys = [column.cast(pl.UInt32) for column in whole.drop("n", "weight")]
+    key = pack(keys, [sum(least_and_span(column)) for column in keys])
+    order = stable_order(key)
+    alike = Runs.of_equal(key[order])
+    return whole[order[alike.starts]].with_columns(
+        alike.sum(whole[name][order]).alias(name) for name in ("n", "weight")
+    )
 
 
 def _divide_counts(counts: pl.DataFrame, paths: Paths) -> tuple[pl.DataFrame, pl.DataFrame]:

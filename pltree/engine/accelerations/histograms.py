@@ -135,7 +135,7 @@ class Histograms:
         node, place, label = unpack(
             sums.pop("key"), [self.rows.n_nodes, self.places.n_rows, self.rows.n_classes]
         )
-        counts = {"node": node, **take_rows(self._by_place, place), "label": label, **sums}
+        counts = {"node": node, **self._of_places(place), "label": label, **sums}
         return self.scale.with_weight(pl.DataFrame(counts))
 
     def described(self, feature: pl.Series, code: pl.Series) -> Columns:
@@ -147,12 +147,17 @@ class Histograms:
         value, extent = encoding.value_of(feature, code), extents[feature].set(code == 0, VALUE)
         return {"feature": feature, "code": code, "value": or_else(value, 0), "extent": extent}
 
-    @cached_property
-    def _by_place(self) -> Columns:
-        feature = self.places.ids
-        width, last = pl.Series(self.widths, dtype=pl.UInt32)[feature], self.rows.dataset.encoding.n_codes - 1
-        code = self.places.ranks * width
-        columns = self.described(feature, code.zip_with(code < last[feature], last[feature]))
+    def _of_places(self, place: pl.Series) -> Columns:
+        """The same for bins. Each is described once, unless that is more work than describing each count."""
+        if len(place) > self.places.n_rows:
+            return take_rows(self._of_places(positions(self.places.n_rows)), place)
+        feature = cast_unchecked(self.places.ends.search_sorted(place, "right"), pl.UInt32)
+        width = pl.Series(self.widths, dtype=pl.UInt32)[feature]
+        code, last = (
+            (place - self.places.starts[feature]) * width,
+            self.rows.dataset.encoding.n_codes[feature] - 1,
+        )
+        columns = self.described(feature, code.zip_with(code < last, last))
         return columns | {"extent": columns["extent"].set((width > 1) & (code > 0), BIN)}
 
 

@@ -11,11 +11,11 @@ from pltree.nodes.columns import is_ordinal
 from pltree.nodes.model import Feature, Model, TreeInfo
 from pltree.runtime.kernels import (
     Columns,
+    chained,
     positions,
     repeated,
     scattered,
     stable_order,
-    take_rows,
     true_positions,
 )
 from pltree.runtime.keys import pack
@@ -85,9 +85,10 @@ def _branches(grown: Grown, encoding: Encoding, test: pl.Series, threshold: pl.S
     if grown.categories.is_empty():
         return columns
     listed = _listed_branches(grown, encoding, tests["feature"][test])
-    row = scattered(len(branch), listed.pop("node"), positions(len(listed["categories"])), None)
-    is_listed = row.is_not_null()
-    return columns | {name: column[row].zip_with(is_listed, columns[name]) for name, column in listed.items()}
+    # Each node takes its row from the two tables end to end, so that long lists are copied only once.
+    node, n_nodes = listed.pop("node"), len(branch)
+    row = positions(n_nodes).clone().scatter(node, positions(len(node)) + n_nodes)
+    return columns | {name: chained([columns[name], column])[row] for name, column in listed.items()}
 
 
 def _listed_branches(grown: Grown, encoding: Encoding, tested: pl.Series) -> Columns:
@@ -95,13 +96,12 @@ def _listed_branches(grown: Grown, encoding: Encoding, tested: pl.Series) -> Col
     nodes, listed = grown.nodes, grown.categories
     firsts = true_positions((nodes["branch"] == 0).fill_null(False))
     child = scattered(nodes.height, nodes["parent"][firsts], firsts, None)[listed["node"]] + listed["branch"]
-    columns = {"child": child, "code": listed["code"], "feature": tested[listed["node"]]}
     order = stable_order(pack([child, listed["code"]], [nodes.height, max(encoding.n_codes)]))
-    child, code, feature = take_rows(columns, order).values()
+    child, code, feature = child[order], listed["code"][order], tested[listed["node"][order]]
     branches = Runs.of_equal(child)
     takes_missing, last = code[branches.starts] == 0, branches.ends - 1
     labels = encoding.label_of(feature, code)
-    labelled = Runs.of_sizes(branches.sum(labels.is_not_null().cast(pl.UInt32)))
+    labelled = Runs.of_sizes(branches.count_true(labels.is_not_null()))
     found = {
         "node": child[last],
         "categories": labelled.lists(labels.drop_nulls()),
