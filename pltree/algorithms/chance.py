@@ -6,6 +6,7 @@ about (L - 2) / n_rows of the node's cost. With thousands of categories, that be
 
 import polars as pl
 
+from pltree.dataset.categories import ID_SHARE
 from pltree.errors import warn
 from pltree.nodes.model import Model
 from pltree.pruning.risk import risk
@@ -25,18 +26,21 @@ def warn_about_chance_splits(model: Model) -> None:
         .group_by(node_id="parent_id")
         .agg(pl.col("n_categories").sum().cast(pl.Int64), below=pl.col("risk").sum())
     )
+    # An ordered Enum lists many labels too, but has only one cut to choose. An ID has had its own warning.
+    judged = [feature.name for feature in model.info.features if feature.nominal]
     removed = pl.col("risk") - pl.col("below")
     by_chance = pl.min_horizontal(removed, pl.col("risk") * (pl.col("n_categories") - 2) / pl.col("n_rows"))
     suspects = (
         nodes.join(children, on="node_id")
         .with_columns(removed=removed / removed.sum(), by_chance=by_chance / removed.sum())
-        .filter(pl.col("n_categories") >= _MANY_CATEGORIES)
+        .filter(pl.col("n_categories") >= _MANY_CATEGORIES, pl.col("feature").is_in(judged))
         .group_by("feature")
         .agg(pl.max("n_categories"), pl.sum("removed", "by_chance"))
         .filter(
             pl.col("removed").is_between(_LEAST_SHARE, 2),
             pl.col("by_chance") >= pl.col("removed") * _LEAST_BY_CHANCE,
         )
+        .filter(pl.col("n_categories") < ID_SHARE * nodes["n_rows"][0])
         .sort("removed", descending=True)
     )
     for name, count, share, _ in suspects.head(1).rows():

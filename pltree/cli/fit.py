@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> None:
             selection = fit_pruned(learner, source, arguments.target, **validating, **options)
             tree = selection.tree
             if not arguments.quiet:
-                print(_summary(selection), file=sys.stderr)
+                print(_summary(selection, arguments.cv_rule), file=sys.stderr)
         else:
             tree = learner.fit(source, arguments.target, **options)
         output.write_tree(tree)
@@ -101,12 +101,13 @@ def _validation_options(arguments: Namespace) -> dict[str, Any]:
     return {taken[name]: value for name, value in given.items()}
 
 
-def _summary(selection: Selection) -> str:
+def _summary(selection: Selection, rule: str | None) -> str:
     sizes, kept = selection.table["n_leaves"], selection.tree.n_leaves
     row = selection.table.filter(sizes >= kept).fill_null(float("nan")).row(-1, named=True)
+    kind = "standard error of its difference from the least" if rule == "paired_se" else "standard error"
     return (
         f"pltree: cross-validation kept {kept:,} of {sizes[0]:,} leaves: "
-        f"error {row['error']:.4g}, standard error {row['standard_error']:.2g}"
+        f"error {row['error']:.4g}, {kind} {row['standard_error']:.2g}"
     )
 
 

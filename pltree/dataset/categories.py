@@ -20,6 +20,7 @@ from pltree.runtime.keys import unsigned_dtype
 
 MOST_CATEGORIES = 1_000_000
 MOST_CLASSES = 65_535
+ID_SHARE = 0.9  # A feature with so many categories for each row looks like an ID.
 
 
 def number_categories(column: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -107,7 +108,7 @@ def warn_about_classes(name: str, classes: pl.Series) -> None:
 
 
 def warn_about_categories(name: str, categories: pl.Series, rows: int) -> None:
-    if rows >= 100 and len(categories) >= 0.9 * rows:
+    if rows >= 100 and len(categories) >= ID_SHARE * rows:
         warn(
             f"The feature {name!r} has {len(categories):,} categories in {rows:,} rows, as an ID would. "
             "Splits on it will not hold for new rows: leave it out with exclude=."

@@ -10,7 +10,7 @@ from pltree.dataset.encoding import raw_name
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
-from pltree.nodes.columns import finite_times, is_ordinal
+from pltree.nodes.columns import finite_times, is_ordered_enum
 from pltree.nodes.model import Feature
 from pltree.runtime.kernels import Columns, keep_rows
 from pltree.sources.parts import Part, Select
@@ -63,7 +63,7 @@ class Reader:
         return columns, unlabelled
 
     def _feature(self, feature: Feature) -> pl.Expr:
-        if is_ordinal(feature):
+        if is_ordered_enum(feature):
             return cs.by_name(feature.name).as_expr().to_physical()
         return self._column(feature.name, feature.dtype)
 

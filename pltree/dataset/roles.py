@@ -99,7 +99,8 @@ def _ordinal_names(schema: pl.Schema, ordinal: ColumnNames, categorical: set[str
     if others := [name for name in names if not isinstance(schema[name], pl.Enum)]:
         raise SchemaError(
             f"ordinal= takes Enum columns, whose type declares an order, but {_with_types(others, schema)}. "
-            "Cast labels to pl.Enum([lowest, ..., highest]). Numbers and times are in order already."
+            "Cast labels to pl.Enum([lowest, ..., highest]), which Parquet keeps and CSV does not. "
+            "Numbers and times are in order already."
         )
     if both := [name for name in names if name in categorical]:
         raise OptionError(f"Both ordinal= and categorical= name {listed(both)}. Choose one.")
@@ -133,7 +134,9 @@ def _checked_names(schema: pl.Schema, names: list[Any], role: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def column_names(schema: pl.Schema, columns: ColumnNames, option: str, role: str) -> list[str]:
+def column_names(schema: pl.Schema, columns: ColumnNames | None, option: str, role: str) -> list[str]:
+    if columns is None:
+        return []
     if isinstance(columns, pl.Expr):
         try:
             return _selected(schema, columns)

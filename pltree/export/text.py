@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.export.answers import confidence, is_weighted
+from pltree.export.cards import counted
 from pltree.nodes.bounds import show_label, show_number
 from pltree.nodes.columns import labels
 from pltree.nodes.model import Model
@@ -54,10 +55,11 @@ def _remarks(model: Model) -> Iterator[str]:
     if (validation := info.validation) is not None:
         task = "regression" if info.classes is None else "classification"
         score = "squared error" if info.classes is None else "Brier score"
+        held_out = counted(validation.n_rows, "held-out row", "held-out rows")
         yield (
             f"Chose {task}, this size and shrinkage of strength {info.strength:g}. Validated {score} "
             f"{validation.loss:.4g} (standard error {validation.standard_error:.2g}; one leaf "
-            f"{validation.loss_of_root:.4g}) on {validation.n_rows:,} held-out rows."
+            f"{validation.loss_of_root:.4g}) on {held_out}."
         )
     elif info.strength:
         yield f"The {answers} are shrunk towards those of the nodes above, with strength {info.strength:g}."

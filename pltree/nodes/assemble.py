@@ -5,8 +5,9 @@ from collections import defaultdict
 import polars as pl
 import pyarrow as pa
 
-from pltree.nodes.bounds import LABELS_SHOWN, show_bounds, show_branch
-from pltree.nodes.model import Model, TreeInfo, node_schema
+from pltree.nodes.bounds import LABELS_SHOWN, show_bounds, show_branch, show_label
+from pltree.nodes.columns import is_ordered_enum
+from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
 from pltree.nodes.shares import with_plain_answers
 
 SPLIT_COLUMNS = ("feature", "threshold", "gain")
@@ -68,6 +69,8 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
         return pl.Series([None], dtype=pl.String)
     branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).slice(1)
     branches = _with_shown_bounds(branches, info)
+    for feature in filter(is_ordered_enum, info.features):
+        branches = _with_labels_as_bounds(branches, feature)
     name, lower, upper = pl.col("name"), pl.col("lower"), pl.col("upper")
     cut = pl.coalesce(name + " <= " + upper, name + " > " + lower)
     is_plain = pl.col("categories").is_null() & (lower.is_null() != upper.is_null())
@@ -81,6 +84,21 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
     )
     rest = [show_branch(*row) for row in shortened[others].iter_rows()]
     return pl.concat([texts.clear(1), texts.scatter(others, rest)], rechunk=True)
+
+
+def _with_labels_as_bounds(branches: pl.DataFrame, feature: Feature) -> pl.DataFrame:
+    """An ordered Enum's branches list all the labels on their side, but read best as `size <= small`."""
+    assert isinstance(feature.dtype, pl.Enum)
+    declared, listed = feature.dtype.categories, pl.col("categories")
+    shown = pl.Series(list(map(show_label, declared.head(-1))), dtype=pl.String)
+    is_own = (pl.col("name") == feature.name) & (listed.list.len() > 0)
+    lower = listed.list.first().replace_strict(declared.tail(-1), shown, default=None)
+    upper = listed.list.last().replace_strict(declared.head(-1), shown, default=None)
+    return branches.with_columns(
+        lower=pl.when(is_own).then(lower).otherwise("lower"),
+        upper=pl.when(is_own).then(upper).otherwise("upper"),
+        categories=pl.when(is_own).then(None).otherwise(listed),
+    )
 
 
 def _with_shown_bounds(branches: pl.DataFrame, info: TreeInfo) -> pl.DataFrame:

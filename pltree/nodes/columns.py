@@ -45,7 +45,7 @@ def is_ordered(feature: Feature) -> bool:
     return not feature.nominal and (feature.dtype.is_numeric() or feature.dtype.is_temporal())
 
 
-def is_ordinal(feature: Feature) -> bool:
+def is_ordered_enum(feature: Feature) -> bool:
     """Whether it is an Enum that is cut in its declared order."""
     return not feature.nominal and isinstance(feature.dtype, pl.Enum)
 

@@ -21,8 +21,10 @@ _TIE = 1e-12
 
 def shrink(model: Model, strength: float) -> Model:
     """The answers come from the counts, so any earlier shrinkage is replaced and not added to."""
-    if isinstance(strength, bool) or not isinstance(strength, Real) or not 0 <= strength < float("inf"):
-        raise OptionError(f"strength is a number of rows, and must be 0 or more, not {strength!r}.")
+    if isinstance(strength, bool) or not isinstance(strength, Real) or not 0 <= strength < 1e300:
+        raise OptionError(
+            f"strength is a number of rows, and must be finite and 0 or more, not {strength!r:.40}."
+        )
     info, classes = replace(model.info, strength=float(strength), validation=None), model.info.classes
     if classes is None:
         answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}

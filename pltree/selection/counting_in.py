@@ -10,13 +10,15 @@ from pltree.selection.held_out import HeldOut
 _weight = pl.col("weight")
 
 
-def with_held_out_rows(held_out: HeldOut, unit: float) -> Model:
-    """For a CART tree of Gini impurity or squared error. The held-out weights are in this `unit`.
+def with_held_out_rows(held_out: HeldOut, unit_of_weight: float) -> Model:
+    """For a CART tree of Gini impurity or squared error. The held-out weights are in this unit.
 
     Its `prediction` is left as it was, for shrinkage to work out anew.
     """
     model = held_out.model
-    visits = pl.concat(held_out.visits()).with_columns(pl.col("^w_e.$") * unit)
+    visits = pl.concat(held_out.visits()).with_columns(
+        pl.col(f"w_e{k}") * (unit_of_weight * held_out.unit**k) for k in range(3)
+    )
     added = _moments(model, visits) if model.info.classes is None else _class_counts(model, visits)
     n_rows = visits.group_by("node").agg(more_rows=pl.sum("n_rows"))
     n_rows = model.nodes.join(n_rows, left_on="node_id", right_on="node", how="left", maintain_order="left")

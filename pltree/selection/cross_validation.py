@@ -11,12 +11,11 @@ from pltree.algorithms.options import refusal
 from pltree.dataset.roles import ColumnNames
 from pltree.errors import OptionError, warn
 from pltree.export.cards import counted
-from pltree.nodes.model import Model
 from pltree.pruning.cost_complexity import prune_cost_complexity
 from pltree.selection.folds import Dealing
 from pltree.selection.metrics import Metric, MetricName
 from pltree.selection.steps import list_steps
-from pltree.selection.trials import Curves, last_within, open_trials, unit_of_weight
+from pltree.selection.trials import Curves, last_within, open_trials
 from pltree.sources.opening import Data
 from pltree.tree import Tree
 
@@ -71,8 +70,8 @@ def fit_pruned(
         models = trials.grow(learner, dataset, [None, *map(dealt.training, range(dealt.count))])
         grown = next(models)
         learner._warn_about(grown)
-        steps, scale = list_steps(grown), _weight_scale(grown)
-        held_out = (trials.hold_out(model, dealt, fold, scale) for fold, model in enumerate(models))
+        steps = list_steps(grown)
+        held_out = (trials.hold_out(model, dealt, fold, grown) for fold, model in enumerate(models))
         curves, scoring = Curves.of(held_out, steps["tried"], dealing), Metric.of(grown, metric)
         losses = curves.losses(scoring)
         least = last_within(losses["error"])
@@ -99,14 +98,6 @@ def _check(learner: Learner, folds: int, rule: str, metric: str | None) -> None:
             raise refusal("metric", metric, "None or 'squared_error' for a regression tree")
     elif metric not in (None, "error", "brier", "log_loss"):
         raise refusal("metric", metric, "None, 'error', 'brier' or 'log_loss' for classes")
-
-
-def _weight_scale(grown: Model) -> pl.Expr:
-    """What a held-out row's weight is multiplied by: its class's weight, at a scale safe to square."""
-    classes, factors, unit = grown.info.classes, grown.info.class_factors, unit_of_weight(grown)
-    if factors is None:
-        return pl.lit(1 / unit)
-    return pl.col("actual").replace_strict(classes, [factor / unit for factor in factors], default=0.0)
 
 
 def _warn_if_blind(curves: Curves, brier: Metric, chosen: int, n_leaves: pl.Series) -> None:

@@ -12,9 +12,9 @@ from numbers import Integral
 import polars as pl
 
 from pltree.dataset.dataset import Choice, Dataset, Shard
-from pltree.dataset.ordinals import ordinals
+from pltree.dataset.ordinals import ordinal_dtype, ordinals
 from pltree.dataset.roles import ColumnNames, RowKey, column_names, dtype_of
-from pltree.errors import DataError, OptionError, SchemaError
+from pltree.errors import DataError, OptionError, SchemaError, listed
 from pltree.nodes.columns import column, finite_times, is_text
 from pltree.runtime.kernels import inverse, joined, positions, stable_order
 from pltree.runtime.keys import unsigned_dtype
@@ -57,9 +57,10 @@ class Dealing:
         if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**64:
             raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {self.seed!r}.")
         object.__setattr__(self, "seed", int(self.seed))
-        if self.stratify not in (True, False):
+        if not isinstance(self.stratify, bool):
             raise OptionError(
-                f"stratify must be True or False, not {self.stratify!r}. It goes by the target."
+                f"stratify must be True or False, not a {type(self.stratify).__name__}. "
+                "It goes by the target."
             )
         if self.time is not None and (self.groups is not None or self.stratify):
             other = "stratify=" if self.groups is None else "groups="
@@ -77,14 +78,13 @@ class Dealing:
                     f"The time {self.time!r} has type {dtype}. It must hold dates, times or numbers."
                 )
             values = finite_times(column(self.time), dtype)
-            is_whole = dtype.is_temporal() or dtype == pl.Int64
-            return RowKey(
-                (self.time,), values.to_physical().cast(pl.Int64) if is_whole else _in_order(values)
-            )
+            return RowKey((self.time,), ordinals(values, dtype, ordinal_dtype([dtype])))
         if self.groups is None:
             return None
         if not (names := column_names(schema, self.groups, "groups", "group column")):
             raise OptionError("groups= names no column. Name those whose values say which rows are alike.")
+        if unusable := [name for name in names if schema[name] in (pl.Object, pl.Unknown)]:
+            raise SchemaError(f"Rows cannot be grouped by {listed(unusable)}. Convert to numbers or text.")
         return RowKey(tuple(names), _hashed(schema, names, self.seed))
 
     def places(self, rows: KeptRows) -> pl.Series | None:
@@ -206,8 +206,8 @@ def _fold_of_hash(count: int, keys: pl.Series) -> pl.Series:
     return keys % count
 
 
-def _listed_fold(listed: pl.Series, folds: pl.Series, keys: pl.Series) -> pl.Series:
-    return folds[listed.search_sorted(keys, "left")]
+def _listed_fold(groups: pl.Series, folds: pl.Series, keys: pl.Series) -> pl.Series:
+    return folds[groups.search_sorted(keys, "left")]
 
 
 def _by_time(dataset: Dataset, count: int, name: str) -> Folds:

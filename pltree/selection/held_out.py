@@ -34,10 +34,11 @@ _VISITS_AT_ONCE = 300_000
 class HeldOut:
     model: Model
     ends: pl.DataFrame  # ENDS
+    unit: float  # A numeric target is measured in this, so that its fourth power is neither 0 nor infinite.
     blended: Callable[[], Iterable[Batch]] = list  # Reads again the rows that go down several branches.
 
     @classmethod
-    def of(cls, model: Model, batches: Callable[[], Iterable[Batch]]) -> "HeldOut":
+    def of(cls, model: Model, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
         """The rows are read once, and again for each curve only if the tree blends some of them."""
         end_node, blends, n_blended = leaf_id(model), model.info.unmatched == "blend", 0
 
@@ -59,8 +60,8 @@ class HeldOut:
 
         ends = ENDS.to_frame()
         for rows in regroup(whole_rows(), _ROWS_AT_ONCE):
-            ends = _added_up(pl.concat([ends, _as_ends(model, rows)], rechunk=True), model)
-        return cls(model, ends, blended_rows if n_blended else list)
+            ends = _added_up(pl.concat([ends, _as_ends(model, rows, unit)], rechunk=True), model)
+        return cls(model, ends, unit, blended_rows if n_blended else list)
 
     def visits(self) -> Iterator[pl.DataFrame]:
         """ENDS again for each `node` on the way there, with their position `at` among the ends."""
@@ -99,8 +100,8 @@ class HeldOut:
         )
         if self.model.info.classes is None:
             origin, answer = (
-                pl.lit(nodes["mean"]).gather("end_node"),
-                pl.lit(nodes["prediction"]).gather(node),
+                pl.lit(nodes["mean"] / self.unit).gather("end_node"),
+                pl.lit(nodes["prediction"] / self.unit).gather(node),
             )
             plans = (each.with_columns(**metric.of_number(origin, answer)) for each in answering)
         else:
@@ -115,9 +116,11 @@ class HeldOut:
         return (each.collect(engine="in-memory") for each in plans)
 
 
-def _as_ends(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+def _as_ends(model: Model, rows: pl.DataFrame, unit: float) -> pl.DataFrame:
     if model.info.classes is None:
-        rows = rows.with_columns(class_id=0, e=rows["actual"] - model.nodes["mean"][rows["end_node"]])
+        rows = rows.with_columns(
+            class_id=0, e=(rows["actual"] - model.nodes["mean"][rows["end_node"]]) / unit
+        )
     else:
         rows = rows.with_columns(
             class_id=class_ids(model, rows["actual"]).fill_null(len(model.info.classes)), e=0.0

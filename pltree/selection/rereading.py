@@ -41,7 +41,8 @@ class KeptRows(Source):
         """These columns of all the rows that count, a part at a time."""
         counts = ~is_missing(column(self.roles.target), self.roles.target_dtype)
         if self.roles.weight is not None:
-            counts &= column(self.roles.weight) > 0
+            weight = column(self.roles.weight).cast(pl.Float64)
+            counts &= (weight > 0) & weight.is_not_nan()
         return (part.read(lambda rows: rows.filter(counts).select(**columns)) for part in self.kept)
 
     def only(self, choice: Choice) -> "KeptRows":

@@ -1,6 +1,8 @@
 """What `fit_pruned` and `fit` share: data that is read once, trees grown on its folds, and their curves."""
 
 import inspect
+import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -14,7 +16,7 @@ from pltree.analysis.observations import Batch, observations
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import list_parts
 from pltree.dataset.roles import RoleNames, in_role_types
-from pltree.errors import OptionError
+from pltree.errors import DataError, OptionError
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import ROUNDING
 from pltree.runtime.progress import Report, progress_line
@@ -32,6 +34,7 @@ class Trials:
     """Open data, on which trees can be grown and tried."""
 
     rows: KeptRows
+    is_target_categorical: bool  # Whether the user or the data says that its numbers are labels.
     dealing: Dealing
     places: pl.Series | None  # Of the rows, as `dealing` gives them.
     options: Mapping[str, Any]  # Those of `Learner.fit`.
@@ -48,9 +51,10 @@ class Trials:
     def grow(self, learner: Learner, dataset: Dataset, choices: Sequence[Choice | None]) -> Iterator[Model]:
         return learner._learn(dataset, self.rows.roles, choices, self.report)
 
-    def hold_out(self, model: Model, folds: Folds, fold: int, scale: pl.Expr) -> HeldOut:
-        """`scale` multiplies the weight of each held-out row."""
-        return HeldOut.of(model, partial(self._batches, model, folds.held_out(fold), scale))
+    def hold_out(self, model: Model, folds: Folds, fold: int, grown: Model) -> HeldOut:
+        """All folds measure their rows in the units of the tree that was `grown` to be pruned."""
+        scale, unit = _weight_scale(grown), _unit_of_target(grown)
+        return HeldOut.of(model, partial(self._batches, model, folds.held_out(fold), scale), unit)
 
     def _batches(self, model: Model, choice: Choice, scale: pl.Expr) -> Iterator[Batch]:
         for batch in observations(model, self.rows.only(choice), self.rows.roles.weight, labelled=True):
@@ -74,14 +78,23 @@ def open_trials(
     options = known | dict(fit_options)
     source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
     names = RoleNames(target, **{role.name: options[role.name] for role in fields(RoleNames)[1:]})
-    roles = learner._roles(source.schema, names.with_categories_of(source))
+    names = names.with_categories_of(source)
+    roles = learner._roles(source.schema, names)
     roles = replace(roles, key=dealing.key(source.schema))
     source = in_role_types(source, roles)
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
         parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
         rows = KeptRows(source.schema, roles, parts)
         # The places are sorted now, while no encoded rows take up the memory.
-        yield Trials(rows, dealing, dealing.places(rows), options, scratch, report)
+        yield Trials(
+            rows,
+            target in names.categorical_in(source.schema),
+            dealing,
+            dealing.places(rows),
+            options,
+            scratch,
+            report,
+        )
 
 
 class UnknownOptionError(OptionError, TypeError):
@@ -118,7 +131,8 @@ class Curves:
         pairs = zip(self.folds, self.spans, strict=True)
         changes = [fold.changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
         terms = pl.concat(terms_by_step(each, self.n_steps) for each in changes)
-        return mean_loss(terms, rows_are_related=self.rows_are_related)
+        unit = self.folds[0].unit if self.folds else 1.0
+        return mean_loss(terms, rows_are_related=self.rows_are_related) * unit * unit
 
 
 def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
@@ -131,3 +145,24 @@ def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
 def unit_of_weight(model: Model) -> float:
     """The mean weight of a row. Measured in this, weights are safe to square."""
     return float(model.nodes["weight"][0] / model.nodes["n_rows"][0])
+
+
+def _weight_scale(grown: Model) -> pl.Expr:
+    """What a held-out row's weight is multiplied by: its class's weight, at a scale safe to square."""
+    classes, factors, unit = grown.info.classes, grown.info.class_factors, unit_of_weight(grown)
+    if factors is None:
+        return pl.lit(1 / unit)
+    return pl.col("actual").replace_strict(classes, [factor / unit for factor in factors], default=0.0)
+
+
+def _unit_of_target(grown: Model) -> float:
+    """The power of two just above its standard deviation, by which it can be divided with no rounding."""
+    variance = grown.nodes["impurity"][0]
+    if grown.info.classes is not None:
+        return 1.0
+    if variance == math.inf or (variance < sys.float_info.min and grown.nodes.height > 1):
+        raise DataError(
+            f"The target {grown.info.target!r} is too large or too small for its errors to be squared. "
+            "Rescale it."
+        )
+    return 2.0 ** math.frexp(math.sqrt(variance))[1]

@@ -116,7 +116,7 @@ def test_classes_that_are_numbers(name):
 @pytest.mark.parametrize("values", [[[1], [2]], [{"a": 1}, {"a": 2}]], ids=str)
 @every_learner
 def test_a_nested_column_is_named(name, values):
-    with pytest.raises(pltree.SchemaError, match=r"'odd'.*features="):
+    with pytest.raises(pltree.SchemaError, match=r"'odd'.*exclude="):
         fit(name, pl.DataFrame({"x": [1, 2], "odd": values, "y": [0, 1]}))
 
 
@@ -172,7 +172,7 @@ def test_too_many_classes_are_refused(name):
 @pytest.mark.parametrize("name", ["ID3", "ID4"])
 def test_too_many_categories_are_refused(name):
     rows = pl.select(id=pl.int_range(1_000_001), y=pl.int_range(1_000_001) % 2)
-    with pytest.raises(pltree.LimitError, match=r"'id' has more than 1,000,000 categories.*features="):
+    with pytest.raises(pltree.LimitError, match=r"'id' has more than 1,000,000 categories.*exclude="):
         fit(name, rows)
 
 

@@ -37,12 +37,16 @@ def test_plans_take_both_roles():
 
 def test_an_ordinal_is_cut_in_its_declared_order_and_lists_every_label():
     tree = pltree.CART(max_depth=2).fit(SIZES.drop_nulls(), "y", ordinal="size")
-    assert nodes_of(tree)["condition"].to_list()[1:] == [
-        "size = tiny",
-        "size in {small, middling, large, huge} or missing",
-        "size in {tiny, small, middling}",
-        "size in {large, huge} or missing",
-    ]
+    conditions = ["size <= tiny", "size > tiny or missing", "size <= middling", "size > middling or missing"]
+    assert nodes_of(tree)["condition"].to_list()[1:] == conditions
+    assert nodes_of(tree)["categories"].to_list()[3:] == [["tiny", "small", "middling"], ["large", "huge"]]
+
+
+def test_one_cut_through_many_ordered_labels_is_not_taken_for_chance():
+    labels = [f"L{index:03}" for index in range(400)]
+    rows = pl.select(x=pl.Series(labels * 2, dtype=pl.Enum(labels)))
+    rows = rows.with_columns(y=(pl.col("x") < "L200") ^ (pl.row_index() % 7 == 0))
+    assert nodes_of(pltree.CART(max_depth=1).fit(rows, "y", ordinal="x"))["condition"][1] == "x <= L199"
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,10 @@ def test_each_fold_is_later_than_all_that_its_tree_learns_from(dtype):
     assert all(train["day"].max() < rest["day"].min() for train, rest in pairs)
 
 
+def test_times_beyond_a_doubles_digits_stay_apart():
+    assert len(dealt(ROWS.with_columns(day=pl.col("id").cast(pl.UInt64) + 2**63), 4, time="day")) == 4
+
+
 def test_two_times_give_one_fold():
     rows = ROWS.with_columns(day=pl.col("id") > 2).cast({"day": pl.Int8})
     assert [(len(train), len(rest)) for train, rest in dealt(rows, 5, time="day")] == [(3, 117)]
@@ -117,7 +121,7 @@ def test_copies_among_a_few_categories_or_round_numbers_are_natural():
         ({"time": "one"}, "'one' is the same in all rows"),
         ({"groups": "one"}, "in one group"),
         ({"groups": []}, "names no column"),
-        ({"stratify": "y"}, "True or False"),
+        ({"stratify": ROWS["y"].to_numpy()}, "True or False"),
         ({"metric": "auc"}, "'brier' or 'log_loss'"),
         ({"weights": "id"}, "weights= is not an option.* weight,"),
     ],

@@ -117,3 +117,52 @@ def test_a_stream_that_can_be_read_once_will_do():
 def test_bad_options_are_refused(bad):
     with pytest.raises(pltree.OptionError, match=next(iter(bad))):
         pltree.fit(rare_class(), "y", **bad)
+
+
+def with_outlier(size):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = 3 * x + rng.normal(size=2000)
+    return pl.DataFrame({"x": x, "z": rng.normal(size=2000), "y": [size, *y[1:]]})
+
+
+def test_an_outlier_is_named_and_a_moderate_one_leaves_a_useful_tree():
+    with pytest.warns(pltree.PltreeWarning, match="extreme values.*'y'"):
+        pltree.fit(with_outlier(3000.0), "y")
+    with pytest.warns(pltree.PltreeWarning, match="extreme values"):
+        assert pltree.fit(with_outlier(300.0), "y").evaluate(with_outlier(0.0)[1:]).r2 > 0.5
+
+
+def test_the_scale_of_the_target_changes_nothing_while_it_can_be_squared(tmp_path):
+    rows = with_outlier(0.0).head(200)
+    expected = nodes_of(pltree.fit(rows, "y"))["condition"]
+    for scale in 1e-90, 1e80:
+        tree = reloaded(pltree.fit(rows.with_columns(pl.col("y") * scale), "y"), tmp_path)
+        assert nodes_of(tree)["condition"].equals(expected)
+    for scale in 1e-200, 1e160:
+        with pytest.raises(pltree.DataError, match="Rescale"):
+            pltree.fit(rows.with_columns(pl.col("y") * scale), "y")
+
+
+def test_numbers_that_are_called_categories_are_classes():
+    rows = pl.select(x=pl.int_range(60)).with_columns(y=pl.col("x") // 2)
+    assert len(pltree.fit(rows, "y", categorical="y", max_depth=1).classes) == 30
+    assert len(pltree.fit(rows.to_pandas().astype({"y": "category"}), "y", max_depth=1).classes) == 30
+    huge = rows.with_columns(y=(pl.col("x") > 9).cast(pl.Int128).mul(10**30).cast(pl.Decimal(38, 0)))
+    assert len(pltree.fit(huge, "y").classes) == 2
+
+
+@pytest.mark.parametrize("weight", [float("nan"), -1.0, None, float("inf")])
+def test_a_bad_weight_is_named(weight):
+    with pytest.raises(pltree.DataError, match="The weight 'w' holds"):
+        pltree.fit(rare_class().with_columns(w=pl.Series([weight] + [1.0] * 1999)), "y", weight="w")
+
+
+def test_a_large_table_of_two_groups_is_still_grown_from_all_its_rows(monkeypatch):
+    monkeypatch.setattr(recipe, "_LARGE_ROWS", 100)
+    rows = rare_class().with_columns(shop=pl.row_index() % 2, x=pl.col("x") * (1 + pl.row_index() % 2))
+    tree = pltree.fit(rows, "y", groups="shop", exclude="shop", max_depth=1)
+    assert (
+        nodes_of(tree)["gain"][0]
+        == nodes_of(pltree.CART(max_depth=1).fit(rows, "y", features="x"))["gain"][0]
+    )

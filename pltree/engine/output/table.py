@@ -7,7 +7,7 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
 from pltree.nodes.assemble import assemble
-from pltree.nodes.columns import is_ordinal
+from pltree.nodes.columns import is_ordered_enum
 from pltree.nodes.model import Feature, Model, TreeInfo
 from pltree.runtime.kernels import (
     Columns,
@@ -43,7 +43,7 @@ def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
         **{column.name: column[test] for column in tests if column.name not in SPLITS},
         **_branches(grown, encoding, test, threshold),
     }
-    for feature in filter(is_ordinal, info.features):
+    for feature in filter(is_ordered_enum, info.features):
         columns |= _with_ordinal_labels(columns, feature)
     if info.unmatched == "follow_missing":
         columns["takes_missing"] = _or_the_heavier(nodes, columns["takes_missing"])
