@@ -19,6 +19,7 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 
 import pltree
 from benchmarks.measure import in_new_process, timed
+from benchmarks.scores import log_loss, minus_log_loss
 from benchmarks.tables import ROOT
 
 TUNING = [
@@ -72,41 +73,29 @@ def ours(split: Split) -> Scores:
     return Scores(result.seconds, tree.n_leaves, *judged(test["target"], tree.classes, answers.to_numpy()))
 
 
+def as_matrix(features: pl.DataFrame) -> np.ndarray:
+    many = [name for name in features.select(cs.string()).columns if features[name].n_unique() > MOST_ONE_HOT]
+    features = features.with_columns(cs.by_name(many).rank("dense"))
+    if features.select(cs.string()).width:
+        features = features.to_dummies(cs.string())
+    return features.cast(pl.Float32).to_numpy()
+
+
 def grid_search(split: Split) -> Scores:
     """It is scored by the loss that it is then judged by, which its default scoring would not be."""
     from joblib.externals.loky import get_reusable_executor
     from sklearn.model_selection import GridSearchCV
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-    def minus_log_loss(model: DecisionTreeClassifier, matrix: np.ndarray, y: np.ndarray) -> float:
-        """scikit-learn's own scorer fails on a fold that has a class which its training rows lack."""
-        return -_log_loss(y[:, None] == model.classes_, model.predict_proba(matrix))
-
     warnings.simplefilter("ignore", UserWarning)  # Some sets have a class with fewer rows than folds.
     with timed() as result:
         train, test = pl.read_parquet(split.train), pl.read_parquet(split.test)
-        both = pl.concat([train, test]).drop("target")
-        many = [name for name in both.select(cs.string()).columns if both[name].n_unique() > MOST_ONE_HOT]
-        both = both.with_columns(cs.by_name(many).rank("dense"))
-        matrix = (
-            (both.to_dummies(cs.string()) if both.select(cs.string()).width else both)
-            .cast(pl.Float32)
-            .to_numpy()
-        )
-        if split.is_amount:
-            model, scoring, y, classes = (
-                DecisionTreeRegressor,
-                "neg_mean_squared_error",
-                train["target"],
-                None,
-            )
-        else:
-            model, y, classes = (
-                DecisionTreeClassifier,
-                train["target"].rank("dense") - 1,
-                train["target"].unique().sort().to_list(),
-            )
-            scoring = minus_log_loss
+        matrix = as_matrix(pl.concat([train, test]).drop("target"))
+        model, scoring = DecisionTreeRegressor, "neg_mean_squared_error"
+        y, classes = train["target"], None
+        if not split.is_amount:
+            model, scoring = DecisionTreeClassifier, minus_log_loss
+            y, classes = y.rank("dense") - 1, y.unique().sort().to_list()
         search = GridSearchCV(model(random_state=0), GRID, scoring=scoring, cv=5, n_jobs=-1)
         search.fit(matrix[: train.height], y.to_numpy())
     get_reusable_executor().shutdown()  # Idle workers would hold this process for five minutes.
@@ -115,16 +104,12 @@ def grid_search(split: Split) -> Scores:
     return Scores(result.seconds, n_leaves, *judged(test["target"], classes, answers))
 
 
-def _log_loss(is_class: np.ndarray, proba: np.ndarray) -> float:
-    return float(-np.log((proba * is_class).sum(axis=1).clip(np.finfo(float).eps)).mean())
-
-
 def judged(truth: pl.Series, classes: list | None, answers: np.ndarray) -> tuple[float, float | None]:
     if classes is None:
         return mean_squared_error(truth.to_numpy(), answers), None
     is_class = np.column_stack([(truth == label).to_numpy() for label in classes])
     aucs = [roc_auc_score(own, answers[:, k]) for k, own in enumerate(is_class.T) if own.any()]
-    return _log_loss(is_class, answers), statistics.mean(aucs)
+    return log_loss(is_class, answers), statistics.mean(aucs)
 
 
 def leaves_on_noise(seed: int, is_amount: bool, n_rows: int) -> int:
