@@ -82,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
         "python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"default: all but {' and '.join(ON_REQUEST)}")
+    add("cases", nargs="*", metavar="CASE", help=f"default: all but {', '.join(ON_REQUEST)}")
     add("--list", action="store_true", help="list the cases")
     add(
         "--repeat",

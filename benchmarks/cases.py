@@ -105,6 +105,15 @@ def c45_beside_cart(table: Table, **options: Any) -> list[Run]:
     return [Run(name, ours.fit, table, {"algorithm": name, **options}) for name in ("CART", "C45")]
 
 
+def c50_beside_r(table: Table) -> list[Run]:
+    return [Run("pltree", ours.fit, table, {"algorithm": "C50"}), Run("R's C50", peers.r_c50, table)]
+
+
+def boosted(table: Table, limit: str, **options: Any) -> Run:
+    options |= {"algorithm": "C50", "trials": 10, "memory_limit": limit}
+    return Run(f"C50, 10 trials, {limit}", ours.fit, table, options)
+
+
 def within(limit: str, table: Table, *algorithms: str, depth: int = 6) -> list[Run]:
     options = {"max_depth": depth, "memory_limit": limit}
     return [Run(f"{name}, {limit}", ours.fit, table, {"algorithm": name, **options}) for name in algorithms]
@@ -151,6 +160,14 @@ CASES: dict[str, Case] = {
             Generated(gappy, M, arguments=(12,)), memory_limit="500MB"
         ),
     },
+    "c50": {
+        "adult": c50_beside_r(Public("adult", split=True)),
+        "flights_late without tailnum": c50_beside_r(
+            Public("flights_late", split=True, without=("tailnum",))
+        ),
+        "1m": c50_beside_r(rows(M)),
+    },
+    "c50-10m": {"depth 2": [boosted(rows(10 * M), "1GB", max_depth=2)]},
     "accelerations": {
         "two classes": without(rows(M), 8, "bins", "dense_counting"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
@@ -253,4 +270,4 @@ CASES: dict[str, Case] = {
     "200m": {"two classes": [exact(rows(10 * M)), capped(rows(200 * M))]},
     "depth-16": {"depth 8 in memory, then depth 16": [exact(rows(10 * M)), capped(rows(10 * M), 16)]},
 }
-ON_REQUEST = ["200m", "depth-16"]
+ON_REQUEST = ["200m", "depth-16", "c50-10m"]

@@ -161,8 +161,10 @@ def _grown(files: Files, **options: Any) -> "pltree.Tree":
     return learner(**options).fit(files.train, files.target, **_fit_options(files))
 
 
-def _judged(result: Result, tree: "pltree.Tree", files: Files) -> Result:
-    result.note = f"{tree.n_leaves:,} leaves"
+def _judged(result: Result, tree: "pltree.Tree | pltree.Ensemble", files: Files) -> Result:
+    result.note = (
+        f"{tree.n_leaves:,} leaves" if isinstance(tree, pltree.Tree) else repr(tree).split(": ")[-1][:-1]
+    )
     if files.held_out:
         truth, predicted = pl.read_parquet(files.held_out).select(files.target, tree.predict())
         result.held_out = quality(truth, predicted, files.regression)

@@ -62,6 +62,21 @@ def scikit_learn(files: Files, **options: Any) -> Result:
     return reader.judge(result, model)
 
 
+def r_c50(files: Files, trials: int = 1) -> Result:
+    """R times its own reading, conversion and fit. It needs the packages C50 and arrow."""
+    if (program := shutil.which("Rscript")) is None:
+        raise UnavailableError("Rscript is not on the PATH; conda-forge has r-c50 and r-arrow")
+    arguments = [files.train, files.held_out or "", files.target, trials, *files.features]
+    script = Path(__file__).with_name("c50.R")
+    done = subprocess.run(
+        [program, script, *map(str, arguments)], capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise UnavailableError(f"R failed: {' '.join(done.stderr.split())[:200]}")
+    seconds, peak, leaves, accuracy = map(float, done.stdout.split())
+    return Result(seconds, int(peak), accuracy if files.held_out else None, f"{leaves:,.0f} leaves")
+
+
 def scikit_learn_pruned(files: Files) -> Result:
     """One-hot strings, five folds, 30 alphas along the path and the one-standard-error rule."""
     from joblib.externals.loky import get_reusable_executor

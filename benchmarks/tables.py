@@ -80,6 +80,7 @@ class Public:
 
     name: str
     split: bool = False
+    without: tuple[str, ...] = ()
 
     def files(self, settings: Settings) -> Files:
         train, held_out = settings.data_dir / f"{self.name}.parquet", None
@@ -95,7 +96,14 @@ class Public:
                 frame = frame[cut:]
             train = settings.work_dir / train.name.replace(".", "-train.")
             frame.write_parquet(train)
-        return Files(train, held_out, "target", frame.drop("target").columns, frame.height, settings.work_dir)
+        return Files(
+            train,
+            held_out,
+            "target",
+            frame.drop("target", *self.without).columns,
+            frame.height,
+            settings.work_dir,
+        )
 
 
 @dataclass(frozen=True)

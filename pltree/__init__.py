@@ -1,11 +1,13 @@
 """Exact decision trees, grown in polars."""
 
 from pltree.algorithms.c45.learner import C45
+from pltree.algorithms.c50.learner import C50
 from pltree.algorithms.cart.learner import CART, CARTRegressor
 from pltree.algorithms.chaid.learner import CHAID
 from pltree.algorithms.id3 import CLS, ID3
 from pltree.algorithms.incremental.learner import ID4, ID5R, resume
 from pltree.algorithms.scoring import score_features
+from pltree.ensemble import Ensemble
 from pltree.errors import (
     DataError,
     LimitError,
@@ -16,14 +18,17 @@ from pltree.errors import (
     PltreeWarning,
     SchemaError,
 )
+from pltree.loading import load
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
+from pltree.rule_set import RuleSet
 from pltree.selection.cross_validation import fit_pruned
 from pltree.selection.recipe import fit
 from pltree.sources.csv.source import scan_csv
-from pltree.tree import Tree, load
+from pltree.tree import Tree
 
 __all__ = [
     "C45",
+    "C50",
     "CART",
     "CHAID",
     "CLS",
@@ -32,12 +37,14 @@ __all__ = [
     "ID5R",
     "CARTRegressor",
     "DataError",
+    "Ensemble",
     "LimitError",
     "MissingExtraError",
     "ModelFileError",
     "OptionError",
     "PltreeError",
     "PltreeWarning",
+    "RuleSet",
     "SchemaError",
     "Tree",
     "conditional_entropy",

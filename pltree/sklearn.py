@@ -24,7 +24,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pltree import CART, CARTRegressor
 from pltree.algorithms.base import Learner
 from pltree.dataset.roles import RoleNames
-from pltree.nodes.columns import check_columns, is_text, used_features
+from pltree.models.kinds import used_features
+from pltree.nodes.columns import check_columns, is_text
 from pltree.sources.base import Source
 from pltree.sources.opening import FrameSource
 from pltree.sources.pandas import PandasSource, is_pandas
@@ -35,9 +36,9 @@ _OPTION = "learner__"
 
 
 class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
-    _default: Learner
+    _default: Learner[Any]
 
-    def __init__(self, learner: Learner | None = None, *, categorical: Sequence[str] = ()) -> None:
+    def __init__(self, learner: Learner[Any] | None = None, *, categorical: Sequence[str] = ()) -> None:
         self.learner = learner
         self.categorical = categorical
 
@@ -75,7 +76,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _learner(self) -> Learner:
+    def _learner(self) -> Learner[Any]:
         learner = self._default if self.learner is None else self.learner
         wants_numbers = isinstance(self._default, CARTRegressor)
         if not isinstance(learner, Learner) or isinstance(learner, CARTRegressor) != wants_numbers:
@@ -132,7 +133,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 class TreeClassifier(ClassifierMixin, _TreeEstimator):  # type: ignore[misc]
-    """A classifier grown by `learner`, which is `CART()` by default. The fitted `pltree.Tree` is `tree_`.
+    """A classifier grown by `learner`, which is `CART()` by default. The fitted model is `tree_`.
 
     `categorical` names the columns whose whole numbers are labels. An array's columns are x0, x1 and so on.
     """
@@ -200,7 +201,7 @@ def _is_missing(value: object) -> bool:
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
-def _weights(sample_weight: ArrayLike, y: NDArray[Any], learner: Learner) -> NDArray[np.float64]:
+def _weights(sample_weight: ArrayLike, y: NDArray[Any], learner: Learner[Any]) -> NDArray[np.float64]:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(len(y), sample_weight)
     weights = _vector(sample_weight, "sample_weight", np.float64)

@@ -1,18 +1,13 @@
 """A fitted tree: the node table, and a thin front for all that is derived from it."""
 
-import os
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
 
-from pltree.analysis.evaluation import ClassificationScores, RegressionScores, evaluate
-from pltree.analysis.importance import feature_importance
 from pltree.analysis.paths import explain
 from pltree.analysis.recount import node_stats
-from pltree.analysis.transform import transform
 from pltree.buckets import StorageOptions
 from pltree.export.dot import to_dot
 from pltree.export.html import to_html
@@ -20,10 +15,10 @@ from pltree.export.nested import to_dict
 from pltree.export.rules import node_filter, rules
 from pltree.export.sql import to_sql
 from pltree.export.svg import notebook_svg, to_svg
-from pltree.export.text import headline, to_text
-from pltree.nodes import storage
+from pltree.fitted import Fitted
+from pltree.models import storage
 from pltree.nodes.model import Model
-from pltree.nodes.predict import leaf_id, predict, predict_proba
+from pltree.nodes.predict import leaf_id
 from pltree.pruning.collapse import prune_where
 from pltree.pruning.cost_complexity import prune_cost_complexity, pruning_path
 from pltree.pruning.loss import prune_loss
@@ -31,35 +26,14 @@ from pltree.pruning.reduced_error import prune_reduced_error
 from pltree.pruning.shrinkage import shrink
 from pltree.sources.opening import Data, open_source
 
-Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Tree:
+class Tree(Fitted[Model]):
     """An immutable decision tree, from a learner's `fit` or from `load`. Print it to read it."""
-
-    _model: Model
 
     @cached_property
     def nodes(self) -> pa.Table:
         """The model itself, one row for each node. `pl.from_arrow(tree.nodes)` makes it a frame."""
         return storage.to_arrow(self._model)
-
-    @property
-    def classes(self) -> list[Any] | None:
-        """The sorted classes, or None for a regression tree."""
-        classes = self._model.info.classes
-        return None if classes is None else classes.cast(self._model.info.target_dtype).to_list()
-
-    @property
-    def features(self) -> list[str]:
-        """The columns that the fit could split on, whether it did or not."""
-        return [feature.name for feature in self._model.info.features]
-
-    @property
-    def target(self) -> str:
-        """The column that the tree predicts."""
-        return self._model.info.target
 
     @property
     def depth(self) -> int:
@@ -71,15 +45,7 @@ class Tree:
         """The number of leaves, C4.5's empty ones included."""
         return int(self._model.nodes["is_leaf"].sum())
 
-    # Prediction
-
-    def predict(self) -> pl.Expr:
-        """An expression named `prediction`: each row's class, or its mean for a regression tree."""
-        return predict(self._model)
-
-    def predict_proba(self) -> pl.Expr:
-        """An expression named `proba`: a struct with each class's probability."""
-        return predict_proba(self._model)
+    # Analysis
 
     def leaf_id(self) -> pl.Expr:
         """An expression named `leaf_id`: each row's leaf, or the inner node at which it stops."""
@@ -88,22 +54,6 @@ class Tree:
     def explain(self) -> pl.Expr:
         """An expression named `explanation`: the conditions on each row's path, as text."""
         return explain(self._model)
-
-    def transform(self, frame: Frame) -> Frame:
-        """The frame with `prediction` added: eager, lazy or pandas, as given. Columns are checked at once."""
-        return cast(Frame, transform(self._model, frame))
-
-    # Analysis
-
-    def feature_importance(self) -> pl.DataFrame:
-        """Each `feature`'s share of the decrease in impurity, `importance`, and `n_splits`. Largest first."""
-        return feature_importance(self._model)
-
-    def evaluate(
-        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
-    ) -> ClassificationScores | RegressionScores:
-        """Scores in one pass: `accuracy`, `log_loss` and `confusion`; or `rmse`, `mae` and `r2`."""
-        return evaluate(self._model, open_source(data, storage_options=storage_options), weight=weight)
 
     def node_stats(
         self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
@@ -184,23 +134,5 @@ class Tree:
         """One self-contained page on which to fold, unfold and search the tree."""
         return to_html(self._model)
 
-    def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
-        """Write the node table as one Parquet file for `pltree.load`. A failure leaves `path` as it was."""
-        storage.save(self._model, path, storage_options)
-
-    def __str__(self) -> str:
-        return to_text(self._model)
-
-    def __repr__(self) -> str:
-        return f"<{headline(self._model)}>"
-
     def _repr_svg_(self) -> str:
         return notebook_svg(self._model)
-
-    def __reduce__(self) -> tuple[type["Tree"], tuple[Model]]:
-        return Tree, (self._model,)
-
-
-def load(path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> Tree:
-    """Open a file written by `Tree.save`. It is checked in full, and nothing in it is run."""
-    return Tree(storage.load(path, storage_options))

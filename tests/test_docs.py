@@ -56,6 +56,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_lists_exactly_the_public_names():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    members = {name for name in dir(pltree.Tree) if not name.startswith("_")}
     assert set(re.findall(r"`pltree\.(\w+)", reference)) == {*pltree.__all__, "sklearn"}
-    assert set(re.findall(r"`tree\.(\w+)", reference)) == members
+    for word, kind in ("tree", pltree.Tree), ("rule_set", pltree.RuleSet), ("ensemble", pltree.Ensemble):
+        listed = set(re.findall(rf"`(?:model|{word})\.(\w+)", reference))
+        assert listed == {name for name in dir(kind) if not name.startswith("_")}

@@ -7,8 +7,9 @@ import sys
 from tests.support.datasets import DATA, ROOT
 
 LAYERS = [
-    *["errors", "forks", "buckets", "files", "measures", "nodes", "sources", "runtime", "dataset", "engine"],
-    *["analysis", "pruning", "export", "tree", "algorithms", "selection", "sklearn", "cli"],
+    *["errors", "forks", "buckets", "files", "measures", "nodes", "models", "sources", "runtime"],
+    *["dataset", "engine", "analysis", "pruning", "export", "fitted", "tree", "rule_set", "ensemble"],
+    *["loading", "algorithms", "selection", "sklearn", "cli"],
 ]
 
 

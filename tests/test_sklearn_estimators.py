@@ -28,6 +28,23 @@ def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
+C50_MODES = [pltree.C50(), pltree.C50(rules=True), pltree.C50(trials=3)]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [
+        pytest.param(*pair, marks=[pytest.mark.slow] * (learner != pltree.C50(rules=True)))
+        for learner in C50_MODES
+        for pair in estimator_checks_generator(TreeClassifier(learner))
+        if "sample_weight_equivalence" not in pair[1].func.__name__  # In C5.0, a weight of 2 is not two rows.
+    ],
+    ids=lambda x: getattr(x, "func", type(x)).__name__,
+)
+def test_c50_passes_them_too(estimator, check):
+    check(estimator)
+
+
 def test_column_names_are_checked_as_scikit_learn_does():
     check_dataframe_column_names_consistency("TreeClassifier", TreeClassifier(pltree.CART(max_depth=1)))
 

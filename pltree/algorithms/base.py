@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
 
@@ -26,9 +26,11 @@ from pltree.runtime.store import Scratch
 from pltree.sources.opening import Data, Source, open_source
 from pltree.tree import Tree
 
+Result = TypeVar("Result", covariant=True)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Learner(ABC):
+class Learner(ABC, Generic[Result]):
     """A frozen set of options, checked when it is made."""
 
     max_depth: int | None = None
@@ -54,8 +56,8 @@ class Learner(ABC):
         client: Any = None,
         progress: bool | None = None,
         storage_options: StorageOptions | None = None,
-    ) -> Tree:
-        """Grow a tree that predicts the column `target`.
+    ) -> Result:
+        """Fit a model that predicts the column `target`.
 
         Args:
             data: A frame, eager or lazy; a path, folder or glob (Parquet, IPC, CSV); or an Arrow stream.
@@ -75,10 +77,7 @@ class Learner(ABC):
             source, RoleNames(target, features, exclude, categorical, ordinal, weight)
         )
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
-            dataset = self._load(source, roles, memory_limit, scratch, client)
-            [model] = self._learn(dataset, roles, [None], report)
-        self._warn_about(model)
-        return Tree(model)
+            return self._fit(self._load(source, roles, memory_limit, scratch, client), roles, report)
 
     def candidate_splits(
         self,
@@ -103,8 +102,7 @@ class Learner(ABC):
         return self._candidates(source.lazy(roles.columns), roles)
 
     @abstractmethod
-    def _rule(self, rows: Rows) -> Rule:
-        """The objective, the kind of split and when to stop."""
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Result: ...
 
     @abstractmethod
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
@@ -118,6 +116,47 @@ class Learner(ABC):
         return load(
             source, roles, self._encoding_options(), self._budget(roles, memory_limit), scratch, client
         )
+
+    def _with_roles(self, source: Source, names: RoleNames) -> tuple[Source, Roles]:
+        roles = self._roles(source.schema, names.with_categories_of(source))
+        return in_role_types(source, roles), roles
+
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        return resolve_roles(schema, names)
+
+    def _encoding_options(self) -> EncodingOptions:
+        return EncodingOptions()
+
+    def _impurity(self) -> Impurity:
+        return "entropy"
+
+    def _info(self, roles: Roles, classes: pl.Series | None) -> TreeInfo:
+        options = {option.name: _plain(getattr(self, option.name)) for option in fields(self)}
+        name, impurity = type(self).__name__, self._impurity()
+        return TreeInfo(
+            roles.target,
+            roles.target_dtype,
+            classes,
+            roles.features,
+            name,
+            options,
+            impurity,
+            self._unmatched,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeLearner(Learner[Tree]):
+    """A learner that runs the engine once, and so can grow a tree from each of several choices of rows."""
+
+    @abstractmethod
+    def _rule(self, rows: Rows) -> Rule:
+        """The objective, the kind of split and when to stop."""
+
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        [model] = self._learn(dataset, roles, [None], report)
+        self._warn_about(model)
+        return Tree(model)
 
     def _learn(
         self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
@@ -148,33 +187,6 @@ class Learner(ABC):
                 f"{n_rows:,} rows add up to only {weight:.3g}, which is too small for its leaf size or "
                 "its tests. Rescale the weights to a mean of 1."
             )
-
-    def _with_roles(self, source: Source, names: RoleNames) -> tuple[Source, Roles]:
-        roles = self._roles(source.schema, names.with_categories_of(source))
-        return in_role_types(source, roles), roles
-
-    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
-        return resolve_roles(schema, names)
-
-    def _encoding_options(self) -> EncodingOptions:
-        return EncodingOptions()
-
-    def _impurity(self) -> Impurity:
-        return "entropy"
-
-    def _info(self, roles: Roles, classes: pl.Series | None) -> TreeInfo:
-        options = {option.name: _plain(getattr(self, option.name)) for option in fields(self)}
-        name, impurity = type(self).__name__, self._impurity()
-        return TreeInfo(
-            roles.target,
-            roles.target_dtype,
-            classes,
-            roles.features,
-            name,
-            options,
-            impurity,
-            self._unmatched,
-        )
 
 
 def _plain(option: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.options import check_choice, check_number
 from pltree.dataset.roles import RoleNames, Roles, resolve_roles
 from pltree.engine import plan
@@ -46,7 +46,7 @@ class MultiwaySplitter(Splitter):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NominalLearner(Learner):
+class NominalLearner(TreeLearner):
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
         roles = resolve_roles(schema, names, multiway=type(self).__name__)
         return replace(roles, features=tuple(replace(feature, nominal=True) for feature in roles.features))

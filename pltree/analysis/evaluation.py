@@ -1,4 +1,4 @@
-"""How well a tree predicts labelled data."""
+"""How well a model predicts labelled data."""
 
 import math
 import sys
@@ -9,8 +9,9 @@ import polars as pl
 
 from pltree.analysis.observations import Batch, observations, pooled_moments
 from pltree.errors import DataError
+from pltree.models.kinds import AnyModel, predict, predict_proba
 from pltree.nodes.model import Model
-from pltree.nodes.predict import leaf_id, predict, predict_proba
+from pltree.nodes.predict import leaf_id
 from pltree.nodes.shares import class_shares
 from pltree.sources.opening import Data, open_source
 
@@ -37,7 +38,7 @@ class RegressionScores:
 
 
 def evaluate(
-    model: Model, data: Data, *, weight: str | None = None
+    model: AnyModel, data: Data, *, weight: str | None = None
 ) -> ClassificationScores | RegressionScores:
     batches = observations(model, open_source(data), weight, labelled=True)
     regression = model.info.classes is None
@@ -49,26 +50,26 @@ def evaluate(
     return (_regression_scores if regression else _classification_scores)(pl.concat(totals))
 
 
-def _class_totals(model: Model, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
+def _class_totals(model: AnyModel, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
     classes = model.info.classes
     assert classes is not None
     class_id = _actual.replace_strict(
         classes, pl.int_range(len(classes), dtype=pl.UInt32, eager=True), default=None
     )
-    blends, shares = model.info.unmatched == "blend", class_shares(model)
-    if blends:
+    tree = model if isinstance(model, Model) and model.info.unmatched != "blend" else None
+    if tree is None:
         answers = {"predicted": predict(model).cast(classes.dtype), "proba": predict_proba(model)}
     else:
-        answers = {"node": leaf_id(model)}
+        answers, shares = {"node": leaf_id(tree)}, class_shares(tree)
     surprise = -pl.col("share").fill_null(0).clip(lower_bound=sys.float_info.epsilon).log()
     for batch in batches:
         rows = batch.rows.select(**answers).hstack(batch.outcomes).with_columns(class_id=class_id)
-        if blends:
+        if tree is None:
             rows = rows.with_columns(
                 share=pl.concat_arr(rows["proba"].struct.unnest()).arr.get(pl.col("class_id"))
             )
         else:  # The node says it all, and a struct of probabilities would be as wide as the classes.
-            rows = rows.with_columns(predicted=model.nodes["prediction"].gather(rows["node"]))
+            rows = rows.with_columns(predicted=tree.nodes["prediction"].gather(rows["node"]))
             rows = rows.join(shares, on=["node", "class_id"], how="left")
         yield rows.group_by(_actual, _predicted).agg(
             _weight.sum(), n_rows=_n_rows, loss=(_weight * surprise).sum()
@@ -86,7 +87,7 @@ def _classification_scores(totals: pl.DataFrame) -> ClassificationScores:
     return ClassificationScores(**scores.row(0, named=True), confusion=confusion)
 
 
-def _error_totals(model: Model, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
+def _error_totals(model: AnyModel, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
     prediction, error = predict(model).cast(pl.Float64).alias("predicted"), _predicted - _actual
     for batch in batches:
         if not batch.outcomes["actual"].is_finite().all():

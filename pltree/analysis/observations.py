@@ -7,8 +7,9 @@ import polars as pl
 
 from pltree.dataset.twins import KnownLabels
 from pltree.errors import DataError, SchemaError, unknown_column, warn
-from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text, used_features
-from pltree.nodes.model import Feature, Model
+from pltree.models.kinds import AnyModel, tests_of, used_features
+from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text
+from pltree.nodes.model import Feature
 from pltree.sources.labels import with_labels
 from pltree.sources.opening import Source, reading
 
@@ -19,7 +20,7 @@ class Batch:
     outcomes: pl.DataFrame  # For the same rows: `weight`, and `actual` if the target is read.
 
 
-def observations(model: Model, source: Source, weight: str | None, *, labelled: bool) -> Iterator[Batch]:
+def observations(model: AnyModel, source: Source, weight: str | None, *, labelled: bool) -> Iterator[Batch]:
     """The rows that count: as in a fit, those with a weight above zero and, if `labelled`, a target."""
     features, target, schema = used_features(model), model.info.target, source.schema
     check_columns(features, schema)
@@ -55,12 +56,11 @@ def observations(model: Model, source: Source, weight: str | None, *, labelled: 
         warn(f"Left out {count} whose target {target!r} is missing.")
 
 
-def _known_labels(model: Model, names: list[str]) -> list[KnownLabels]:
-    """For each text column among `names`, the labels that the tree lists."""
-    nodes, info = model.nodes, model.info
-    branches = nodes.select("categories", tested=nodes["feature"].gather(nodes["parent_id"])).drop_nulls()
+def _known_labels(model: AnyModel, names: list[str]) -> list[KnownLabels]:
+    """For each text column among `names`, the labels that the model lists."""
+    branches, info = tests_of(model).drop_nulls(), model.info
     by_feature = (
-        branches.explode("categories", empty_as_null=False).unique().partition_by("tested", as_dict=True)
+        branches.explode("categories", empty_as_null=False).unique().partition_by("feature", as_dict=True)
     )
     labels = {
         feature.name: by_feature[(feature.name,)]["categories"].drop_nulls()
@@ -72,7 +72,7 @@ def _known_labels(model: Model, names: list[str]) -> list[KnownLabels]:
     return [KnownLabels(name, labels[name]) for name in names if name in labels]
 
 
-def _actual(model: Model, found: pl.DataType) -> pl.Expr:
+def _actual(model: AnyModel, found: pl.DataType) -> pl.Expr:
     values, classes = column(model.info.target), model.info.classes
     if classes is None:
         return values.cast(pl.Float64)

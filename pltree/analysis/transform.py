@@ -1,18 +1,17 @@
-"""A frame with a tree's predictions added."""
+"""A frame with a model's predictions added."""
 
 from typing import Any
 
 import polars as pl
 
 from pltree.errors import DataError, SchemaError
-from pltree.nodes.columns import check_columns, used_features
-from pltree.nodes.model import Model
-from pltree.nodes.predict import predict
+from pltree.models.kinds import AnyModel, predict, used_features
+from pltree.nodes.columns import check_columns
 from pltree.sources.opening import open_source
 from pltree.sources.pandas import is_pandas
 
 
-def transform(model: Model, frame: Any) -> Any:
+def transform(model: AnyModel, frame: Any) -> Any:
     if not (isinstance(frame, pl.DataFrame | pl.LazyFrame) or is_pandas(frame)):
         raise DataError(
             f"transform() takes a polars DataFrame or LazyFrame or a pandas DataFrame, not a "

@@ -29,12 +29,16 @@ _MEANINGS = {
     "confidence": "the lower, the more is pruned",
     "prune": "prune by estimated error",
     "subtree_raising": "let pruning replace a node by its largest branch",
+    "trials": "boost this many models, of which 10 is usual",
+    "rules": "give a set of rules in place of a tree",
+    "winnow": "first drop the features that do not help",
+    "costs": """of mistakes by (predicted, actual), as '{("no", "yes"): 5}'""",
     "alpha_merge": "merge categories that differ at a p-value above this",
     "alpha_split": "split only at an adjusted p-value of at most this",
 }
 
 
-def algorithms() -> dict[str, type[Learner]]:
+def algorithms() -> dict[str, type[Learner[Any]]]:
     """By name: CARTRegressor is cart-regressor."""
     public = (getattr(pltree, name) for name in pltree.__all__)
     return {

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 import polars as pl
 
-from pltree.cli.inputs import add_data, add_tree, add_weight, load_tree, open_data_for
+from pltree.cli.inputs import add_data, add_tree, add_weight, load_model, open_data_for
 from pltree.cli.outputs import aligned
 
 SUMMARY = "Score a tree on labelled data."
@@ -22,8 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    tree = load_tree(arguments)
-    scores = dict(vars(tree.evaluate(open_data_for(tree, arguments), weight=arguments.weight)))
+    model = load_model(arguments)
+    scores = dict(vars(model.evaluate(open_data_for(model, arguments), weight=arguments.weight)))
     confusion: pl.DataFrame | None = scores.pop("confusion", None)
     if arguments.json:
         extra = {} if confusion is None else {"confusion": confusion.to_dicts()}

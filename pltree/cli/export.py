@@ -6,12 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
-from pltree.cli.inputs import add_tree, flag_of, load_tree
+from pltree.cli.inputs import add_tree, as_tree, flag_of, load_model
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import depth
+from pltree.ensemble import Ensemble
 from pltree.errors import OptionError
 from pltree.export.text import to_text
-from pltree.tree import Tree
+from pltree.loading import AnyFitted
+from pltree.models.storage import to_arrow
 
 SUMMARY = "Write a tree as rules, SQL, JSON, a picture, a web page or its node table."
 EXAMPLES = """
@@ -55,13 +57,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     format = _chosen_format(arguments)
-    tree = load_tree(arguments)
+    model = load_model(arguments)
     with open_output(arguments) as output:
         if format in ("rules", "nodes"):
-            table = tree.rules() if format == "rules" else pl.DataFrame(tree.nodes)
+            table = _as_table(model, format)
             output.write_table((_lists_as_json(table) if output.holds_csv else table).lazy())
         else:
-            output.write_text(_as_text(tree, format, arguments))
+            output.write_text(_as_text(model, format, arguments))
 
 
 def _chosen_format(arguments: Namespace) -> str:
@@ -75,13 +77,30 @@ def _chosen_format(arguments: Namespace) -> str:
     return format
 
 
-def _as_text(tree: Tree, format: str, arguments: Namespace) -> str:
+def _as_table(model: AnyFitted, format: str) -> pl.DataFrame:
+    if format == "nodes":
+        return pl.DataFrame(to_arrow(model._model))
+    if not isinstance(model, Ensemble):
+        return model.rules()
+    each = (
+        member.rules().select(pl.lit(i).alias("member"), pl.all()) for i, member in enumerate(model.members)
+    )
+    return pl.concat(each)
+
+
+def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
+    dialect = arguments.dialect or "duckdb"
     match format:
+        case "sql" if arguments.proba is not None:
+            return model.to_sql(dialect, output="proba", label=arguments.proba)
+        case "sql" if not arguments.leaf_id:
+            return model.to_sql(dialect)
         case "sql":
-            dialect = arguments.dialect or "duckdb"
-            if arguments.proba is not None:
-                return tree.to_sql(dialect, output="proba", label=arguments.proba)
-            return tree.to_sql(dialect, output="leaf_id" if arguments.leaf_id else "prediction")
+            return as_tree(model, "--leaf-id").to_sql(dialect, output="leaf_id")
+        case "text" if arguments.max_depth is None:
+            return str(model)
+    tree = as_tree(model, "--max-depth" if format == "text" else f"--format {format}")
+    match format:
         case "json":
             return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
         case "dot":

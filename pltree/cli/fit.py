@@ -19,7 +19,8 @@ EXAMPLES = """
   pltree fit data/penguins.parquet --target species --algorithm auto
   pltree fit data/penguins.parquet --target species --max-depth 3 --output tree.parquet
   pltree fit data/loan.csv --target approved --algorithm id3
-  pltree fit data/penguins.parquet --target body_mass_g --algorithm cart-regressor --cv 5"""
+  pltree fit data/penguins.parquet --target body_mass_g --algorithm cart-regressor --cv 5
+  pltree fit data/penguins.parquet --target species --algorithm c50 --rules"""
 
 _CONNECT_SECONDS = 10
 # From a flag's name to the keyword that it gives.
@@ -80,7 +81,7 @@ def run(arguments: Namespace) -> None:
                 print(_summary(selection, arguments.cv_rule), file=sys.stderr)
         else:
             tree = learner.fit(source, arguments.target, **options)
-        output.write_tree(tree)
+        output.write_model(tree)
     if not arguments.quiet:
         print(tree)
 

@@ -8,20 +8,27 @@ from typing import Any
 import polars as pl
 
 from pltree.errors import OptionError, unknown_column
+from pltree.loading import AnyFitted, load
 from pltree.nodes.columns import is_text
 from pltree.sources.base import is_unnamed_index
 from pltree.sources.csv.layout import CsvOptions
 from pltree.sources.csv.source import CsvSource
 from pltree.sources.opening import Source, open_source
-from pltree.tree import Tree, load
+from pltree.tree import Tree
 
 
 def add_tree(parser: ArgumentParser) -> None:
     parser.add_argument("tree", metavar="TREE", help="a file written by pltree fit --output")
 
 
-def load_tree(arguments: Namespace) -> Tree:
+def load_model(arguments: Namespace) -> AnyFitted:
     return load(arguments.tree, storage_options=storage_options(arguments))
+
+
+def as_tree(model: AnyFitted, wanted: str) -> Tree:
+    if not isinstance(model, Tree):
+        raise OptionError(f"{wanted} is for a single tree, and this file holds {model!r}.")
+    return model
 
 
 def add_storage(parser: ArgumentParser) -> None:
@@ -96,7 +103,7 @@ def open_data(arguments: Namespace) -> Source:
     return source
 
 
-def open_data_for(tree: Tree, arguments: Namespace) -> Source:
+def open_data_for(tree: AnyFitted, arguments: Namespace) -> Source:
     """CSV has no types, so labels that happen to look like numbers here are read as the tree knows them."""
     source, info = open_data(arguments), tree._model.info
     if isinstance(source, CsvSource):

@@ -15,10 +15,11 @@ from pltree.buckets import is_url
 from pltree.cli.inputs import storage_options
 from pltree.errors import DataError, OptionError
 from pltree.files import atomic_path, write_parquet, writing
+from pltree.loading import AnyFitted
+from pltree.models.storage import to_arrow
 from pltree.sources.finding.formats import FORMATS
 from pltree.sources.finding.listing import list_files
 from pltree.sources.paths import reading
-from pltree.tree import Tree
 
 _POLL_SECONDS = 0.01
 
@@ -42,10 +43,10 @@ class Output:
             with writing(str(self.name)):
                 self.draft.write_text(text, encoding="utf-8")
 
-    def write_tree(self, tree: Tree) -> None:
-        """A tree is saved only if a file was named."""
+    def write_model(self, model: AnyFitted) -> None:
+        """A model is saved only if a file was named."""
         if self.draft is not None:
-            write_parquet(tree.nodes, self.draft, str(self.name))
+            write_parquet(to_arrow(model._model), self.draft, str(self.name))
 
     @property
     def suffix(self) -> str:

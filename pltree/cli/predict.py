@@ -9,14 +9,18 @@ from pltree.cli.inputs import (
     add_data,
     add_names,
     add_tree,
+    as_tree,
     column_names,
-    load_tree,
+    load_model,
     open_data_for,
     own_columns,
 )
 from pltree.cli.outputs import add_output, open_output
-from pltree.errors import SchemaError
-from pltree.nodes.columns import check_columns, used_features
+from pltree.errors import OptionError, SchemaError
+from pltree.loading import AnyFitted
+from pltree.models.kinds import used_features
+from pltree.nodes.columns import check_columns
+from pltree.rule_set import RuleSet
 from pltree.sources.csv.source import CsvSource
 from pltree.sources.labels import with_labels
 
@@ -34,18 +38,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--proba", action="store_true", help="add a column proba_CLASS for each class")
     parser.add_argument("--leaf-id", action="store_true", help="add leaf_id, the node at which each row ends")
     parser.add_argument("--explain", action="store_true", help="add explanation, each row's path as text")
+    parser.add_argument(
+        "--fired", action="store_true", help="add fired, the rules of a set that cover each row"
+    )
     add_data(parser)
 
 
 def run(arguments: Namespace) -> None:
-    tree = load_tree(arguments)
-    answers = [tree.predict().alias(arguments.name)]
-    answers += [tree.predict_proba().name.prefix_fields("proba_").struct.unnest()] if arguments.proba else []
-    answers += [tree.leaf_id()] if arguments.leaf_id else []
-    answers += [tree.explain()] if arguments.explain else []
+    model = load_model(arguments)
+    answers = [model.predict().alias(arguments.name)]
+    answers += [model.predict_proba().name.prefix_fields("proba_").struct.unnest()] if arguments.proba else []
+    answers += [as_tree(model, "--leaf-id").leaf_id()] if arguments.leaf_id else []
+    answers += [as_tree(model, "--explain").explain()] if arguments.explain else []
+    answers += [_fired(model)] if arguments.fired else []
 
     with open_output(arguments) as output:
-        source, features = open_data_for(tree, arguments), used_features(tree._model)
+        source, features = open_data_for(model, arguments), used_features(model._model)
         check_columns(features, source.schema)
         needed = [feature.name for feature in features]
         kept = column_names(arguments.keep or own_columns(source.schema), source.schema)
@@ -54,6 +62,13 @@ def run(arguments: Namespace) -> None:
         rows = with_labels(source, needed).lazy(list(dict.fromkeys(kept + needed)))
         _check_no_clash(kept, [name for each in answers for name in rows.select(each).collect_schema()])
         output.write_table(rows.select(cs.by_name(kept), *answers))
+
+
+def _fired(model: AnyFitted) -> pl.Expr:
+    """As text, since CSV has no lists."""
+    if not isinstance(model, RuleSet):
+        raise OptionError(f"--fired is for a rule set, and this file holds {model!r}.")
+    return model.fired().cast(pl.List(pl.String)).list.join(" ")
 
 
 def _check_no_clash(kept: list[str], added: list[str]) -> None:

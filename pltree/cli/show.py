@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from pltree.cli.inputs import add_tree, load_tree
+from pltree.cli.inputs import add_tree, as_tree, load_model
 from pltree.cli.outputs import aligned
 from pltree.export.text import to_text
 
-SUMMARY = "Print a saved tree."
+SUMMARY = "Print a saved tree, rule set or ensemble."
 EXAMPLES = """
   pltree show tree.parquet --max-depth 2
   pltree show tree.parquet --importance"""
@@ -20,11 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    tree = load_tree(arguments)
+    model = load_model(arguments)
     if arguments.importance:
-        print(aligned(tree.feature_importance()))
+        print(aligned(model.feature_importance()))
     else:
-        print(to_text(tree._model, max_depth=arguments.max_depth))
+        if arguments.max_depth is not None:
+            as_tree(model, "--max-depth")
+        print(to_text(model._model, max_depth=arguments.max_depth))
 
 
 def depth(text: str) -> int:

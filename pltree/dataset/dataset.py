@@ -1,6 +1,6 @@
 """A `Dataset`: rows that have been read and encoded once, from which any number of trees can be grown."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from pltree.dataset.encoding import Encoding, code_name, raw_name
 from pltree.dataset.ordinals import to_ordinals
 from pltree.runtime.budget import Budget
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.kernels import cast_unchecked, joined, keep_rows, positions, scattered
+from pltree.runtime.kernels import Columns, cast_unchecked, joined, keep_rows, positions, repeated, scattered
 from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.store import Store
 
@@ -58,6 +58,12 @@ class Shard:
             values = joined([ordinals.slice(0, 1), ordinals])[code]
         return values.set(code == 0, None) if codes.has_missing else values
 
+    def weights(self) -> pl.Series:
+        return self._column("w", None) if "w" in self.store else repeated(1.0, self.height, pl.Float64)
+
+    def targets(self) -> pl.Series:
+        return self._column("y", None)
+
     def _column(self, name: str, row: pl.Series | None) -> pl.Series:
         column = self.store[name]
         if row is None:
@@ -93,6 +99,29 @@ class Dataset:
         encoding = replace(self.encoding, features=tuple(features), classes=classes)
         shards = shards.map(partial(_renumbered, used, encoding))
         return replace(self, shards=shards, encoding=encoding, n_rows=sum(shards.collect(_height)))
+
+    def with_features(self, kept: Sequence[int]) -> "Dataset":
+        """Some of the features, numbered afresh."""
+        encoding = replace(self.encoding, features=tuple(self.encoding.features[each] for each in kept))
+        return replace(
+            self, shards=self.shards.map(partial(_with_features, kept, encoding)), encoding=encoding
+        )
+
+    def with_columns(self, step: Callable[[Shard], Columns]) -> "Dataset":
+        """With a new weight `w`, and whatever else a learner keeps for each row from one tree to the next."""
+        return replace(self, shards=self.shards.map(partial(_with_columns, step)), is_weighted=True)
+
+
+def _with_features(kept: Sequence[int], encoding: Encoding, shard: Shard) -> Shard:
+    old, names = shard.store, (code_name, raw_name)
+    store = old.without(name(each) for name in names for each in range(len(shard.encoding.features)))
+    for new, each in enumerate(kept):
+        store = store.with_columns({name(new): old[name(each)] for name in names if name(each) in old})
+    return replace(shard, store=store, encoding=encoding)
+
+
+def _with_columns(step: Callable[[Shard], Columns], shard: Shard) -> Shard:
+    return replace(shard, store=shard.store.with_columns(step(shard)))
 
 
 def _chosen_rows(choice: Choice, shard: Shard) -> Shard:

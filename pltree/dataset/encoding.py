@@ -52,6 +52,10 @@ class Encoding:
     def is_category(self) -> pl.Series:
         return pl.Series([codes.kind == "category" for codes in self.features], dtype=pl.Boolean)
 
+    @property
+    def has_missing(self) -> bool:
+        return any(codes.has_missing for codes in self.features)
+
     @cached_property
     def n_codes(self) -> pl.Series:
         return pl.Series([codes.count for codes in self.features], dtype=pl.UInt32)

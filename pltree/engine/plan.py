@@ -56,6 +56,13 @@ CUTS_BY_FEATURE = pl.Schema(
         "n_cuts": pl.Int64,  # Summed over a node's rows for a feature, the number of its admissible cuts.
     }
 )
+# And these where the rule asks for them. A candidate with no `gain` is there only to tell of them.
+RANGE = pl.Schema(
+    {
+        "lowest": pl.Int64,  # The least of these, over a node's rows for a feature, is its least value there.
+        "highest": pl.Int64,  # Likewise its largest.
+    }
+)
 
 KEYS = ("node", "feature", "value", "label")
 
@@ -112,6 +119,8 @@ def score_cuts(counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter) ->
             right_share=pl.col("right_w") / pl.col("total_w"),
         )
     )
+    if rule.with_range:
+        cuts = cuts.with_columns(lowest=_value.min().over("run"), highest=_value.max().over("run"))
     # Missing values alone on the left would only mirror their being alone on the right.
     is_admissible = has_enough_rows() & _value.is_not_null()
     if rule.least_share is not None:
@@ -132,7 +141,7 @@ def shortlist_cuts(cuts: pl.LazyFrame, rule: CutRule) -> pl.LazyFrame:
         cuts.with_columns(n_cuts=pl.len().over("run").cast(pl.Int64))
         .filter(is_near_best(pl.col("run")))
         .with_columns(pl.col("n_cuts") * is_first("run"))
-        .select(*CUTS, *CUTS_BY_FEATURE)
+        .select(*CUTS, *CUTS_BY_FEATURE, *(RANGE if rule.with_range else ()))
     )
 
 

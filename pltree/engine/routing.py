@@ -7,6 +7,7 @@ Rows in a shard are compared by code, and rows in a matrix by value.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -125,6 +126,10 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
     step = _Step(
         tests["node"], tests["feature"], tests["value"], cut, router, shares, families.offsets, inverse(order)
     )
+    if shares is not None and splits.class_factors is not None:
+        weights = rows.reduce(partial(step.known_weights, splits.class_factors), _add_up_branches)
+        shares = weights.with_columns(share=pl.col("w") / pl.col("w").sum().over("test"))
+        step = replace(step, shares=shares.sort("test", "branch"))
     return rows.map(step.apply, n_nodes=len(order)), families.ids[order], families.ranks[order]
 
 
@@ -158,6 +163,13 @@ class _Step:
         sizes = scattered(len(self.child), child[present.starts], present.sizes, 0)
         return NodeRows(rows.table, take_rows(columns, order), Runs.of_sizes(sizes))
 
+    def known_weights(self, class_factors: pl.Series, rows: NodeRows) -> pl.DataFrame:
+        """The weight `w` that goes down each `branch` of each `test` undivided."""
+        rows = rows.only(self.node)
+        outcome, w = self._outcomes(rows), rows.columns["w"] * class_factors[rows.columns["y"]]
+        arrivals = {"test": rows.runs.ids, "branch": self.router.follow(outcome, rows.runs.spread), "w": w}
+        return _add_up_branches([pl.DataFrame(arrivals).filter(outcome != MISSING)])
+
     def _outcomes(self, rows: NodeRows) -> pl.Series:
         table, row, spread = rows.table, rows.columns["row"], rows.runs.spread
         if isinstance(table, Matrix):
@@ -185,6 +197,10 @@ class _Step:
         test = tests[chosen.runs.ends.search_sorted(at, "right")]
         at = at.filter(shard.values(feature, row[at]) > self.value[test])
         return codes.scatter(at, codes[at] + 1)
+
+
+def _add_up_branches(weights: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(weights).group_by("test", "branch").sum()
 
 
 def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:

@@ -17,6 +17,7 @@ from pltree.runtime.kernels import Columns, join_rows, joined, keep_rows, positi
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
+Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 ROWS = pl.Schema(
@@ -62,6 +63,11 @@ class NodeRows:
             return self
         chosen = self.runs.select(nodes)
         return NodeRows(self.table, {name: chosen.of(c) for name, c in self.columns.items()}, chosen.runs)
+
+    def with_weights(self, weight: pl.Series) -> "NodeRows":
+        """The rows whose new weight is above 0."""
+        runs = Runs.of_sizes(self.runs.count_true(weight > 0))
+        return NodeRows(self.table, keep_rows(self.columns | {"w": weight}, weight > 0), runs)
 
     def values(self, feature: int) -> pl.Series:
         return self.table.values(feature, self.columns["row"])
@@ -117,6 +123,13 @@ class Rows:
         return cls(dataset, dataset.shards.map(partial(_at_roots, choices, weighted)), len(choices), weighted)
 
     @classmethod
+    def made(
+        cls, dataset: Dataset, parts: Distributed[Part], make: Callable[[Part], NodeRows], **facts: Any
+    ) -> "Rows":
+        """From something that is kept beside each shard. The `facts` are `n_nodes` and `is_weighted`."""
+        return cls(dataset, parts.map(partial(_make_and_store, make)), **facts)
+
+    @classmethod
     def here(cls, dataset: Dataset, rows: NodeRows) -> "Rows":
         """Rows that are in this process's memory, in one piece."""
         return cls(
@@ -164,6 +177,10 @@ def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) ->
     roots = list(map(chosen, choices))
     runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
     return _Stored.of(NodeRows(shard, join_rows(roots), runs))
+
+
+def _make_and_store(make: Callable[[Part], NodeRows], part: Part) -> _Stored:
+    return _Stored.of(make(part))
 
 
 def _load_and(step: Callable[[NodeRows], Result], stored: _Stored) -> Result:

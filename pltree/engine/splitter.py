@@ -49,7 +49,9 @@ class Splits:
 
     tests: pl.DataFrame
     categories: pl.DataFrame = field(default_factory=CATEGORIES.to_frame)
-    shares: pl.DataFrame | None = None
+    shares: pl.DataFrame | None = None  # SHARES
+    # If given, the shares are counted afresh from the rows, with each class's weight times its factor here.
+    class_factors: pl.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class CutRule:
 
     skips_missing: bool = False  # Otherwise the missing values are tried on each side of each cut.
     by_feature: bool = False  # Whether it wants each feature's best cut, and not only the node's.
+    with_range: bool = False  # With `by_feature`: whether it wants each feature's RANGE at the node too.
     # The share of a node's weight that each side must exceed, from the share whose value is known. It is
     # also given a function that reads a column of NODES, and must serve for expressions and Series alike.
     least_share: Callable[[Any, Callable[[str], Any]], Any] | None = None
@@ -112,6 +115,8 @@ class Splitter(ABC):
     def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
         """An empty frame with every column that `best` reads, since a depth may lack a kind of candidate."""
         cut = {"value": value_dtype, "next_value": value_dtype, "missing_branch": pl.UInt32()}
+        if self.cut_rule is not None and self.cut_rule.with_range:
+            cut |= {"lowest": value_dtype, "highest": value_dtype}
         return _empty_frame(tuple({**cut, **self.candidate_columns}.items()))
 
     def splits(self, best: pl.DataFrame) -> Splits:

@@ -15,9 +15,11 @@ def answer_dtype(model: Model) -> pl.DataType:
 def blended(model: Model) -> pl.Series:
     """Whether a row that stops at a node gets a mix of subtrees, which depends on its other features.
 
-    A mix of leaves alone is the node's own distribution, so it does not count.
+    A mix of leaves alone is the node's own distribution, so it does not count, unless it is then smoothed.
     """
     nodes = model.nodes
+    if model.info.is_smoothed:
+        return ~nodes["is_leaf"]
     above_a_split = nodes["node_id"].is_in(nodes.filter(~pl.col("is_leaf"))["parent_id"].implode())
     return above_a_split & (model.info.unmatched == "blend")
 

@@ -1,4 +1,4 @@
-"""The tree as if-then rules, and the path to a node as a filter."""
+"""A tree or a rule set as if-then rules, and the path to a node as a filter."""
 
 from numbers import Integral
 
@@ -7,6 +7,7 @@ import polars as pl
 from pltree.errors import OptionError
 from pltree.export.answers import answer_dtype, blended, confidence
 from pltree.export.regions import Path, Region, forks, narrow, paths
+from pltree.models.rule_set import RuleModel
 from pltree.nodes.bounds import takes_branch
 from pltree.nodes.model import Model
 
@@ -32,6 +33,23 @@ def rules(model: Model) -> pl.DataFrame:
     )
     table = every_node[list(texts)].insert_column(1, pl.Series("rule", list(texts.values())))
     return table.cast({"prediction": answer_dtype(model)})
+
+
+def list_rules(model: RuleModel) -> pl.DataFrame:
+    texts = [" and ".join(region.text for region in regions) for regions in rule_regions(model)]
+    table = model.rules.drop("conditions").insert_column(1, pl.Series("rule", texts, dtype=pl.String))
+    return table.cast({"prediction": model.info.target_dtype})
+
+
+def rule_regions(model: RuleModel) -> list[list[Region]]:
+    """The conditions of each rule."""
+    features = {feature.name: feature for feature in model.info.features}
+
+    def region(feature: str, lower: str | None, upper: str | None, categories: list[str] | None) -> Region:
+        only = None if categories is None else frozenset(categories)
+        return Region(features[feature], lower, upper, only, missing=False)
+
+    return [[region(**condition) for condition in rule] for rule in model.rules["conditions"].to_list()]
 
 
 def node_filter(model: Model, node_id: int) -> pl.Expr:

@@ -4,16 +4,20 @@ A subtree in the ELSE of a CASE needs no CASE of its own. Putting the most deepl
 nesting grow with the logarithm of the leaves and not with the depth, which matters as parsers have limits.
 """
 
-from typing import Literal
+from functools import cache
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
 from pltree.errors import LimitError, OptionError, SchemaError, import_extra, warn
 from pltree.export.answers import blended, class_share
 from pltree.export.regions import Region, forks, narrow, paths
-from pltree.nodes.columns import used_features
+from pltree.models.kinds import AnyModel, used_features
 from pltree.nodes.model import Model
 from pltree.nodes.shares import class_list, class_names
+
+if TYPE_CHECKING:
+    from pltree.export.sql_terms import Terms
 
 Output = Literal["prediction", "proba", "leaf_id"]
 Arms = list[tuple[Region, int | None]]  # Where each region leads: a child, or None for the node itself.
@@ -24,58 +28,78 @@ SQLITE_MAX_NESTING = 12  # Until version 3.46 its parser had a stack of 100 entr
 def to_sql(
     model: Model, dialect: str = "duckdb", *, output: Output = "prediction", label: object = None
 ) -> str:
+    terms = terms_for(model, dialect)
+    if output not in ("prediction", "proba", "leaf_id"):
+        raise OptionError(f"output must be 'prediction', 'proba' or 'leaf_id', not {output!r}.")
+    class_id, cases = class_to_give(model, output, label), Cases(model, terms)
+    if output == "leaf_id":
+        return cases.sql(model.nodes["node_id"], blends=False)
+    values = model.nodes["prediction"] if class_id is None else class_share(model, class_id)
+    if class_id is None and model.info.target_dtype == pl.Float32:
+        values = values.cast(pl.Float32)
+    warn_about_blends([cases])
+    return terms.typed(cases.sql(values), values.dtype)
+
+
+def terms_for(model: AnyModel, dialect: str) -> "Terms":
     import_extra("sqlglot", "sql")
     from pltree.export.sql_terms import Terms
 
     terms = Terms(dialect)
-    values = _values(model, output, label)
     _check_names(model, terms.name)
-    cases, nesting = _cases(model)
-    if terms.name == "sqlite" and nesting > SQLITE_MAX_NESTING:
-        raise LimitError(
-            f"This tree needs {nesting} nested CASE expressions, and SQLite may refuse more than "
-            f"{SQLITE_MAX_NESTING}. Prune it, or fit with max_depth={SQLITE_MAX_NESTING}."
+    return terms
+
+
+class Cases:
+    """The CASE expressions of one tree, which can be written with any answers."""
+
+    def __init__(self, model: Model, terms: "Terms") -> None:
+        self.model, self._terms, self._test = model, terms, cache(terms.test)
+        self._cases, nesting = _cases(model)
+        if terms.name == "sqlite" and nesting > SQLITE_MAX_NESTING:
+            raise LimitError(
+                f"This tree needs {nesting} nested CASE expressions, and SQLite may refuse more than "
+                f"{SQLITE_MAX_NESTING}. Prune it, or fit with max_depth={SQLITE_MAX_NESTING}."
+            )
+        mixing = blended(model).arg_true()
+        self.blending = [node for node in mixing if any(child is None for _, child in self._cases[node])]
+
+    def sql(self, values: pl.Series, *, blends: bool = True) -> str:
+        """From a value for each node. If the answer `blends`, it is NULL for a row that needs the blend."""
+        cases, answers = (
+            self._cases,
+            (values.to_physical() if values.dtype.is_temporal() else values).to_list(),
         )
-    answers = (values.to_physical() if values.dtype.is_temporal() else values).to_list()
-    if output != "leaf_id":
-        for node in _blending_nodes(model, cases):
+        for node in self.blending if blends else ():
             answers[node] = None
 
-    def answer(node: int) -> str:
-        return terms.value(answers[node], values.dtype)
+        def answer(node: int) -> str:
+            return self._terms.value(answers[node], values.dtype)
 
-    def lines(node: int, lead: str, indent: str) -> list[str]:
-        if node not in cases:
-            return [f"{lead}{answer(node)}"]
-        written, inner = [f"{lead}CASE"], indent + "  "
-        while node in cases:
-            *arms, (_, last) = cases[node]
-            for region, child in arms:
-                when = f"{inner}WHEN {terms.test(region)} THEN "
-                written += [when + answer(node)] if child is None else lines(child, when, inner)
-            assert last is not None
-            node = last
-        return [*written, f"{inner}ELSE {answer(node)}", f"{indent}END"]
+        def lines(node: int, lead: str, indent: str) -> list[str]:
+            if node not in cases:
+                return [f"{lead}{answer(node)}"]
+            written, inner = [f"{lead}CASE"], indent + "  "
+            while node in cases:
+                *arms, (_, last) = cases[node]
+                for region, child in arms:
+                    when = f"{inner}WHEN {self._test(region)} THEN "
+                    written += [when + answer(node)] if child is None else lines(child, when, inner)
+                assert last is not None
+                node = last
+            return [*written, f"{inner}ELSE {answer(node)}", f"{indent}END"]
 
-    return terms.typed("\n".join(lines(0, "", "")), values.dtype)
-
-
-def _values(model: Model, output: Output, label: object) -> pl.Series:
-    """What each node answers."""
-    if output not in ("prediction", "proba", "leaf_id"):
-        raise OptionError(f"output must be 'prediction', 'proba' or 'leaf_id', not {output!r}.")
-    if output == "proba":
-        return class_share(model, _class_id(model, label))
-    if label is not None:
-        raise OptionError("label names the class whose probability is wanted, so it needs output='proba'.")
-    if output == "leaf_id":
-        return model.nodes["node_id"]
-    predictions = model.nodes["prediction"]
-    return predictions.cast(pl.Float32) if model.info.target_dtype == pl.Float32 else predictions
+        return "\n".join(lines(0, "", ""))
 
 
-def _class_id(model: Model, label: object) -> int:
-    """The class that `label` is, or is the text of."""
+def class_to_give(model: AnyModel, output: str, label: object) -> int | None:
+    """The class whose probability is wanted: the one that `label` is, or is the text of."""
+    if output != "proba":
+        if label is not None:
+            raise OptionError(
+                "label names the class whose probability is wanted, so it needs output='proba'."
+            )
+        return None
     classes = class_list(model)
     for class_id, spellings in enumerate(zip(classes, class_names(model), strict=True)):
         if label in spellings:
@@ -84,7 +108,22 @@ def _class_id(model: Model, label: object) -> int:
     raise OptionError(f"output='proba' needs one of the classes as label, not {label!r}. They are {listed}.")
 
 
-def _check_names(model: Model, dialect: str) -> None:
+def warn_about_blends(trees: list[Cases]) -> None:
+    names = dict.fromkeys(
+        name for tree in trees if tree.blending for name in tree.model.nodes["feature"][tree.blending]
+    )
+    if names:
+        is_c50 = trees[0].model.info.learner == "C50"
+        learner, other = ("C5.0", "a rule set or CART") if is_c50 else ("C4.5", "CART")
+        warn(
+            f"{learner} blends several subtrees for a row with a missing or unseen value in "
+            f"{', '.join(map(repr, names))}. A CASE expression follows one branch, so the SQL gives NULL "
+            f"where such a row needs the blend. Score those rows with predict(), or fit {other}, whose SQL "
+            "covers them."
+        )
+
+
+def _check_names(model: AnyModel, dialect: str) -> None:
     seen: dict[bytes, str] = {}
     for feature in used_features(model) if dialect in ("duckdb", "sqlite") else ():
         twin = seen.setdefault(feature.name.encode().lower(), feature.name)  # They fold ASCII only.
@@ -111,15 +150,3 @@ def _cases(model: Model) -> tuple[dict[int, Arms], int]:
         nesting[node] = max([nesting[last], *below])
         cases[node] = [*arms, (fork.branches[last], last)]
     return cases, nesting[0]
-
-
-def _blending_nodes(model: Model, cases: dict[int, Arms]) -> list[int]:
-    nodes = [node for node in blended(model).arg_true() if any(child is None for _, child in cases[node])]
-    if nodes:
-        names = ", ".join(map(repr, model.nodes["feature"][nodes].unique(maintain_order=True)))
-        warn(
-            f"C4.5 blends several subtrees for a row with a missing or unseen value in {names}. A CASE "
-            "expression follows one branch, so the SQL gives NULL where such a row needs the blend. "
-            "Score those rows with predict(), or fit CART, whose SQL covers them."
-        )
-    return nodes

@@ -17,6 +17,7 @@ from pltree.nodes.model import Feature
 _EPOCH = dt.datetime(1970, 1, 1)
 _SECOND = 10**9  # Every instant and span here is in nanoseconds.
 _DAY = 86_400 * _SECOND
+_MOST_ARGUMENTS = 100
 _HAS_NAN = ("duckdb", "postgres")
 
 
@@ -64,6 +65,23 @@ class Terms:
         if name is None or self.name == "sqlite" or (self.name, name) == ("duckdb", "double"):
             return sql
         return f"CAST({sql} AS {self._write(exp.DataType.build(name))})"
+
+    def double(self, sql: str) -> str:
+        """A whole number as one that can be divided without rounding."""
+        return f"CAST({sql} AS {self._write(exp.DataType.build('double'))})"
+
+    def greatest(self, numbers: list[str]) -> str:
+        return self._extreme("MAX" if self.name == "sqlite" else "GREATEST", numbers)
+
+    def least(self, numbers: list[str]) -> str:
+        return self._extreme("MIN" if self.name == "sqlite" else "LEAST", numbers)
+
+    def _extreme(self, function: str, numbers: list[str]) -> str:
+        """With one argument, SQLite would take the function for an aggregate. It allows at most 127."""
+        if len(numbers) > _MOST_ARGUMENTS:
+            half = len(numbers) // 2
+            numbers = [self._extreme(function, some) for some in (numbers[:half], numbers[half:])]
+        return f"{function}({', '.join(numbers)})" if len(numbers) > 1 else numbers[0]
 
     def _write(self, term: exp.Expr) -> str:
         return self._generator.generate(term, copy=False)

@@ -1,4 +1,4 @@
-"""A tree as indented text, one line for each node."""
+"""A model as text: a line for each node of a tree, each rule of a set, or each member of an ensemble."""
 
 from collections.abc import Iterator
 
@@ -6,23 +6,54 @@ import polars as pl
 
 from pltree.export.answers import confidence, is_weighted
 from pltree.export.cards import counted
+from pltree.export.rules import list_rules
+from pltree.models.ensemble import EnsembleModel
+from pltree.models.kinds import AnyModel
+from pltree.models.rule_set import RuleModel
 from pltree.nodes.bounds import show_label, show_number
 from pltree.nodes.columns import labels
 from pltree.nodes.model import Model
+from pltree.nodes.shares import class_ids, class_names
 
 DEEPEST_INDENT = 40  # Below this depth a line gives its depth as a number.
 
 
-def headline(model: Model) -> str:
-    leaves, rows = model.nodes["is_leaf"].sum(), model.nodes["n_rows"][0]
-    return (
-        f"{model.info.learner} tree for {model.info.target!r}: "
-        f"{leaves:,} {'leaf' if leaves == 1 else 'leaves'}, "
-        f"depth {model.nodes['depth'][-1]:,}, {rows:,} {'row' if rows == 1 else 'rows'}"
-    )
+def headline(model: AnyModel) -> str:
+    kind = "tree" if isinstance(model, Model) else "rule set" if isinstance(model, RuleModel) else "ensemble"
+    return f"{model.info.learner} {kind} for {model.info.target!r}: {_size(model)}"
 
 
-def to_text(model: Model, *, max_depth: int | None = None) -> str:
+def to_text(model: AnyModel, *, max_depth: int | None = None) -> str:
+    if isinstance(model, Model):
+        return _tree_text(model, max_depth)
+    if isinstance(model, RuleModel):
+        return _rules_text(model)
+    members = (f"{index}) {_size(member)}" for index, member in enumerate(model.members))
+    return "\n".join([headline(model), "Each member votes for one class, by its confidence.", "", *members])
+
+
+def _size(model: AnyModel) -> str:
+    if isinstance(model, EnsembleModel):
+        kind = "tree" if isinstance(model.members[0], Model) else "rule set"
+        return counted(len(model.members), kind, kind + "s")
+    if isinstance(model, RuleModel):
+        return counted(len(model.rules), "rule", "rules")
+    leaves, rows = int(model.nodes["is_leaf"].sum()), model.nodes["n_rows"][0]
+    depth = f"depth {model.nodes['depth'][-1]:,}"
+    return f"{counted(leaves, 'leaf', 'leaves')}, {depth}, {counted(rows, 'row', 'rows')}"
+
+
+def _rules_text(model: RuleModel) -> str:
+    names = list(map(show_label, class_names(model)))
+    lines = [headline(model), "rule) conditions -> class (cover, errors, confidence, lift)", ""]
+    rules = list_rules(model).with_columns(prediction=class_ids(model, model.rules["prediction"]))
+    for rule, text, class_id, _, cover, errors, sure, lift in rules.rows():
+        counts = ", ".join(f"{weight:,.1f}".removesuffix(".0") for weight in (cover, errors))
+        lines.append(f"{rule}) {_one_line(text)} -> {names[class_id]} ({counts}, {sure:.1%}, {lift:.1f})")
+    return "\n".join([*lines, f"If no rule fires -> {names[model.default]}"])
+
+
+def _tree_text(model: Model, max_depth: int | None) -> str:
     """Each node's id, branch, rows and prediction, depth first. A star marks a leaf."""
     nodes = model.nodes if max_depth is None else model.nodes.filter(pl.col("depth") <= max_depth)
     children: list[list[int]] = [[] for _ in range(len(nodes))]
@@ -63,6 +94,9 @@ def _remarks(model: Model) -> Iterator[str]:
         )
     elif info.strength:
         yield f"The {answers} are shrunk towards those of the nodes above, with strength {info.strength:g}."
+    elif info.is_smoothed:
+        by_cost = "" if info.costs is None else " Each prediction is the class of least expected cost."
+        yield f"The shares are smoothed towards those of the root.{by_cost}"
     if is_weighted(model):
         cause = " by class_weight" if info.options.get("class_weight") is not None else ""
         yield f"The {answers} are weighted{cause}, so they are not the plain {answers} of the rows."

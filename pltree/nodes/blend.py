@@ -7,6 +7,7 @@ import polars as pl
 from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes
 from pltree.nodes.shares import class_shares
+from pltree.nodes.smoothing import labelled, likeliest, raw_shares, smoothed
 
 PARTS_AT_ONCE = 500_000  # A row with many missing values becomes as many parts as there are leaves.
 
@@ -60,15 +61,22 @@ class Blend:
     """The class probabilities of rows that stop above the leaves."""
 
     def __init__(self, model: Model, routes: Routes) -> None:
-        self._descent = Descent(model, routes)
-        self._shares = class_shares(model)
+        self._descent, self._model = Descent(model, routes), model
+        self._shares = raw_shares(model) if model.info.is_smoothed else class_shares(model)
+
+    def class_ids(self, shares: pl.DataFrame) -> pl.Series:
+        """The class that each row's `shares` predict."""
+        return labelled(shares, self._model) if self._model.info.is_smoothed else likeliest(shares)
+
+    def probabilities(self, shares: pl.DataFrame) -> pl.DataFrame:
+        return smoothed(shares, self._model) if self._model.info.is_smoothed else shares
 
     def shares(self, inputs: pl.DataFrame) -> pl.DataFrame:
-        """`row`, `class_id` and `share`, for the classes that each row may have."""
+        """`row`, `class_id` and `share`, for the classes that each row may have, before any smoothing."""
         sums: list[pl.DataFrame] = []
         for visits in self._descent.visits(inputs):
             ended = visits.filter("ends").join(self._shares, on="node")
-            sums.append(ended.select("row", "class_id", pl.col("share") * pl.col("part")))
+            sums.append(ended.select("row", "class_id", pl.col(self._shares.columns[2:]) * pl.col("part")))
             if sum(map(len, sums[1:])) > PARTS_AT_ONCE:
                 sums = [_add_up(sums)]
         return _add_up(sums)

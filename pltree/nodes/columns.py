@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import TypeVar
 
 import polars as pl
 import polars.selectors as cs
 
 from pltree.errors import SchemaError, unknown_column
 from pltree.forks import refuse_if_forked
-from pltree.nodes.model import Feature, Model
+from pltree.nodes.model import Feature, Model, TreeInfo
 
 Dtypes = Mapping[str, pl.DataType]
+Term = TypeVar("Term")
 
 # In days from 1970. The first is 0001-01-02, which is in the year 1 in every time zone.
 _FIRST_DAY, _LAST_DAY, _MOST_DAYS = -719_161, 2_932_896, 95_000_000
@@ -18,9 +20,13 @@ _FIRST_DAY, _LAST_DAY, _MOST_DAYS = -719_161, 2_932_896, 95_000_000
 
 def used_features(model: Model) -> tuple[Feature, ...]:
     """The features that some node splits on. Prediction needs no others."""
+    return features_named(model.info, model.nodes["feature"])
+
+
+def features_named(info: TreeInfo, names: pl.Series) -> tuple[Feature, ...]:
     refuse_if_forked()  # Every way of predicting starts here.
-    used = set(model.nodes["feature"].unique())
-    return tuple(feature for feature in model.info.features if feature.name in used)
+    used = set(names.unique())
+    return tuple(feature for feature in info.features if feature.name in used)
 
 
 def column(name: str) -> pl.Expr:
@@ -34,6 +40,28 @@ def look_up(table: pl.Series, place: pl.Expr) -> pl.Expr:
     polars does not count `gather` as elementwise: no filter is pushed past it, and it fails in `agg`.
     """
     return pl.lit(table).implode().list.get(place.cast(pl.Int64, wrap_numerical=True), null_on_oob=True)
+
+
+def zero_for_each_row(features: Sequence[Feature], dtypes: Dtypes) -> pl.Expr:
+    """It is derived from a column, since a bare literal selects only one row."""
+    names = [feature.name for feature in features] or list(dtypes)
+    if not names:
+        return pl.zeros(pl.len(), pl.Int32)
+    return column(names[0]).is_null().cast(pl.Int32) * 0
+
+
+def struct_of(fields: Mapping[str, pl.Expr]) -> pl.Expr:
+    return pl.struct(field.alias(name) for name, field in fields.items())
+
+
+def in_pairs(combine: Callable[[Term, Term], Term], terms: Sequence[Term]) -> Term:
+    """`reduce`, but shallow however many terms there are. A sum is faster so than by `sum_horizontal`.
+
+    >>> in_pairs(lambda one, other: f"({one}{other})", "abcde")
+    '((ab)(c(de)))'
+    """
+    half = len(terms) // 2
+    return combine(in_pairs(combine, terms[:half]), in_pairs(combine, terms[half:])) if half else terms[0]
 
 
 def is_text(dtype: pl.DataType) -> bool:

@@ -11,7 +11,8 @@ from pltree.nodes.model import Feature, Impurity, TreeInfo, Unmatched, Validatio
 
 FORMAT_VERSION = 2
 
-_ABSENT_FROM_FORMAT_1 = {"class_factors": None, "strength": 0.0, "validation": None}
+_ABSENT_FROM_FORMAT_1: dict[str, Any] = {"class_factors": None, "strength": 0.0, "validation": None}
+_ABSENT_FROM_FORMAT_1 |= {"is_smoothed": False, "costs": None}
 _VALIDATION = get_type_hints(Validation)
 _PLAIN_TYPES = {
     dtype.__name__: dtype()
@@ -23,7 +24,8 @@ _PLAIN_TYPES = {
 }
 
 
-def write_info(info: TreeInfo) -> str:
+def write_info(info: TreeInfo, **of_kind: object) -> str:
+    """`of_kind` is the `kind` of a model that is no tree, and what else that kind needs."""
     features = [{"name": f.name, "dtype": _write_dtype(f.dtype), "nominal": f.nominal} for f in info.features]
     return json.dumps(
         {
@@ -40,6 +42,9 @@ def write_info(info: TreeInfo) -> str:
             "class_factors": info.class_factors,
             "strength": info.strength,
             "validation": None if info.validation is None else asdict(info.validation),
+            "is_smoothed": info.is_smoothed,
+            "costs": info.costs,
+            **of_kind,
         },
         default=str,
     )
@@ -71,6 +76,8 @@ def read_info(fields: dict[str, Any]) -> TreeInfo:
         validation=None
         if validation is None
         else Validation(**{name: _field(validation, name, kind) for name, kind in _VALIDATION.items()}),
+        is_smoothed=_field(fields, "is_smoothed", bool),
+        costs=None if fields["costs"] is None else tuple(tuple(map(float, own)) for own in fields["costs"]),
     )
 
 

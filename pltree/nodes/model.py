@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import polars as pl
 
@@ -15,6 +15,8 @@ Impurity = Literal["gini", "entropy", "squared_error"]
 #   stop            the row gets the prediction of the node it has reached (ID3, CLS, CHAID)
 #   blend           it is sent down every non-empty branch, as missing values are (C4.5)
 Unmatched = Literal["follow_missing", "stop", "blend"]
+
+Costs = tuple[tuple[float, ...], ...]  # By the position of the predicted class, and then of the actual one.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Validation:
 
 @dataclass(frozen=True)
 class TreeInfo:
-    """What a tree was fitted on and how."""
+    """What a model was fitted on and how."""
 
     target: str
     target_dtype: pl.DataType
@@ -52,6 +54,15 @@ class TreeInfo:
     class_factors: tuple[float, ...] | None = None  # What `class_weight` multiplied each class's weight by.
     strength: float = 0.0  # Of the shrinkage that gave the answers.
     validation: Validation | None = None  # It is dropped when the tree is changed.
+    is_smoothed: bool = False  # Whether the answers are C5.0's: see `smoothing.py`.
+    costs: Costs | None = None  # With those answers, what each mistake costs, unless all cost 1.
+
+
+class HasInfo(Protocol):
+    """A model of any kind."""
+
+    @property
+    def info(self) -> TreeInfo: ...
 
 
 @dataclass(frozen=True)

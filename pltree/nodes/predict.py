@@ -6,16 +6,15 @@ from functools import partial
 import polars as pl
 
 from pltree.nodes.blend import Blend
-from pltree.nodes.columns import Dtypes, column, look_up, used_features, with_dtypes
+from pltree.nodes.columns import Dtypes, look_up, used_features, with_dtypes, zero_for_each_row
 from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes, is_worth_hashing
-from pltree.nodes.shares import class_list, class_names, class_shares, spread_classes
+from pltree.nodes.shares import class_ids, class_list, class_names, class_shares, spread_classes
 
 # polars plans a chain of struct updates in cubic time, so the steps are nested in short chains.
 SHORTEST_CHAIN, LONGEST_CHAIN = 6, 10
-TIE = 1e-6  # C4.5 calls probabilities this close equal.
 
-Blended = Callable[[pl.DataFrame, int], pl.Series]  # From the long shares of n rows to their n answers.
+Blended = Callable[[Blend, pl.DataFrame, int], pl.Series]  # From the long shares of n rows to n answers.
 
 
 def leaf_id(model: Model) -> pl.Expr:
@@ -28,12 +27,10 @@ def predict(model: Model) -> pl.Expr:
     dtype = info.target_dtype if info.classes is not None or info.target_dtype == pl.Float32 else pl.Float64()
     answers = model.nodes["prediction"].cast(dtype)
 
-    def likeliest(shares: pl.DataFrame, _: int) -> pl.Series:
-        near_best = shares.filter(pl.col("share").max().over("row") - pl.col("share") < TIE)
-        first = near_best.group_by("row").agg(pl.col("class_id").min()).sort("row")
-        return class_list(model).gather(first["class_id"]).cast(dtype)
+    def blended(blend: Blend, shares: pl.DataFrame, _: int) -> pl.Series:
+        return class_list(model).gather(blend.class_ids(shares)).cast(dtype)
 
-    return _answer(model, partial(look_up, answers), likeliest).alias("prediction")
+    return _answer(model, partial(look_up, answers), blended).alias("prediction")
 
 
 def predict_proba(model: Model) -> pl.Expr:
@@ -50,34 +47,42 @@ def predict_proba(model: Model) -> pl.Expr:
         ]
         return pl.struct(node=node).struct.eval(fields)
 
-    def blended(shares: pl.DataFrame, length: int) -> pl.Series:
-        return spread_classes(shares, "row", length, names)
+    def blended(blend: Blend, shares: pl.DataFrame, length: int) -> pl.Series:
+        return spread_classes(blend.probabilities(shares), "row", length, names)
 
     return _answer(model, at_node, blended).alias("proba")
+
+
+def vote(model: Model) -> pl.Expr:
+    """What the tree casts as a member of an ensemble: its `class_id`, whose probability is the `vote`."""
+
+    def votes(class_id: pl.Series, shares: pl.DataFrame, index: str) -> pl.Series:
+        chosen = class_id.cast(pl.UInt32).to_frame("class_id").with_row_index(index)
+        own = chosen.join(shares.cast({index: pl.UInt32}), [index, "class_id"], "left", maintain_order="left")
+        return own.select("class_id", vote=pl.col("share").fill_null(0.0)).to_struct()
+
+    def blended(blend: Blend, shares: pl.DataFrame, _: int) -> pl.Series:
+        return votes(blend.class_ids(shares), blend.probabilities(shares), "row")
+
+    by_node = votes(class_ids(model, model.nodes["prediction"]), class_shares(model), "node")
+    return _answer(model, partial(look_up, by_node), blended)
 
 
 def _answer(model: Model, at_node: Callable[[pl.Expr], pl.Expr], blended: Blended | None = None) -> pl.Expr:
     """`at_node` of the node at which each row stops, or `blended` if the tree blends such a row."""
 
     def build(dtypes: Dtypes) -> pl.Expr:
+        root = zero_for_each_row(used_features(model), dtypes)
         if len(model.nodes) == 1:
-            return at_node(_root(model, dtypes))
+            return at_node(root)
         routes = Routes(model, dtypes)
-        rows = pl.struct(*(x.alias(name) for name, x in routes.inputs.items()), node=_root(model, dtypes))
+        rows = pl.struct(*(x.alias(name) for name, x in routes.inputs.items()), node=root)
         rows = _descend(routes, rows, range(len(routes.tested_at)))
         if blended is None or model.info.unmatched != "blend":
             return at_node(rows.struct.field("node"))
         return _with_blend(model, routes, rows, at_node, blended)
 
     return with_dtypes(used_features(model), build)
-
-
-def _root(model: Model, dtypes: Dtypes) -> pl.Expr:
-    """Zero for every row. It is derived from a column, since a bare literal selects only one row."""
-    names = [feature.name for feature in used_features(model)] or list(dtypes)
-    if not names:
-        return pl.zeros(pl.len(), pl.Int32)
-    return column(names[0]).is_null().cast(pl.Int32) * 0
 
 
 def _descend(routes: Routes, rows: pl.Expr, depths: range) -> pl.Expr:
@@ -110,7 +115,7 @@ def _with_blend(
         stopped = (~is_leaf.gather(rows["node"])).arg_true()
         if stopped.is_empty():
             return answers
-        mixed = blended(blend.shares(rows[stopped]), len(stopped))
+        mixed = blended(blend, blend.shares(rows[stopped]), len(stopped))
         place = pl.int_range(len(rows), eager=True)
         place.scatter(stopped, pl.int_range(len(stopped), eager=True) + len(rows))
         return pl.concat([answers, mixed]).gather(place)

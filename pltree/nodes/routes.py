@@ -6,13 +6,14 @@ stands for no node: it is where rows are once they have passed a leaf, or when n
 cost of a step follows the number of features tested at that depth, and not the number of nodes.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 
 import polars as pl
 
 from pltree.nodes.codes import MISSING, code_features, slots_of
-from pltree.nodes.columns import Dtypes, column, look_up, used_features
+from pltree.nodes.columns import Dtypes, column, in_pairs, look_up, used_features
 from pltree.nodes.model import Model
 
 Read = Callable[[str], pl.Expr]  # pl.col in a frame, pl.field in a struct
@@ -152,16 +153,10 @@ class Routes:
         if above:  # "false and null" is false, so this is null only where the tested value is.
             dtype = self._code_dtype if terms else pl.Int64()
             terms.append(pl.any_horizontal(above).cast(dtype).fill_null(pl.lit(MISSING, dtype)))
-        return _total(terms).cast(pl.Int64, wrap_numerical=True)
+        return in_pairs(operator.add, terms).cast(pl.Int64, wrap_numerical=True)
 
     def _encode(self, j: int, values: pl.Expr) -> pl.Expr:
         encoded = self._codings[j].encode(values)
         return (
             encoded.cast(self._code_dtype, wrap_numerical=True) if self._codings[j].cuts is None else encoded
         )
-
-
-def _total(terms: list[pl.Expr]) -> pl.Expr:
-    """Several times faster than `sum_horizontal`, and shallow however many terms there are."""
-    half = len(terms) // 2
-    return _total(terms[:half]) + _total(terms[half:]) if half else terms[0]

@@ -5,22 +5,22 @@ import pyarrow as pa
 
 from pltree.errors import OptionError
 from pltree.nodes.columns import labels
-from pltree.nodes.model import SINCE_FORMAT_2, Model, node_schema
+from pltree.nodes.model import SINCE_FORMAT_2, HasInfo, Model, node_schema
 
 
-def class_list(model: Model) -> pl.Series:
+def class_list(model: HasInfo) -> pl.Series:
     if model.info.classes is None:
         raise OptionError("A regression tree has no classes or probabilities. Use predict().")
     return model.info.classes
 
 
-def class_names(model: Model) -> list[str]:
+def class_names(model: HasInfo) -> list[str]:
     """The classes as text, which name the fields of `proba`."""
     classes = class_list(model)
     return pl.select(labels(pl.lit(classes), classes.dtype, classes.dtype)).to_series().to_list()
 
 
-def class_ids(model: Model, labels: pl.Series) -> pl.Series:
+def class_ids(model: HasInfo, labels: pl.Series) -> pl.Series:
     """The position of each label among the classes, or null if it is none of them."""
     classes = class_list(model)
     return labels.replace_strict(classes, pl.int_range(len(classes), eager=True), default=None)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import polars as pl
 
 from pltree.nodes.columns import is_ordered
-from pltree.nodes.model import SINCE_FORMAT_2, Feature, Model, node_schema
+from pltree.nodes.model import SINCE_FORMAT_2, Feature, Model, TreeInfo, node_schema
 
 _EXACT_TEXT = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$"
 _FLOAT_TEXT = r"^-?([0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?|inf)$"
@@ -19,66 +19,75 @@ _lower, _upper, _categories = pl.col("lower"), pl.col("upper"), pl.col("categori
 
 def check_model(model: Model) -> None:
     """Raise ValueError with the first fault. Each group of checks relies on those before it."""
-    _columns(model, node_schema(model.info))
-    for check in _info, _links, _branches, _bounds, _counts, _answers:
+    check_info(model.info)
+    check_columns(model.nodes, node_schema(model.info))
+    for check in _links, _branches, _bounds, _counts, _answers:
         check(model)
 
 
 def check_format_1(model: Model) -> None:
     """The same for a table that has no answers apart from its counts."""
     schema = node_schema(model.info)
-    _columns(model, pl.Schema({name: schema[name] for name in schema if name not in SINCE_FORMAT_2}))
-    for check in _info, _links, _branches, _bounds, _counts:
+    check_info(model.info)
+    check_columns(
+        model.nodes, pl.Schema({name: schema[name] for name in schema if name not in SINCE_FORMAT_2})
+    )
+    for check in _links, _branches, _bounds, _counts:
         check(model)
 
 
-def _require(holds: object, fault: str) -> None:
+def require(holds: object, fault: str) -> None:
     if not holds:
         raise ValueError(fault)
 
 
-def _require_of_each(nodes: pl.DataFrame, rules: dict[str, pl.Expr]) -> None:
-    """A rule that comes out null is broken."""
-    for holds in nodes.select(**{fault: rule.fill_null(False) for fault, rule in rules.items()}):
+def require_of_each(table: pl.DataFrame, laws: dict[str, pl.Expr], item: str = "node") -> None:
+    """A law that comes out null is broken."""
+    for holds in table.select(**{fault: law.fill_null(False) for fault, law in laws.items()}):
         if not holds.all():
-            raise ValueError(f"at node {nodes['node_id'].filter(~holds)[0]}, {holds.name}")
+            raise ValueError(f"at {item} {table[f'{item}_id'].filter(~holds)[0]}, {holds.name}")
 
 
-def _columns(model: Model, expected: pl.Schema) -> None:
-    found = model.nodes.schema
+def check_columns(table: pl.DataFrame, expected: pl.Schema) -> None:
+    found = table.schema
     for name, dtype in expected.items():
-        _require(name in found, f"it has no column {name!r}")
-        _require(found[name] == dtype, f"its column {name!r} is {found[name]}, not {dtype}")
-    _require(found.names()[: len(expected)] == expected.names(), "its columns are out of order")
-    _require(len(model.nodes), "it has no nodes")
+        require(name in found, f"it has no column {name!r}")
+        require(found[name] == dtype, f"its column {name!r} is {found[name]}, not {dtype}")
+    require(found.names()[: len(expected)] == expected.names(), "its columns are out of order")
 
 
-def _info(model: Model) -> None:
-    info = model.info
-    _require(len({feature.name for feature in info.features}) == len(info.features), "a feature is repeated")
-    _require(
+def check_info(info: TreeInfo) -> None:
+    require(len({feature.name for feature in info.features}) == len(info.features), "a feature is repeated")
+    require(
         (info.classes is None) == (info.impurity == "squared_error"), "its impurity does not suit its target"
     )
-    _require(0 <= info.strength < math.inf, "its strength is not a number of rows")
+    require(0 <= info.strength < math.inf, "its strength is not a number of rows")
     if (factors := info.class_factors) is not None:
         fits = info.classes is not None and len(factors) == len(info.classes)
-        _require(fits and all(0 <= factor < math.inf for factor in factors), "its class factors are wrong")
+        require(fits and all(0 <= factor < math.inf for factor in factors), "its class factors are wrong")
+    require(info.unmatched == "blend" or not info.is_smoothed, "only a tree that blends can be smoothed")
+    if (costs := info.costs) is not None:
+        is_square = info.classes is not None and {len(costs), *map(len, costs)} == {len(info.classes)}
+        require(
+            is_square and all(0 <= each < math.inf for own in costs for each in own), "its costs are wrong"
+        )
     if info.classes is None:
-        _require(info.unmatched != "blend", "only a tree with classes can blend")
+        require(info.unmatched != "blend", "only a tree with classes can blend")
         return
     classes = info.classes
-    _require(len(classes) and not classes.has_nulls(), "its classes are missing")
-    _require(classes.equals(classes.unique().sort()), "its classes are repeated or out of order")
-    _require(not (classes.dtype.is_float() and classes.is_nan().any()), "a class is NaN")
-    _require(not classes.cast(info.target_dtype, strict=False).has_nulls(), "a class does not fit its target")
+    require(len(classes) and not classes.has_nulls(), "its classes are missing")
+    require(classes.equals(classes.unique().sort()), "its classes are repeated or out of order")
+    require(not (classes.dtype.is_float() and classes.is_nan().any()), "a class is NaN")
+    require(not classes.cast(info.target_dtype, strict=False).has_nulls(), "a class does not fit its target")
     if classes.dtype.is_temporal():
-        _require(_are_times(classes.to_physical().to_list(), classes.dtype), "a class is out of range")
+        require(_are_times(classes.to_physical().to_list(), classes.dtype), "a class is out of range")
 
 
 def _links(model: Model) -> None:
     nodes, is_root = model.nodes, _node == 0
-    _require_of_each(nodes, {"node_id does not count up from 0": _node == pl.int_range(pl.len())})
-    _require_of_each(
+    require(len(nodes), "it has no nodes")
+    require_of_each(nodes, {"node_id does not count up from 0": _node == pl.int_range(pl.len())})
+    require_of_each(
         nodes,
         {
             "parent_id is not an earlier node, so the links may form a cycle": pl.when(is_root)
@@ -88,7 +97,7 @@ def _links(model: Model) -> None:
         },
     )
     names = pl.Series([feature.name for feature in model.info.features], dtype=pl.String)
-    _require_of_each(
+    require_of_each(
         nodes,
         {
             "depth is wrong": pl.col("depth") == (pl.col("depth").gather(_parent) + 1).fill_null(0),
@@ -114,7 +123,7 @@ def _branches(model: Model) -> None:
     ordered = pl.col("tested").is_in(names.implode())
     takers = {"follow_missing": [1], "stop": [0, 1], "blend": [0]}[model.info.unmatched]
     lists_labels = _categories.list.len() > 0
-    _require_of_each(
+    require_of_each(
         branches,
         {
             "the wrong number of branches take missing values": pl.col("takes_missing")
@@ -129,7 +138,7 @@ def _branches(model: Model) -> None:
             "the split has no interval": ~ordered | _categories.is_null().any().over(_parent),
         },
     )
-    _require_of_each(
+    require_of_each(
         branches.filter(lists_labels).select(_node, _parent, _categories).explode("categories"),
         {
             "a category is null or repeated": _categories.is_not_null()
@@ -138,29 +147,33 @@ def _branches(model: Model) -> None:
     )
     first, last = _parent.ne_missing(_parent.shift()), _parent.ne_missing(_parent.shift(-1))
     follows = pl.when(first).then(_lower.is_null()).otherwise(_lower == _upper.shift())
-    _require_of_each(
+    require_of_each(
         branches.filter(_categories.is_null()),
         {"the intervals do not cover the line": follows & (_upper.is_null() == last)},
     )
 
 
 def _bounds(model: Model) -> None:
-    features = {feature.name: feature for feature in model.info.features}
-    branches = _with_tested(model).select(_node, "tested", _lower, _upper).drop_nulls("upper")
+    branches = _with_tested(model).select(_node, _lower, _upper, feature="tested").drop_nulls("upper")
+    check_cuts(branches.with_columns(value=_upper), model.info, "node")
+    for node, lower, upper, _ in branches.drop_nulls("lower").iter_rows():
+        require(Decimal(lower) <= Decimal(upper), f"at node {node}, the bounds are out of order")
+
+
+def check_cuts(cuts: pl.DataFrame, info: TreeInfo, item: str) -> None:
+    """Each `value` must be null, or the text of a number that its `feature` can be cut at."""
+    features, text, cuts = {f.name: f for f in info.features}, pl.col("value"), cuts.drop_nulls("value")
     floats = pl.Series([name for name, f in features.items() if f.dtype.is_float()], dtype=pl.String)
-    is_float = pl.col("tested").is_in(floats.implode())
+    is_float = pl.col("feature").is_in(floats.implode())
     is_number = (
-        pl.when(is_float).then(_upper.str.contains(_FLOAT_TEXT)).otherwise(_upper.str.contains(_EXACT_TEXT))
+        pl.when(is_float).then(text.str.contains(_FLOAT_TEXT)).otherwise(text.str.contains(_EXACT_TEXT))
     )
-    _require_of_each(branches, {"a bound is not a number": is_number})
-    for node, _, lower, upper in branches.drop_nulls("lower").iter_rows():
-        _require(Decimal(lower) <= Decimal(upper), f"at node {node}, the bounds are out of order")
-    for name, uppers in branches.filter(~is_float).group_by("tested").agg(_upper.unique()).iter_rows():
+    require_of_each(cuts, {"a bound is not a number": is_number}, item)
+    for name, texts in cuts.filter(~is_float).group_by("feature").agg(text.unique()).iter_rows():
         feature: Feature = features[name]
         if feature.dtype.is_temporal():
-            _require(
-                _are_times(list(map(Decimal, uppers)), feature.dtype), f"a bound of {name!r} is out of range"
-            )
+            ticks = list(map(Decimal, texts))
+            require(_are_times(ticks, feature.dtype), f"a bound of {name!r} is out of range")
 
 
 def _are_times(ticks: list[Decimal], dtype: pl.DataType) -> bool:
@@ -177,7 +190,7 @@ def _are_times(ticks: list[Decimal], dtype: pl.DataType) -> bool:
 def _counts(model: Model) -> None:
     weight, counts, classes = pl.col("weight"), pl.col("class_counts"), model.info.classes
     may_be_empty = _leaf & (_node > 0)
-    _require_of_each(
+    require_of_each(
         model.nodes,
         {
             "n_rows is missing or negative": pl.col("n_rows") >= 0,
@@ -188,11 +201,11 @@ def _counts(model: Model) -> None:
     )
     if classes is None:
         is_mean = pl.col("prediction").is_finite() & counts.is_null()
-        _require_of_each(model.nodes, {"prediction is not a mean": is_mean})
+        require_of_each(model.nodes, {"prediction is not a mean": is_mean})
         return
     weights = counts.list.eval(pl.element().struct.field("weight"))
     total = weights.list.sum()
-    _require_of_each(
+    require_of_each(
         model.nodes,
         {
             "prediction is not a class": pl.col("prediction").is_in(classes.implode()),
@@ -207,12 +220,12 @@ def _counts(model: Model) -> None:
 def _answers(model: Model) -> None:
     mean, proba = pl.col("mean"), pl.col("proba")
     if model.info.classes is None:
-        _require_of_each(
+        require_of_each(
             model.nodes, {"mean is not a number, or proba is set": mean.is_finite() & proba.is_null()}
         )
         return
     total = proba.list.eval(pl.element().struct.field("probability")).list.sum()
-    _require_of_each(
+    require_of_each(
         model.nodes,
         {"proba does not add up to 1": total.is_close(1, rel_tol=1e-6), "mean is set": mean.is_null()},
     )
@@ -222,7 +235,7 @@ def _answers(model: Model) -> None:
 def _by_class(model: Model, column: str, amount: str) -> None:
     assert model.info.classes is not None
     label = pl.col("label")
-    _require_of_each(
+    require_of_each(
         model.nodes.select(_node, column).explode(column, empty_as_null=False).unnest(column),
         {
             f"{column} has an unknown class": label.is_in(model.info.classes.implode()),

@@ -25,8 +25,8 @@ def shrink(model: Model, strength: float) -> Model:
         raise OptionError(
             f"strength is a number of rows, and must be finite and 0 or more, not {strength!r:.40}."
         )
-    info, classes = replace(model.info, strength=float(strength), validation=None), model.info.classes
-    if classes is None:
+    info = replace(model.info, strength=float(strength), validation=None, is_smoothed=False, costs=None)
+    if (classes := info.classes) is None:
         answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}
     else:
         answers = _class_answers(with_plain_answers(model), classes, strength)

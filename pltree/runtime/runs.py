@@ -94,6 +94,11 @@ class Runs:
     def count_true(self, mask: pl.Series) -> pl.Series:
         return self.sum(repeated(1, len(mask), pl.UInt32).zip_with(mask, _ZERO))
 
+    def first_true(self, mask: pl.Series) -> pl.Series:
+        """The position of the first true value in each run, which must have one."""
+        at = true_positions(mask)
+        return at[at.search_sorted(self.starts, "left")]
+
     def min(self, values: pl.Series) -> pl.Series:
         return self.lists(values).list.min()
 
@@ -147,10 +152,11 @@ class Selection:
         """The rows of the chosen runs."""
         if self.runs.n_rows > _LONG * self.runs.count > 0:
             return joined(map(values.slice, self.sources, self.runs.sizes))
-        return values[self._positions]
+        return values[self.positions]
 
     @cached_property
-    def _positions(self) -> pl.Series:
+    def positions(self) -> pl.Series:
+        """Where each of their rows was."""
         return positions(self.runs.n_rows) + self.runs.spread(self.sources - self.runs.starts)
 
 

@@ -10,8 +10,8 @@ import polars as pl
 
 from pltree.analysis.observations import Batch
 from pltree.nodes.model import Model
-from pltree.nodes.predict import TIE
 from pltree.nodes.shares import class_list, class_shares
+from pltree.nodes.smoothing import TIE
 from pltree.pruning.held_out import Walk
 from pltree.selection.metrics import MOMENTS, TERMS, Metric
 from pltree.selection.steps import over_spans

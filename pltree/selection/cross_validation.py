@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import polars as pl
 
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import Learner, TreeLearner
 from pltree.algorithms.options import refusal
 from pltree.dataset.roles import ColumnNames
 from pltree.errors import OptionError, warn
@@ -38,7 +38,7 @@ class Selection:
 
 
 def fit_pruned(
-    learner: Learner,
+    learner: Learner[Any],
     data: Data,
     target: str,
     *,
@@ -62,7 +62,7 @@ def fit_pruned(
         time: A column. Each fold is then tested on rows later than those that its tree learnt from.
         fit_options: Those of `learner.fit`. The data is read and encoded once for all the trees.
     """
-    _check(learner, folds, rule, metric)
+    learner = _checked(learner, folds, rule, metric)
     dealing = Dealing(stratify, groups, time, seed)
     with open_trials(learner, data, target, dealing, fit_options) as trials:
         dataset = trials.load(learner)
@@ -86,8 +86,13 @@ def fit_pruned(
     return Selection(tree, steps.select("alpha", "n_leaves").hstack(losses))
 
 
-def _check(learner: Learner, folds: int, rule: str, metric: str | None) -> None:
-    if not isinstance(learner, Learner):
+def _checked(learner: object, folds: int, rule: str, metric: str | None) -> TreeLearner:
+    if isinstance(learner, Learner) and not isinstance(learner, TreeLearner):
+        name = type(learner).__name__
+        raise OptionError(
+            f"{name} chooses the size of its own model, so use its fit() and no cross-validation."
+        )
+    if not isinstance(learner, TreeLearner):
         raise OptionError(f"fit_pruned takes a learner such as pltree.CART() first, not {learner!r:.80}.")
     if not isinstance(folds, Integral) or folds < 2:
         raise OptionError(f"folds must be a whole number from 2 up, not {folds!r}.")
@@ -98,6 +103,7 @@ def _check(learner: Learner, folds: int, rule: str, metric: str | None) -> None:
             raise refusal("metric", metric, "None or 'squared_error' for a regression tree")
     elif metric not in (None, "error", "brier", "log_loss"):
         raise refusal("metric", metric, "None, 'error', 'brier' or 'log_loss' for classes")
+    return learner
 
 
 def _warn_if_blind(curves: Curves, brier: Metric, chosen: int, n_leaves: pl.Series) -> None:

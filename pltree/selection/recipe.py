@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.cart.learner import CART, CARTRegressor
 from pltree.algorithms.options import refusal
 from pltree.dataset.dataset import Choice, Dataset
@@ -107,7 +107,7 @@ def _least_rows(n_rows: int, is_regression: bool) -> int:
     return max(1, by_root if is_regression else min(by_root, by_share))
 
 
-def _grow_and_hold_out(trials: Trials, learner: Learner, dataset: Dataset) -> tuple[Model, list[HeldOut]]:
+def _grow_and_hold_out(trials: Trials, learner: TreeLearner, dataset: Dataset) -> tuple[Model, list[HeldOut]]:
     """The tree to be pruned, and some folds' trees with their held-out rows."""
     n_rows = dataset.n_rows
     is_large = n_rows > _LARGE_ROWS

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.analysis.observations import Batch, observations
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import list_parts
@@ -41,14 +41,16 @@ class Trials:
     scratch: Scratch
     report: Report | None
 
-    def load(self, learner: Learner) -> Dataset:
+    def load(self, learner: TreeLearner) -> Dataset:
         limit, client = self.options["memory_limit"], self.options["client"]
         return learner._load(self.rows, self.rows.roles, limit, self.scratch, client)
 
     def deal(self, dataset: Dataset, count: int) -> Folds:
         return self.dealing.deal(dataset, self.places, count)
 
-    def grow(self, learner: Learner, dataset: Dataset, choices: Sequence[Choice | None]) -> Iterator[Model]:
+    def grow(
+        self, learner: TreeLearner, dataset: Dataset, choices: Sequence[Choice | None]
+    ) -> Iterator[Model]:
         return learner._learn(dataset, self.rows.roles, choices, self.report)
 
     def hold_out(self, model: Model, folds: Folds, fold: int, grown: Model) -> HeldOut:
@@ -63,7 +65,7 @@ class Trials:
 
 @contextmanager
 def open_trials(
-    learner: Learner, data: Data, target: str, dealing: Dealing, fit_options: Mapping[str, Any]
+    learner: TreeLearner, data: Data, target: str, dealing: Dealing, fit_options: Mapping[str, Any]
 ) -> Iterator[Trials]:
     """The learner says only which columns it can use. The scratch files last until `with` is left."""
     known = {

@@ -349,3 +349,30 @@ def test_auto_and_the_flags_of_validation(run):
     run(f"{FIT} -a auto --cv 3", 2, "leave out --cv")
     run(f"{FIT} -a auto --min-samples-leaf 3", 2, "not an option of auto")
     run(f"{FIT} --task regression", 2, "--algorithm auto")
+
+
+def test_a_rule_set_is_fitted_shown_applied_and_exported(run):
+    costs = {("Adelie", "Chinstrap"): 4}
+    rule_set = pltree.C50(rules=True, winnow=True, costs=costs).fit(PENGUINS, "species")
+    assert run(f'{FIT} -a c50 --rules --winnow --costs "{costs}" -o tree.parquet') == f"{rule_set}\n"
+    assert run("show tree.parquet") == f"{rule_set}\n"
+    found = pl.read_csv(io.StringIO(run(f"{PREDICT} --fired")), infer_schema=False).fill_null("")
+    assert found["prediction"].equals(rule_set.transform(PENGUINS)["prediction"])
+    fired = PENGUINS.select(rule_set.fired())["fired"].to_list()
+    assert [list(map(int, text.split())) for text in found["fired"]] == fired
+    assert run("export tree.parquet -f sql").strip() == rule_set.to_sql()
+    assert pl.read_csv(io.StringIO(run("export tree.parquet -f rules")))["rule"].equals(
+        rule_set.rules()["rule"]
+    )
+    run("export tree.parquet -f svg", 2, "--format svg is for a single tree")
+    run(f"{PREDICT} --leaf-id", 2, "--leaf-id is for a single tree")
+
+
+def test_an_ensemble_is_fitted_scored_and_exported(run):
+    run(f"{PREDICT} --fired", 2, "--fired is for a rule set")
+    run(f"{FIT} -a c50 --trials 3 -q -o tree.parquet")
+    scores = json.loads(run("evaluate tree.parquet data/penguins.parquet --json"))
+    assert scores["accuracy"] == pltree.C50(trials=3).fit(PENGUINS, "species").evaluate(PENGUINS).accuracy
+    for format, column in ("nodes", "tree_id"), ("rules", "member"):
+        assert set(pl.read_csv(io.StringIO(run(f"export tree.parquet -f {format}")))[column]) == {0, 1, 2}
+    run("show tree.parquet --max-depth 1", 2, "--max-depth is for a single tree")

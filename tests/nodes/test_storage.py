@@ -82,7 +82,7 @@ def test_files_of_version_2_give_their_answers_and_all_that_they_hold(name):
 @pytest.mark.parametrize(
     ("fields", "proba", "message"),
     [
-        ({"kind": "ensemble"}, None, "kind 'ensemble'. Upgrade"),
+        ({"kind": "network"}, None, "kind 'network'. Upgrade"),
         ({"strength": -1.0}, None, "strength"),
         ({"class_factors": [1.0]}, None, "class factors"),
         ({"validation": {"loss": "low"}}, None, "metric"),

@@ -7,7 +7,7 @@ from typing import ClassVar
 import polars as pl
 
 from pltree.algorithms import options
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.c45 import pruning
 from pltree.algorithms.c45.skeleton import Skeleton
 from pltree.algorithms.c45.splitter import FEATURES, SLACK, RatioSplitter, list_candidates
@@ -24,7 +24,7 @@ from pltree.runtime.progress import Report
 
 
 @dataclass(frozen=True, kw_only=True)
-class C45(Learner):
+class C45(TreeLearner):
     """Quinlan's C4.5, as Weka's J48 has it. Weights count as cases, in `min_samples_leaf` too.
 
     A lower `confidence` prunes more.
@@ -54,7 +54,7 @@ class C45(Learner):
             yield from super()._learn(dataset.subset(choice), roles, [None], report)
 
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
-        return Rows.at_roots(dataset, choices, weighted=_has_missing(dataset))
+        return Rows.at_roots(dataset, choices, weighted=dataset.encoding.has_missing)
 
     def _rule(self, rows: Rows) -> Rule:
         dataset, objective, least = rows.dataset, Entropy.of(rows), float(self.min_samples_leaf)
@@ -69,9 +69,9 @@ class C45(Learner):
             objective,
             dataset.encoding.is_category,
             least,
+            dataset.encoding.has_missing,
             features,
             find_gaps(dataset),
-            _has_missing(dataset),
         )
         weight = pl.col("weight")
         can_split = (weight + SLACK >= 2 * least) & (weight - pl.col("top_weight") >= SLACK)
@@ -86,7 +86,3 @@ class C45(Learner):
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         return list_candidates(count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf))
-
-
-def _has_missing(dataset: Dataset) -> bool:
-    return any(codes.has_missing for codes in dataset.encoding.features)

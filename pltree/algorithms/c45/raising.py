@@ -1,17 +1,16 @@
 """The training rows during subtree raising: sending those of many tests through other subtrees at once."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
-from pltree.algorithms.c45.skeleton import BRANCH_COUNTS
+from pltree.algorithms.c45.paths import Paths, Recoding
+from pltree.algorithms.c45.skeleton import BRANCH_COUNTS, Skeleton
 from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.encoding import code_name
-from pltree.engine.routing import MISSING, Links, Router, divide
-from pltree.engine.rows import Matrix
+from pltree.engine.routing import MISSING, divide
+from pltree.engine.rows import Matrix, NodeRows, Rows
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.kernels import (
     Columns,
@@ -23,7 +22,7 @@ from pltree.runtime.kernels import (
     stable_order,
     take_rows,
 )
-from pltree.runtime.keys import pack, unsigned_dtype
+from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
@@ -43,43 +42,10 @@ _weight = pl.col("weight")
 
 
 @dataclass(frozen=True)
-class Paths:
-    """Where a code leads. The columns are by test, and the number after the last test stands for none."""
-
-    features: list[int]  # Those that some test is on.
-    code_dtype: pl.DataType  # Holds the codes of them all.
-    column: pl.Series  # The position of a test's feature in `features`.
-    n_branches: pl.Series
-    router: Router  # Leads to the next test as the tree was grown.
-    standing: pl.Series  # The test that now stands in the place of each: itself, a raised one, or none.
-
-    @classmethod
-    def of(cls, tests: pl.DataFrame, cut: pl.Series, dtype: pl.DataType, n_rows: int) -> "Paths":
-        """`cut` is the last code that goes left at each test, or null if the test is by category."""
-        count, used, below = tests.height, tests["feature"].unique().sort(), tests.slice(1)
-        links = Links(below["parent"], below["branch"] + 1, positions(count).slice(1))
-        router = Router(cut.cast(dtype), tests["n_branches"] + 1, links, otherwise=count, uses=n_rows)
-        column = used.search_sorted(tests["feature"]).cast(pl.UInt32)
-        return cls(used.to_list(), dtype, column, tests["n_branches"], router, positions(count + 1))
-
-    @property
-    def nowhere(self) -> int:
-        return len(self.column)
-
-    def outcomes(self, fragments: Columns, codes: Matrix) -> pl.Series:
-        test = fragments["test"]
-        code = codes.at(self.column[test], fragments["place"])
-        outcome = self.router.outcomes(code, lambda by_test: by_test[test])
-        return outcome.set(code == 0, MISSING).cast(pl.UInt32)
-
-    def next_test(self, test: pl.Series, branch: pl.Series) -> pl.Series:
-        return self.standing[self.router.follow(branch + 1, lambda by_test: by_test[test])]
-
-
-@dataclass(frozen=True)
 class _Held:
     """One shard's fragments."""
 
+    shard: Shard
     codes: Store  # Of the tested features, for all of the shard's rows.
     settled: Store  # At the last test that each reaches in the tree as it stands.
     matrix: Store | None = None  # The codes of those that are being tried elsewhere, feature after feature.
@@ -104,20 +70,11 @@ class Flow:
     divides: bool  # Whether a tested feature has missing values.
 
     @classmethod
-    def of(cls, dataset: Dataset, tests: pl.DataFrame) -> "Flow":
-        """All rows at the root. Features with raw values are coded afresh, by the tree's thresholds."""
-        encoding, cut, thresholds = dataset.encoding, repeated(None, tests.height, pl.UInt32), {}
-        for own in tests.with_row_index("test").drop_nulls("value").partition_by("feature"):
-            if encoding.features[feature := own["feature"][0]].kind == "quantile":
-                thresholds[feature] = own["value"].unique().sort()
-                cut.scatter(own["test"], thresholds[feature].search_sorted(own["value"]) + 1)
-            else:
-                cut.scatter(own["test"], encoding.code_of(feature, own["value"]))
-        tested = tests["feature"].unique()
-        n_codes = (len(thresholds[f]) + 1 if f in thresholds else encoding.features[f].count for f in tested)
-        paths = Paths.of(tests, cut, unsigned_dtype(max(n_codes)), dataset.n_rows)
-        divides = any(encoding.features[feature].has_missing for feature in tested)
-        return cls(dataset.shards.map(partial(_hold, thresholds, divides)), paths, divides)
+    def of(cls, dataset: Dataset, tree: Skeleton) -> "Flow":
+        """All rows that have any weight, at the root."""
+        paths = Paths.of(tree, dataset)
+        divides = any(dataset.encoding.features[feature].has_missing for feature in paths.features)
+        return cls(dataset.shards.map(partial(_hold, paths.recoding, divides)), paths, divides)
 
     def with_standing(self, standing: pl.Series) -> "Flow":
         return replace(self, paths=replace(self.paths, standing=standing))
@@ -145,16 +102,28 @@ class Flow:
         """Drop the fragments at the tests that are left, for the tried ones at the tests that are reached."""
         return replace(self, held=self.held.map(partial(_keep, is_left, is_reached)))
 
+    def arrivals(self, dataset: Dataset, leaves: pl.DataFrame) -> Rows:
+        """The tried fragments, with a node for each leaf that they reached, given by `test` and `branch`."""
+        is_weighted = self.divides or dataset.is_weighted
+        return Rows.made(
+            dataset, self.held, partial(_at_leaves, leaves), n_nodes=len(leaves), is_weighted=is_weighted
+        )
 
-def _hold(thresholds: Mapping[int, pl.Series], divides: bool, shard: Shard) -> _Held:
-    codes = shard.store
-    for feature, edges in thresholds.items():
-        values = shard.values(feature)
-        code = (edges.search_sorted(values) + 1).set(values.is_null(), 0)
-        codes = codes.with_columns({code_name(feature): code.cast(unsigned_dtype(len(edges) + 1))})
+
+def _hold(recoding: Recoding, divides: bool, shard: Shard) -> _Held:
     fragments = {"row": positions(shard.height), "test": repeated(0, shard.height, pl.UInt32)}
-    fragments |= {"w": repeated(1.0, shard.height, pl.Float64)} if divides else {}
-    return _Held(codes, Store.of(fragments | shard.store.read(["y", "w"]), codes.scratch))
+    fragments["y"] = shard.targets()
+    if divides or "w" in shard.store:
+        fragments["w"] = shard.weights()
+        fragments = keep_rows(fragments, fragments["w"] > 0)
+    return _Held(shard, recoding.apply(shard), Store.of(fragments, shard.store.scratch))
+
+
+def _at_leaves(leaves: pl.DataFrame, held: _Held) -> NodeRows:
+    arrived = pl.concat(pl.DataFrame(each.read(["row", "y", "w", "test", "branch"])) for each in held.arrived)
+    rows = arrived.join(leaves.with_row_index("node"), on=["test", "branch"]).sort("node", "row").rechunk()
+    offsets = rows["node"].search_sorted(positions(len(leaves) + 1), "left")
+    return NodeRows(held.shard, rows.drop("node", "test", "branch").to_dict(), Runs(offsets))
 
 
 def _entering(paths: Paths, entry: pl.Series, rejoin: bool, held: _Held) -> tuple[Columns, Matrix]:
@@ -165,9 +134,7 @@ def _entering(paths: Paths, entry: pl.Series, rejoin: bool, held: _Held) -> tupl
     if rejoin:
         whole = pl.DataFrame(fragments).group_by("test", "row", maintain_order=True)
         fragments = whole.agg(pl.first("y"), pl.sum("w")).to_dict()
-    row = fragments["row"]
-    codes = [held.codes[code_name(feature)][row].cast(paths.code_dtype) for feature in paths.features]
-    return fragments | {"place": positions(len(row))}, Matrix.of(codes)
+    return fragments | {"place": positions(len(fragments["row"]))}, paths.matrix(held.codes, fragments["row"])
 
 
 def _send_all_the_way(paths: Paths, entry: pl.Series, held: _Held) -> _Held:
@@ -184,14 +151,19 @@ def _send_all_the_way(paths: Paths, entry: pl.Series, held: _Held) -> _Held:
         moving = keep_rows(moving | {"test": child}, ~ends)
     ended = join_rows(arrived)
     return _Held(
-        held.codes, held.settled, arrived=(held.stored(ended | take_rows(fragments, ended["place"])),)
+        held.shard,
+        held.codes,
+        held.settled,
+        arrived=(held.stored(ended | take_rows(fragments, ended["place"])),),
     )
 
 
 def _set_out(paths: Paths, entry: pl.Series, rejoin: bool, held: _Held) -> _Held:
     fragments, codes = _entering(paths, entry, rejoin, held)
     matrix = held.stored({"stacked": codes.stacked})
-    return _Held(held.codes, held.settled, matrix, held.stored(_with_branches(paths, fragments, codes)))
+    return _Held(
+        held.shard, held.codes, held.settled, matrix, held.stored(_with_branches(paths, fragments, codes))
+    )
 
 
 def _with_branches(paths: Paths, fragments: Columns, codes: Matrix) -> Columns:
@@ -274,4 +246,4 @@ def _keep(is_left: pl.Series, is_reached: pl.Series, held: _Held) -> _Held:
     for arrived in held.arrived:
         tried = arrived.read(settled)
         pieces.append(keep_rows(tried, is_reached[tried["test"]]))
-    return _Held(held.codes, held.stored(join_rows(pieces)))
+    return _Held(held.shard, held.codes, held.stored(join_rows(pieces)))

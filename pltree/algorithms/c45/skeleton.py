@@ -1,9 +1,10 @@
-"""A C4.5 tree as its tests alone. A leaf is a branch that leads to no test, so an empty one costs nothing.
+"""A tree of C4.5 or C5.0 as its tests alone.
 
-Branch b of a nominal test takes the code b + 1. Those of a cut are 0 and 1.
+A leaf is a branch that leads to no test, so an empty one costs nothing. The branches of a cut are 0 and 1.
+Unless the categories are grouped, branch b of a nominal test takes the code b + 1.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.encoding import Encoding
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.grown import Grown
+from pltree.engine.splitter import SPLITS
 from pltree.runtime.kernels import joined, positions, scattered
 from pltree.runtime.runs import Runs
 
@@ -34,36 +36,49 @@ class Skeleton:
     tests: pl.DataFrame  # SPLITS, with the `parent` test and its `branch` in place of `node`.
     counts: pl.DataFrame  # BRANCH_COUNTS
     root: pl.DataFrame  # The `label`, `n` and `weight` of each class in the whole training set.
+    groups: pl.DataFrame | None  # The `branch` that a `code` takes at a `test`. Any other takes the last.
 
     @classmethod
     def of(cls, grown: Grown, encoding: Encoding) -> "Skeleton":
+        """With a branch for every category of a nominal feature."""
         nodes, tests, listed = grown.nodes, grown.tests, grown.categories
         firsts = (nodes["branch"] == 0).arg_true()
         child = (
             scattered(nodes.height, nodes["parent"][firsts], firsts, None)[listed["node"]] + listed["branch"]
         )
-        branch = nodes["branch"].clone().scatter(child, listed["code"] - 1)
-        parent = scattered(nodes.height, tests["node"], positions(tests.height), None)[nodes["parent"]]
+        nodes = nodes.with_columns(branch=nodes["branch"].clone().scatter(child, listed["code"] - 1))
         n_branches = [len(codes.values) if codes.feature.nominal else 2 for codes in encoding.features]
-        tests = tests.with_columns(
-            parent=parent[tests["node"]],
-            branch=branch[tests["node"]],
-            n_branches=pl.Series(n_branches, dtype=pl.UInt32)[tests["feature"]],
+        tests = tests.with_columns(n_branches=pl.Series(n_branches, dtype=pl.UInt32)[tests["feature"]])
+        return replace(cls.grouped(replace(grown, nodes=nodes, tests=tests)), groups=None)
+
+    @classmethod
+    def grouped(cls, grown: Grown) -> "Skeleton":
+        """With the branches as they were grown. Several trees give several tests with no parent."""
+        nodes, tests, listed, node = grown.nodes, grown.tests, grown.categories, grown.classes["node"]
+        test = scattered(nodes.height, tests["node"], positions(tests.height), None)
+        parent, branch, classes = test[nodes["parent"]], nodes["branch"], grown.classes.drop("node")
+        return cls(
+            tests.drop("node").with_columns(parent=parent[tests["node"]], branch=branch[tests["node"]]),
+            pl.DataFrame({"test": parent[node], "branch": branch[node]}).hstack(classes).drop_nulls("test"),
+            classes.filter(node == 0),
+            listed.select(test[listed["node"]].alias("test"), "code", "branch"),
         )
-        node, classes = grown.classes["node"], grown.classes.select("label", "n", "weight")
-        counts = pl.DataFrame({"test": parent[node], "branch": branch[node]}).hstack(classes)
-        return cls(tests.drop("node"), counts.filter(node > 0), classes.filter(node == 0))
 
     def keeping(self, is_kept: pl.Series) -> "Skeleton":
         """The parent of each test that is kept must be kept too."""
         kept = is_kept.arg_true()
         # One place more, for the parent that pruning gives to the root.
         number = scattered(len(is_kept) + 1, kept, positions(len(kept)), None)
-        tests, counts = self.tests[kept], self.counts
+        tests = self.tests[kept]
+
+        def renumbered(table: pl.DataFrame) -> pl.DataFrame:
+            return table.with_columns(test=number[table["test"]]).drop_nulls("test")
+
         return Skeleton(
             tests.with_columns(parent=number[tests["parent"]]),
-            counts.with_columns(test=number[counts["test"]]).drop_nulls("test"),
+            renumbered(self.counts),
             self.root,
+            None if self.groups is None else renumbered(self.groups),
         )
 
     def depths(self) -> pl.Series:
@@ -79,7 +94,10 @@ class Skeleton:
         tests, families = self.tests, Runs.of_sizes(self.tests["n_branches"])
         first_child, test, branch = families.starts + 1, families.ids, families.ranks
         node = (first_child[tests["parent"]] + tests["branch"]).fill_null(0)
-        listed = pl.DataFrame({"node": node[test], "code": branch + 1, "branch": branch})
+        listed = self.groups
+        if listed is None:
+            listed = pl.DataFrame({"test": test, "code": branch + 1, "branch": branch})
+            listed = listed.filter(tests["value"].is_null()[test])
 
         below = self.counts.filter(_weight.sum().over("test", "branch") >= SLACK)
         below = below.with_columns(node=first_child[below["test"]] + below["branch"])
@@ -97,5 +115,6 @@ class Skeleton:
                 for name in ("n_rows", "weight", "impurity")
             },
         }
-        splits = tests.drop("parent", "branch").with_columns(node=node)
-        return Grown(pl.DataFrame(nodes), classes, splits, listed.filter(tests["value"].is_null()[test]))
+        splits = tests.with_columns(node=node).select(SPLITS.names())
+        categories = listed.select(node[listed["test"]].alias("node"), "code", "branch")
+        return Grown(pl.DataFrame(nodes), classes, splits, categories)

@@ -38,11 +38,11 @@ _is_cut = pl.col("value").is_not_null()
 
 
 @dataclass(frozen=True)
-class RatioSplitter(Splitter):
+class DividingSplitter(Splitter):
+    """What C4.5 and C5.0 share: the least side of a cut, gain ratios, and the shares of a divided row."""
+
     least_weight: float
-    features: pl.LazyFrame  # FEATURES
-    gaps: pl.LazyFrame | None
-    has_missing: bool = True
+    has_missing: bool
 
     candidate_columns = pl.Schema(
         {
@@ -51,6 +51,59 @@ class RatioSplitter(Splitter):
             **{"known": pl.Float64(), "split_information": pl.Float64()},
         }
     )
+
+    def with_ratios(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame, n_choices: pl.Expr) -> pl.LazyFrame:
+        """With `gain` and `split_information` in bits, the `gain_ratio`, and whether it `is_first`: the best
+        of its feature at its node. A cut is charged the bits that it takes to name one of `n_choices`."""
+        table, information = ("node", "feature"), pl.col("split_information")
+        is_near_best = plan.is_near_best(*map(pl.col, table))
+        bits = pl.when(_is_cut).then(_gain * pl.col("impurity")).otherwise(_gain)
+        of_cut = entropy_cost(_left + _right, x_log_x(_left) + x_log_x(_right))
+        # The missing values count as one more branch.
+        of_missing = entropy_cost(pl.lit(1.0), x_log_x(_known) + x_log_x((1.0 - _known).clip(0.0)))
+        charge = n_choices.log(2) / _node_weight
+        return (
+            candidates.pipe(plan.with_nodes, nodes.select("node", "node_weight", "impurity", "tolerance"))
+            .with_columns(is_near_best=is_near_best, known=_known.fill_null(_left + _right))
+            .sort(*table, ~pl.col("is_near_best"), "value")
+            .with_columns(
+                is_first=is_first(*table),
+                gain=pl.when(bits * _known * _node_weight >= SLACK).then(bits).otherwise(0.0)
+                - pl.when(_is_cut).then(charge).otherwise(0.0),
+                split_information=information.fill_null(of_cut) + of_missing,
+                n_branches=pl.col("n_branches").fill_null(2),
+            )
+            .with_columns(
+                gain_ratio=pl.when(information * _node_weight >= SLACK)
+                .then(_gain / information)
+                .otherwise(0.0)
+            )
+        )
+
+    def splits(self, best: pl.DataFrame) -> Splits:
+        splits = super().splits(best)
+        if not self.has_missing:
+            return splits
+        shares = (
+            best.lazy()
+            .select("node", "known", share=pl.col("shares").fill_null(pl.concat_list(_left, _right)))
+            .with_columns(branch=pl.int_ranges(pl.col("share").list.len(), dtype=pl.UInt32))
+            .explode("share", "branch")
+            .select("node", "branch", share=pl.col("share") / _known)
+            .filter(pl.col("share") > SLACK)
+        )
+        return Splits(splits.tests, splits.categories, shares.collect(engine="in-memory"))
+
+    def _least_share(self, known: Any, of_node: Any) -> Any:
+        weight = of_node("node_weight")
+        least = (known * weight * _LEAST_SIDE_SHARE / of_node("n_classes")).clip(None, _LEAST_SIDE_CAP)
+        return (least.clip(self.least_weight) - SLACK) / weight
+
+
+@dataclass(frozen=True)
+class RatioSplitter(DividingSplitter):
+    features: pl.LazyFrame  # FEATURES
+    gaps: pl.LazyFrame | None
 
     @property
     def cut_rule(self) -> CutRule:
@@ -79,61 +132,16 @@ class RatioSplitter(Splitter):
         return plan.first_of_each_node(eligible.filter(plan.is_near_best(_node, tolerance=SLACK)), "feature")
 
     def judged(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-        """With the `gain` and `split_information` in bits, the `gain_ratio`, and whether it `is_eligible`."""
-        table, information = ("node", "feature"), pl.col("split_information")
-        is_near_best = plan.is_near_best(*map(pl.col, table))
-        bits = pl.when(_is_cut).then(_gain * pl.col("impurity")).otherwise(_gain)
-        of_cut = entropy_cost(_left + _right, x_log_x(_left) + x_log_x(_right))
-        # The missing values count as one more branch.
-        of_missing = entropy_cost(pl.lit(1.0), x_log_x(_known) + x_log_x((1.0 - _known).clip(0.0)))
-        # A cut is charged the bits that it takes to name one of so many.
-        charge = (pl.col("n_cuts").sum().over(table).log(2) / _node_weight) * _is_cut.cast(pl.Float64)
+        """`with_ratios`, and whether each candidate `is_eligible`."""
         is_valid = pl.col("is_first") & (~_is_cut | (_gain >= SLACK))
-        is_averaged = is_valid & pl.col("counts_in_average")
-        average = pl.when(is_averaged).then(_gain).mean().over("node")
+        average = pl.when(is_valid & pl.col("counts_in_average")).then(_gain).mean().over("node")
+        # A ratio counts only with about the average gain, or a split that parts off a few rows would win.
+        is_eligible = is_valid & (_gain >= average - _BELOW_AVERAGE) & (_ratio > SLACK)
         return (
-            candidates.pipe(plan.with_nodes, nodes.select("node", "node_weight", "impurity", "tolerance"))
-            .join(self._averaged_features(), on="feature")
-            .with_columns(is_near_best=is_near_best, known=_known.fill_null(_left + _right))
-            .sort(*table, ~pl.col("is_near_best"), "value")
-            .with_columns(
-                is_first=is_first(*table),
-                gain=pl.when(bits * _known * _node_weight >= SLACK).then(bits).otherwise(0.0)
-                - pl.when(_is_cut).then(charge).otherwise(0.0),
-                split_information=information.fill_null(of_cut) + of_missing,
-                n_branches=pl.col("n_branches").fill_null(2),
-            )
-            .with_columns(
-                gain_ratio=pl.when(information * _node_weight >= SLACK)
-                .then(_gain / information)
-                .otherwise(0.0)
-            )
-            # A ratio counts only with about the average gain, or a split that parts off a few rows would win.
-            .with_columns(
-                is_eligible=(is_valid & (_gain >= average - _BELOW_AVERAGE) & (_ratio > SLACK)).fill_null(
-                    False
-                )
-            )
+            candidates.join(self._averaged_features(), on="feature")
+            .pipe(self.with_ratios, nodes, pl.col("n_cuts").sum().over("node", "feature"))
+            .with_columns(is_eligible=is_eligible.fill_null(False))
         )
-
-    def splits(self, best: pl.DataFrame) -> Splits:
-        splits = super().splits(best)
-        if not self.has_missing:
-            return splits
-        shares = (
-            best.lazy()
-            .select("node", "known", share=pl.col("shares").fill_null(pl.concat_list(_left, _right)))
-            .with_columns(branch=pl.int_ranges(pl.col("share").list.len(), dtype=pl.UInt32))
-            .explode("share", "branch")
-            .select("node", "branch", share=pl.col("share") / _known)
-            .filter(pl.col("share") > SLACK)
-        )
-        return Splits(splits.tests, splits.categories, shares.collect(engine="in-memory"))
-
-    def _least_share(self, known: Any, of_node: Any) -> Any:
-        weight = of_node("node_weight")
-        least = (known * weight * _LEAST_SIDE_SHARE / of_node("n_classes")).clip(None, _LEAST_SIDE_CAP)
-        return (least.clip(self.least_weight) - SLACK) / weight
 
     def _averaged_features(self) -> pl.LazyFrame:
         """Features with very many categories are left out of the average gain, unless all are so."""
@@ -141,6 +149,17 @@ class RatioSplitter(Splitter):
             False
         )
         return self.features.with_columns(counts_in_average=~has_many | has_many.all())
+
+
+def every_candidate(node: OneNode, splitter: DividingSplitter) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    """One node's candidates, with every admissible cut among them, and the node as NODES."""
+    nodes = node.summary.with_columns(least_rows=1, tolerance=splitter.tolerance)
+    nothing = splitter.no_candidates(node.value_dtype).lazy()
+    found = pl.concat(
+        [nothing, plan.candidates(node.counts, nodes, splitter, shortlist=False)], how="diagonal"
+    )
+    found = found.select("node", "feature", "gain", *nothing.collect_schema())
+    return found.with_columns(n_cuts=pl.lit(1, pl.Int64)), nodes
 
 
 def list_candidates(node: OneNode, least_weight: float) -> pl.LazyFrame:
@@ -163,17 +182,11 @@ def list_candidates(node: OneNode, least_weight: float) -> pl.LazyFrame:
         Entropy(None),
         node.is_nominal,
         least_weight,
+        True,
         features,
         floats.group_by("feature").agg(gap=gap_for(value)),
     )
-    nodes = node.summary.with_columns(least_rows=1, tolerance=splitter.tolerance)
-    nothing = splitter.no_candidates(node.value_dtype).lazy()
-    found = pl.concat(
-        [nothing, plan.candidates(node.counts, nodes, splitter, shortlist=False)], how="diagonal"
-    )
-    found = found.select("node", "feature", "gain", *nothing.collect_schema()).with_columns(
-        n_cuts=pl.lit(1, pl.Int64)
-    )
+    found, nodes = every_candidate(node, splitter)
     return (
         splitter.judged(found, nodes)
         .sort("feature", value)

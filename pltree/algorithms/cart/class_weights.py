@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,9 +13,8 @@ from pltree.engine.objectives.classes import Entropy
 from pltree.engine.rows import NodeRows, Rows
 from pltree.errors import OptionError
 from pltree.nodes.model import label_dtype
-from pltree.runtime.kernels import keep_rows, positions, scattered
+from pltree.runtime.kernels import positions, scattered
 from pltree.runtime.keys import pack
-from pltree.runtime.runs import Runs
 
 ClassWeight = Mapping[Any, float] | Literal["balanced"]
 
@@ -79,5 +77,4 @@ def _weigh(factors: pl.Series, sizes: tuple[int, int], rows: NodeRows) -> NodeRo
     weight = (
         rows.columns["w"] * factors[pack([rows.runs.spread(positions(sizes[0])), rows.columns["y"]], sizes)]
     )
-    runs = Runs.of_sizes(rows.runs.sum((weight > 0).cast(pl.UInt8)))
-    return replace(rows, columns=keep_rows(rows.columns | {"w": weight}, weight > 0), runs=runs)
+    return rows.with_weights(weight)

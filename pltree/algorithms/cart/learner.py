@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import polars as pl
 
 from pltree.algorithms import options
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.cart.best_first import BestFirst, keep_best_first
 from pltree.algorithms.cart.class_weights import class_factor, factors_at_root, weigh_classes
 from pltree.algorithms.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
@@ -28,7 +28,7 @@ _MOST_BINS = 65_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TwoWayLearner(Learner):
+class _TwoWayLearner(TreeLearner):
     min_samples_split: int | float = 2
     min_samples_leaf: int | float = 1
     min_impurity_decrease: float = 0.0

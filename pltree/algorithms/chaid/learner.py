@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pltree.algorithms import options
-from pltree.algorithms.base import Learner
+from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.chaid.chi_square import special_functions
 from pltree.algorithms.chaid.deciles import with_ordinal_codes
 from pltree.algorithms.chaid.grouping import MOST_VALUES, Grouping
@@ -23,7 +23,7 @@ from pltree.runtime.progress import Report
 
 
 @dataclass(frozen=True, kw_only=True)
-class CHAID(Learner):
+class CHAID(TreeLearner):
     """Kass's chi-square automatic interaction detection. It needs scipy, from the extra `chaid`.
 
     Ordered features are cut into deciles. An Enum is ordinal, in its declared order, unless it is named in

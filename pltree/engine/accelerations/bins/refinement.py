@@ -67,6 +67,8 @@ class Refinement:
             ready = counts if first_counts.is_empty() else counts[true_positions(is_ready)]
             best_cuts = partial(self._best_of_each_feature, shared)
             yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
+            if self._rule.with_range:
+                yield _ranges(ready)
         if first_counts.is_empty():
             return
         number = by_bin.ids[first_counts]
@@ -173,6 +175,16 @@ def _described(counts: pl.DataFrame, swept: Swept, at: pl.Series) -> Columns:
         "next_value": counts["value"][following].set(counts["code"][following] == 0, None),
         "missing_branch": swept.missing_branch[swept.cuts.runs.ids[at]],
     }
+
+
+def _ranges(counts: pl.DataFrame) -> pl.DataFrame:
+    """The RANGE of the single values among some counts. Other batches may have more of a feature's."""
+    single = counts["node", "feature", "value"].filter((counts["extent"] == VALUE) & (counts["code"] > 0))
+    tables, value = Runs.of_equal(single["node"], single["feature"]), single.drop_in_place("value")
+    no_gain = repeated(None, tables.count, pl.Float64)
+    return single[tables.starts].with_columns(
+        gain=no_gain, lowest=value[tables.starts], highest=value[tables.ends - 1]
+    )
 
 
 def _is_between_values(counts: pl.DataFrame, swept: Swept) -> pl.Series:

@@ -79,6 +79,11 @@ class Depth:
         cuts = self.gains.sweep(block)
         best = cuts.best_of_each_run(self.is_admissible(block, cuts))
         described = self.described(block, best | {"node": best["run"] % self.open_nodes.count}, None)
+        if self.rule.with_range:
+            runs, run = cuts.runs, best["run"]
+            first = runs.starts + runs.count_true(block.ranks == 0) if block.has_missing else runs.starts
+            for name, at in ("lowest", first[run]), ("highest", runs.ends[run] - 1):
+                described[name] = self.open_nodes.values(described["feature"], block.entries[at])
         return pl.DataFrame(described | {name: best[name] for name in CUTS_BY_FEATURE})
 
     @cached_property

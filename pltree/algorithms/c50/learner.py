@@ -1,0 +1,109 @@
+"""C5.0, release 2.07, as the R package C50 behaves by default."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar
+
+import polars as pl
+
+from pltree.algorithms import options
+from pltree.algorithms.base import Learner
+from pltree.algorithms.c50 import boosting
+from pltree.algorithms.c50.costs import CostOption, check_costs, class_factors, cost_matrix
+from pltree.algorithms.c50.growing import Growing, class_weights
+from pltree.algorithms.c50.splitter import list_candidates
+from pltree.algorithms.c50.winnowing import features_to_keep
+from pltree.algorithms.chance import warn_about_chance_splits
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.encoding import Encoding
+from pltree.dataset.roles import Roles
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.one_node import count_one_node
+from pltree.engine.output.table import to_model
+from pltree.engine.rows import Rows
+from pltree.loading import AnyFitted, front_of
+from pltree.models.ensemble import EnsembleModel
+from pltree.models.rule_set import RuleModel
+from pltree.nodes.model import Model, TreeInfo, Unmatched
+from pltree.nodes.smoothing import TIE, with_smoothed_answers
+from pltree.runtime.budget import Budget, plan_budget
+from pltree.runtime.kernels import Columns
+from pltree.runtime.progress import Report
+
+_MOST_TRIALS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class C50(Learner[AnyFitted]):
+    """Quinlan's C5.0. It gives a `Tree`, a `RuleSet` with `rules`, or with `trials` an `Ensemble` of either.
+
+    A lower `confidence` prunes more. `winnow` first drops the features that do not help. `costs` maps
+    (predicted, actual) to the cost of that mistake, which is otherwise 1. Only the ratios of weights matter.
+    """
+
+    confidence: float = 0.25
+    min_samples_leaf: int = 2
+    trials: int = 1
+    rules: bool = False
+    winnow: bool = False
+    costs: CostOption | None = field(default=None, hash=False)
+
+    _unmatched: ClassVar[Unmatched] = "blend"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (options.is_number(self.confidence) and 0 < self.confidence <= 1):
+            raise options.refusal("confidence", self.confidence, "a number above 0 and at most 1")
+        options.check_whole(self, "min_samples_leaf", 1)
+        options.check_whole(self, "trials", 1, most=_MOST_TRIALS)
+        options.check_choice(self, "rules", (True, False))
+        options.check_choice(self, "winnow", (True, False))
+        if self.costs is not None:
+            check_costs(self.costs)
+            object.__setattr__(self, "costs", dict(self.costs))
+
+    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
+        """The rows go to disk sooner, so that there is room for what boosting keeps beside them."""
+        budget, per_row = super()._budget(roles, memory_limit), 28 + 2 * len(roles.features)
+        added = (boosting.BYTES_PER_ROW + boosting.BYTES_PER_TRIAL * self.trials) * (self.trials > 1)
+        return replace(budget, row_bytes=budget.row_bytes * per_row // (per_row + added))
+
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> AnyFitted:
+        classes = dataset.encoding.classes
+        assert classes is not None
+        costs = cost_matrix(self.costs, classes.cast(roles.target_dtype).to_list())
+        rows = Rows.at_roots(dataset)
+        weights = class_weights(Entropy.of(rows).summarize(rows).classes, len(classes))
+        del rows
+        if dataset.is_weighted:
+            dataset = dataset.with_columns(partial(_divided, float(weights.sum()) / dataset.n_rows))
+        leaf, factors = float(self.min_samples_leaf), class_factors(costs, weights)
+        growing = Growing(dataset, float(self.confidence), leaf, self.max_depth, costs, factors, report)
+        if self.winnow:
+            growing = growing.with_features(features_to_keep(growing))
+
+        trials = boosting.boost(growing, self.trials, with_rules=self.rules)
+        info = replace(self._info(roles, classes), is_smoothed=not self.rules, costs=costs)
+        members = tuple(_member(trial, growing.dataset.encoding, info) for trial in trials)
+        if isinstance(members[0], Model):
+            warn_about_chance_splits(members[0])
+        if self.trials == 1:
+            return front_of(members[0])
+        commonest = (weights > max(weights) - float(weights.sum()) * TIE).arg_true()[0]
+        return front_of(EnsembleModel(members, "vote", commonest, info))
+
+    def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
+        most_cells = plan_budget(None, len(roles.columns)).counts
+        return list_candidates(
+            count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf), most_cells
+        )
+
+
+def _divided(mean: float, shard: Shard) -> Columns:
+    return {"w": shard.weights() / mean}
+
+
+def _member(trial: boosting.Trial, encoding: Encoding, info: TreeInfo) -> Model | RuleModel:
+    if trial.rules is not None:
+        return trial.rules.to_model(encoding, info)
+    return with_smoothed_answers(to_model(trial.tree.to_grown(), encoding, info))

@@ -1,0 +1,65 @@
+"""An ensemble: several trees, or several rule sets, and how their answers are combined.
+
+By `vote`, each member gives one class a vote of at most 1, and the probabilities are the shares of the votes.
+A sole member needs no vote, and answers as it would alone.
+"""
+
+import operator
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from pltree.models import firing
+from pltree.models.rule_set import RuleModel
+from pltree.nodes import predict as trees
+from pltree.nodes.columns import in_pairs, struct_of
+from pltree.nodes.model import Model, TreeInfo
+from pltree.nodes.shares import class_list, class_names
+
+Combination = Literal["vote"]
+
+
+@dataclass(frozen=True)
+class EnsembleModel:
+    members: tuple[Model | RuleModel, ...]  # All of one kind.
+    combination: Combination
+    favoured: int  # The position of the class that wins any tie that it is in.
+    info: TreeInfo  # The members have the same.
+
+
+def precedence(model: EnsembleModel) -> list[int]:
+    """The classes in the order that decides a tie."""
+    return list(dict.fromkeys([model.favoured, *range(len(class_list(model)))]))
+
+
+def winner(model: EnsembleModel) -> pl.Expr:
+    """The position of the predicted class."""
+    order = precedence(model)
+    first = pl.coalesce(pl.when(pl.field(str(k)) == pl.field("most")).then(k) for k in order)
+    votes = _votes(model).struct.with_fields(most=pl.max_horizontal(pl.field(str(k)) for k in order))
+    return votes.struct.eval([first.alias("winner")]).struct.field("winner")
+
+
+def predict_proba(model: EnsembleModel) -> pl.Expr:
+    names = class_names(model)
+    total = pl.sum_horizontal(pl.field(str(k)) for k in range(len(names)))
+    shares = [(pl.field(str(k)) / pl.field("total")).alias(name) for k, name in enumerate(names)]
+    return _votes(model).struct.with_fields(total=total).struct.eval(shares)
+
+
+def _votes(model: EnsembleModel) -> pl.Expr:
+    """A struct with the sum of the votes for each class, in a field that is named by its position."""
+    cast = {
+        str(index): trees.vote(member) if isinstance(member, Model) else firing.vote(member)
+        for index, member in enumerate(model.members)
+    }
+    members = [pl.field(name).struct for name in cast]
+
+    def votes_for(k: int) -> pl.Expr:
+        return in_pairs(
+            operator.add,
+            [pl.when(each["class_id"] == k).then(each["vote"]).otherwise(0.0) for each in members],
+        )
+
+    return struct_of(cast).struct.eval([votes_for(k).alias(str(k)) for k in range(len(class_list(model)))])

@@ -1,0 +1,132 @@
+"""A model as one Arrow table or Parquet file: its nodes or rules, with the rest as JSON in the metadata."""
+
+import json
+import os
+from typing import Any, get_args
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pltree.buckets import StorageOptions, is_url
+from pltree.errors import ModelFileError
+from pltree.files import atomic_path, open_file, write_parquet
+from pltree.forks import refuse_if_forked
+from pltree.models.ensemble import Combination, EnsembleModel
+from pltree.models.kinds import AnyModel
+from pltree.models.rule_set import RuleModel, check_rules
+from pltree.nodes.metadata import FORMAT_VERSION, read_info, write_info
+from pltree.nodes.model import Model, TreeInfo
+from pltree.nodes.shares import with_plain_answers
+from pltree.nodes.validation import check_format_1, check_model, require
+
+METADATA_KEY = b"pltree"
+
+# Parquet can claim billions of values in a few bytes. Real trees stay far below these ratios.
+NODES_PER_BYTE, VALUES_PER_BYTE = 8, 10_000
+
+
+_MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}
+
+
+def to_arrow(model: AnyModel) -> pa.Table:
+    frame, of_kind = _taken_apart(model)
+    table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.replace_schema_metadata({METADATA_KEY: write_info(model.info, **of_kind)})
+
+
+def _taken_apart(model: AnyModel) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The table, and the fields of the metadata that depend on the kind of model."""
+    if isinstance(model, Model):
+        return model.nodes, {"kind": "tree"}
+    if isinstance(model, RuleModel):
+        return model.rules, {"kind": "rules", "default": model.default}
+    tables, members = zip(*map(_taken_apart, model.members), strict=True)
+    name = _MEMBER_IDS[members[0]["kind"]]
+    numbered = (
+        each.select(pl.repeat(i, pl.len(), dtype=pl.Int64).alias(name), pl.all())
+        for i, each in enumerate(tables)
+    )
+    combined = {"combination": model.combination, "favoured": model.favoured}
+    return pl.concat(numbered), {"kind": "ensemble", "members": members, **combined}
+
+
+def _put_together(table: pl.DataFrame, fields: dict[str, Any], info: TreeInfo) -> AnyModel:
+    """The inverse of `_taken_apart`, which checks all that it is given."""
+    if fields["kind"] == "tree":
+        check_model(tree := Model(table, info))
+        return tree
+    if fields["kind"] == "rules":
+        check_rules(rules := RuleModel(table, fields["default"], info))
+        return rules
+    kinds, favoured = {member["kind"] for member in fields["members"]}, fields["favoured"]
+    require(len(kinds) == 1 and kinds <= _MEMBER_IDS.keys(), "its members are not all trees or all rule sets")
+    ids, count = table.drop_in_place(_MEMBER_IDS[kinds.pop()]), len(fields["members"])
+    require(ids.dtype == pl.Int64 and ids.is_sorted(), f"its {ids.name} is out of order")
+    starts = ids.search_sorted(pl.int_range(count + 1, eager=True), "left")
+    require((starts[0], starts[-1]) == (0, len(ids)), f"its {ids.name} names a member that it does not have")
+    is_class = info.classes is not None and type(favoured) is int and 0 <= favoured < len(info.classes)
+    require(is_class, "the class that wins its ties is no class")
+    members: Any = tuple(
+        _put_together(table[starts[i] : starts[i + 1]], member, info)
+        for i, member in enumerate(fields["members"])
+    )
+    return EnsembleModel(members, fields["combination"], favoured, info)
+
+
+def save(model: AnyModel, path: str | os.PathLike[str], storage_options: StorageOptions | None) -> None:
+    with atomic_path(path, storage_options) as draft:
+        write_parquet(to_arrow(model), draft, path)
+
+
+def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> AnyModel:
+    refuse_if_forked()
+    name = repr(os.fspath(path))
+    # Path.is_file raises for an overlong name.
+    if not is_url(path) and not os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
+        raise ModelFileError(f"There is no file {name}. Give the path of a tree written by save().")
+    try:
+        stream = open_file(path, storage_options)
+    except OSError as error:
+        raise ModelFileError(f"Cannot open {name}: {error.strerror or error}") from error
+    try:
+        with stream:
+            size = stream.seek(0, os.SEEK_END)
+            return _read(pq.ParquetFile(stream, page_checksum_verification=True), size, name)
+    except ModelFileError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # Three parsers meet arbitrary bytes here.
+        cause = f"its metadata lacks or misspells {error}" if type(error) is KeyError else str(error)
+        cause = cause.partition("\n")[0].rstrip(".")[:300]
+        raise ModelFileError(f"Cannot open {name} as a tree: {cause}. Save the tree again.") from error
+
+
+def _read(parquet: pq.ParquetFile, size: int, name: str) -> AnyModel:
+    footer = parquet.metadata
+    text = (footer.metadata or {}).get(METADATA_KEY)
+    if text is None:
+        raise ModelFileError(f"{name} is a Parquet file, but not a tree. Give a file written by save().")
+    fields = json.loads(text)
+    if (version := fields["format_version"]) not in (1, FORMAT_VERSION):
+        raise ModelFileError(
+            f"{name} has format version {version!r:.20}, and this pltree reads up to version "
+            f"{FORMAT_VERSION}. Upgrade pltree to open it."
+        )
+    kind = fields.setdefault("kind", "tree")
+    if kind not in ("tree", "rules", "ensemble"):
+        raise ModelFileError(f"{name} holds a model of the kind {kind!r:.20}. Upgrade pltree to open it.")
+    if kind == "ensemble" and (how := fields["combination"]) not in get_args(Combination):
+        raise ModelFileError(f"{name} combines its members by {how!r:.20}. Upgrade pltree to open it.")
+    info = read_info(fields)
+    groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+    rows = sum(abs(group.num_rows) for group in groups)
+    values = sum(abs(group.column(i).num_values) for group in groups for i in range(group.num_columns))
+    if rows > NODES_PER_BYTE * size or values > VALUES_PER_BYTE * size:
+        raise ValueError("it claims far more values than a tree of its size can hold")
+    table = parquet.read(use_threads=False)
+    table.validate(full=True)
+    frame = pl.DataFrame(table.replace_schema_metadata()).rechunk()
+    if version == 1:
+        check_format_1(model := Model(frame, info))
+        return with_plain_answers(model)
+    return _put_together(frame, fields, info)
