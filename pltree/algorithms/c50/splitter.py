@@ -139,9 +139,8 @@ class GroupingSplitter(DividingSplitter):
         """Between two ordinals, in any unit that is the same throughout a feature."""
         is_float = pl.lit(self.is_float).gather(_feature)
         as_floats = to_floats(pl.when(is_float).then(high)) - to_floats(pl.when(is_float).then(low))
-        whole = (high.cast(pl.Int128) // 2 - low.cast(pl.Int128) // 2).cast(pl.Float64) * 2 + (
-            high % 2 - low % 2
-        )
+        # Halves are subtracted, since the whole difference may not fit its type.
+        whole = (high // 2 - low // 2).cast(pl.Float64) * 2 + (high % 2 - low % 2)
         return pl.when(is_float).then(as_floats).otherwise(whole)
 
     def _in_users_units(self, counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:

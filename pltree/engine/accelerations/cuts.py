@@ -35,7 +35,7 @@ class Cuts:
         assert rule.least_share is not None
         total = self.of_node("total_w")
         least = rule.least_share(self.left_w[self.runs.ends - 1] / total, self.of_node)
-        least_w = self.runs.spread(cast_unchecked(least * total, pl.Int64))
+        least_w = self.runs.spread(cast_unchecked(least * total, self.left_w.dtype))
         return (self.left_w > least_w) & (self.right_w > least_w)
 
     def best_of_each_run(self, is_admissible: pl.Series) -> Columns:

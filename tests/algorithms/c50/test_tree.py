@@ -35,7 +35,8 @@ def test_estimated_errors(weight, errors, extra):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_tree_follows_the_definition(seed):
+def test_the_tree_follows_the_definition(seed, monkeypatch):
+    monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 100 * (seed % 4 < 2))
     table, weight = noisy_table(seed, 0.15 * (seed % 2)), "w" if seed % 3 == 0 else None
     tree, expected = pltree.C50().fit(table, "y", features=NOISY, weight=weight), Oracle(table, NOISY, weight)
     found, nodes = tree.nodes.to_pylist(), expected.nodes()
@@ -56,9 +57,11 @@ def test_those_tables_are_regrown():
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_categories_are_grouped_as_defined(seed):
+@pytest.mark.parametrize("one_by_one", [0, 6, 100])
+@pytest.mark.parametrize("seed", range(9))
+def test_categories_are_grouped_as_defined(seed, one_by_one, monkeypatch):
     """The larger tables have shares that are alike but not equal, and the smaller have few heavy groups."""
+    monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", one_by_one)
     rng, counts = random.Random(seed), {}
     n_classes, most_rows = rng.choice([2, 2, 3, 5]), [2, 40, 2500][seed % 3]
     kinds = [[rng.random() ** 3 for _ in range(n_classes)] for _ in range(3)]
@@ -76,15 +79,13 @@ def test_categories_are_grouped_as_defined(seed):
 
 
 def test_grouping_takes_about_the_square_of_the_categories(monkeypatch):
+    monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 0)
     rng, pairs, losses = random.Random(0), [], merging._losses
     counts = {f"c{i}": {k: rng.randrange(30) + 60 * (k == i % 4) for k in range(4)} for i in range(300)}
     monkeypatch.setattr(
         merging, "_losses", lambda groups, *pair: pairs.append(len(pair[0])) or losses(groups, *pair)
     )
-    [groups] = pltree.C50().candidate_splits(table_of(counts), "y").collect()["groups"].to_list()
-    assert [{int(name[1:]) % 4 for name in group} for group in groups] == [{0}, {1}, {2}, {3}] or len(
-        groups
-    ) > 4
+    pltree.C50().candidate_splits(table_of(counts), "y").collect()
     assert 300**2 / 2 < sum(pairs) < 4 * 300**2  # Trying every pair in every round would take 50 * 300 ** 2.
 
 

@@ -7,5 +7,6 @@ way is charged the bits that it takes to name it, and the one with the best gain
     candidates.py  from counts to each table's best partition
     alike.py       joining the categories that have like shares
     merging.py     merging two groups at a time
+    one_table.py   the same in plain Python, for the last few tables
     penalty.py     the bits that name a partition
 """

@@ -11,6 +11,7 @@ from math import inf
 
 import polars as pl
 
+from pltree.algorithms.c50.grouping.one_table import OneTable
 from pltree.algorithms.c50.grouping.penalty import Penalties
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
@@ -47,6 +48,9 @@ MERGES = pl.Schema(
 _NEARLY_THE_BEST = 1e-4  # The first pair whose gain is within this of the best is merged.
 _ROUNDING = 1e-12
 _CELLS_AT_ONCE = 250_000
+# Times, in those of one class's term of a loss in plain Python.
+_TERMS_IN_A_MERGE, _TERMS_IN_A_ROUND = 50, 8_000
+_MOST_ONE_BY_ONE = 2_000  # The losses of all pairs of so many groups take 16 MB.
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,14 @@ class Merging:
     def merges(self, groups: Columns, bits: pl.Series) -> Iterator[Columns]:
         """The MERGES of each round, from GROUPS whose tables are all worthwhile. `bits` is by table."""
         tables, count = Runs.of_equal(groups["table"]), len(groups["table"])
-        groups = groups | {
-            "cost": _cost(groups["weight"], _flat(groups["classes"])),
-            "partner": groups["leader"],
-        }
-        groups |= {"is_barred": self._is_barred(groups, tables), "least": repeated(inf, count, pl.Float64)}
-        groups, bits = _with_partners(groups, tables, positions(count)), bits[groups["table"][tables.starts]]
-        while True:
+        bits = bits[groups["table"][tables.starts]]
+        if not _are_few(groups, tables):
+            cost, least = _cost(groups["weight"], _flat(groups["classes"])), repeated(inf, count, pl.Float64)
+            groups = groups | {"cost": cost, "least": least, "partner": groups["leader"]}
+            groups = _with_partners(
+                groups | {"is_barred": self._is_barred(groups, tables)}, tables, positions(count)
+            )
+        while not _are_few(groups, tables):
             table = groups["table"][tables.starts]
             first, second, loss = _next_pairs(groups, tables, self.node_weight[table])
             bits, n_groups = bits - loss, tables.sizes - 1
@@ -82,6 +87,33 @@ class Merging:
                 return
             groups, tables = self._merged(groups, tables, (first, second, loss), goes_on)
             bits = bits.filter(goes_on)
+        yield self._one_by_one(groups, tables, bits)
+
+    def _one_by_one(self, groups: Columns, tables: Runs, bits: pl.Series) -> Columns:
+        """All the MERGES that are left."""
+        table, leader, found = groups["table"][tables.starts], groups["leader"].to_list(), []
+        classes, tolerance = groups["classes"].to_list(), self.node_weight[table] * _NEARLY_THE_BEST
+        floors = self.penalties.least_below(groups["table"], tables.ranks + 1).to_list()
+        for number, start, size, left, slack in zip(
+            table, tables.starts, tables.sizes, bits, tolerance, strict=True
+        ):
+            merges = OneTable(classes[start : start + size], self.least_weight, slack).merges()
+            for n_groups, (first, second, *weights, loss) in zip(
+                range(size - 1, 0, -1), merges, strict=False
+            ):
+                found.append(
+                    (
+                        number,
+                        leader[start + first],
+                        leader[start + second],
+                        *weights,
+                        n_groups,
+                        left := left - loss,
+                    )
+                )
+                if left < floors[start + n_groups - 1]:
+                    break
+        return pl.DataFrame(found, MERGES, orient="row").to_dict()
 
     def _merged(
         self, groups: Columns, tables: Runs, pairs: tuple[pl.Series, ...], goes_on: pl.Series
@@ -109,6 +141,15 @@ class Merging:
     def _is_barred(self, groups: Columns, tables: Runs) -> pl.Series:
         is_heavy = groups["weight"] > self.least_weight
         return is_heavy & tables.spread(tables.count_true(is_heavy) == 2)
+
+
+def _are_few(groups: Columns, tables: Runs) -> bool:
+    """Whether merging the tables one by one would take less time than the rounds that the largest needs."""
+    sizes = tables.sizes.cast(pl.Float64)
+    largest, width = sizes.max(), _width(groups["classes"])
+    assert isinstance(largest, float)
+    work = float((sizes * (sizes * width + _TERMS_IN_A_MERGE)).sum())
+    return largest <= _MOST_ONE_BY_ONE and work < largest * _TERMS_IN_A_ROUND
 
 
 def _next_pairs(groups: Columns, tables: Runs, node_weight: pl.Series) -> tuple[pl.Series, ...]:

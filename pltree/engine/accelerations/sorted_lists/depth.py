@@ -38,7 +38,7 @@ class Depth:
 
     @cached_property
     def gains(self) -> Gains:
-        kind = gains_for(self.splitter.objective)
+        kind = gains_for(self.scale, self.rule)
         return kind(self.open_nodes, self.scale, self.for_plan, self.rule.skips_missing)
 
     @cached_property
