@@ -109,9 +109,9 @@ def c50_beside_r(table: Table) -> list[Run]:
     return [Run("pltree", ours.fit, table, {"algorithm": "C50"}), Run("R's C50", peers.r_c50, table)]
 
 
-def boosted(table: Table, limit: str, **options: Any) -> Run:
-    options |= {"algorithm": "C50", "trials": 10, "memory_limit": limit}
-    return Run(f"C50, 10 trials, {limit}", ours.fit, table, options)
+def c50(table: Table, limit: str, **options: Any) -> Run:
+    title = ", ".join([limit, *(f"{name}={value}" for name, value in options.items())])
+    return Run(title, ours.fit, table, {"algorithm": "C50", "memory_limit": limit, **options})
 
 
 def within(limit: str, table: Table, *algorithms: str, depth: int = 6) -> list[Run]:
@@ -167,7 +167,18 @@ CASES: dict[str, Case] = {
         ),
         "1m": c50_beside_r(rows(M)),
     },
-    "c50-10m": {"depth 2": [boosted(rows(10 * M), "1GB", max_depth=2)]},
+    "c50-limits": {
+        "labels": [c50(Generated(nominal, 3 * M), "400MB", max_depth=6, trials=3, rules=True)],
+        "a fifth null": [
+            c50(Generated(gappy, 300_000, arguments=(12,)), "500MB", max_depth=4, trials=3, winnow=True)
+        ],
+        "1,000 classes": [c50(Generated(many_classes, 300_000, arguments=(1_000,)), "500MB", max_depth=4)],
+        "100,000 categories": [
+            c50(Generated(many_categories, M, arguments=(100_000,)), "400MB", max_depth=3)
+        ],
+        "no limit on depth": [c50(rows(M), "600MB")],
+    },
+    "c50-10m": {"depth 2": [c50(rows(10 * M), "1GB", trials=10, max_depth=2)]},
     "accelerations": {
         "two classes": without(rows(M), 8, "bins", "dense_counting"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
