@@ -174,7 +174,7 @@ CASES: dict[str, Case] = {
         ],
         "1,000 classes": [c50(Generated(many_classes, 300_000, arguments=(1_000,)), "500MB", max_depth=4)],
         "100,000 categories": [
-            c50(Generated(many_categories, M, arguments=(100_000,)), "400MB", max_depth=3)
+            c50(Generated(many_categories, M, arguments=(100_000,)), "600MB", max_depth=3)
         ],
         "no limit on depth": [c50(rows(M), "600MB")],
     },

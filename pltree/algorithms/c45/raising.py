@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from pltree.algorithms.c45.paths import Paths, Recoding
-from pltree.algorithms.c45.skeleton import BRANCH_COUNTS, Skeleton
+from pltree.algorithms.c45.skeleton import BRANCH_COUNTS, Skeleton, sum_by_keys
 from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.engine.routing import MISSING, divide
@@ -16,13 +16,10 @@ from pltree.runtime.kernels import (
     Columns,
     join_rows,
     keep_rows,
-    least_and_span,
     positions,
     repeated,
-    stable_order,
     take_rows,
 )
-from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
@@ -201,15 +198,7 @@ def _count_moving(held: _Held) -> pl.DataFrame:
 
 
 def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
-    """Sorting one packed key takes far less memory than hashing the columns, where branches are very many."""
-    whole = pl.concat(counts, rechunk=True)
-    keys = [column.cast(pl.UInt32) for column in whole.drop("n", "weight")]
-    key = pack(keys, [sum(least_and_span(column)) for column in keys])
-    order = stable_order(key)
-    alike = Runs.of_equal(key[order])
-    return whole[order[alike.starts]].with_columns(
-        alike.sum(whole[name][order]).alias(name) for name in ("n", "weight")
-    )
+    return sum_by_keys(pl.concat(counts, rechunk=True), "n", "weight")
 
 
 def _divide_counts(counts: pl.DataFrame, paths: Paths) -> tuple[pl.DataFrame, pl.DataFrame]:

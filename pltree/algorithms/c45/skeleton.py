@@ -13,7 +13,8 @@ from pltree.dataset.encoding import Encoding
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.grown import Grown
 from pltree.engine.splitter import SPLITS
-from pltree.runtime.kernels import joined, positions, scattered
+from pltree.runtime.kernels import joined, least_and_span, positions, scattered, stable_order
+from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 
 BRANCH_COUNTS = pl.Schema(
@@ -118,3 +119,17 @@ class Skeleton:
         splits = tests.with_columns(node=node).select(SPLITS.names())
         categories = listed.select(node[listed["test"]].alias("node"), "code", "branch")
         return Grown(pl.DataFrame(nodes), classes, splits, categories)
+
+
+def sum_by_keys(counts: pl.DataFrame, *amounts: str) -> pl.DataFrame:
+    """Grouped by all the other columns, and in their order.
+
+    Sorting one packed key takes far less memory than hashing the columns, where branches are very many.
+    """
+    keys = [column.cast(pl.UInt32) for column in counts.drop(amounts)]
+    key = pack(keys, [sum(least_and_span(column)) for column in keys])
+    order = stable_order(key)
+    alike = Runs.of_equal(key[order])
+    return counts[order[alike.starts]].with_columns(
+        alike.sum(counts[name][order]).alias(name) for name in amounts
+    )

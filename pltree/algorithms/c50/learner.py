@@ -21,6 +21,7 @@ from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
+from pltree.errors import LimitError, leave_out, listed
 from pltree.loading import AnyFitted, front_of
 from pltree.models.ensemble import EnsembleModel
 from pltree.models.rule_set import RuleModel
@@ -31,6 +32,7 @@ from pltree.runtime.kernels import Columns
 from pltree.runtime.progress import Report
 
 _MOST_TRIALS = 100
+_COUNTS_PER_CATEGORY = 5  # A branch, while it is grown and pruned, takes the room of so many counts.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,7 @@ class C50(Learner[AnyFitted]):
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> AnyFitted:
         classes = dataset.encoding.classes
         assert classes is not None
+        _check_categories(dataset)
         costs = cost_matrix(self.costs, classes.cast(roles.target_dtype).to_list())
         rows = Rows.at_roots(dataset)
         weights = class_weights(Entropy.of(rows).summarize(rows).classes, len(classes))
@@ -96,6 +99,17 @@ class C50(Learner[AnyFitted]):
         most_cells = plan_budget(None, len(roles.columns)).counts
         return list_candidates(
             count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf), most_cells
+        )
+
+
+def _check_categories(dataset: Dataset) -> None:
+    """A split may have a branch for every category."""
+    most = dataset.budget.counts // _COUNTS_PER_CATEGORY
+    nominal = (codes for codes in dataset.encoding.features if codes.feature.nominal)
+    if names := [codes.feature.name for codes in nominal if len(codes.values) > most]:
+        raise LimitError(
+            f"Within the memory limit, C5.0 can split a feature of at most {most:,} categories, and there are "
+            f"more in {listed(names)}. {leave_out(names)}, or raise memory_limit."
         )
 
 

@@ -19,11 +19,12 @@ import polars as pl
 
 from pltree.algorithms.c45.pruner import Pruner, Trial
 from pltree.algorithms.c45.pruning import limit_with_no_errors, wilson_limit
-from pltree.algorithms.c45.skeleton import Skeleton
+from pltree.algorithms.c45.skeleton import Skeleton, sum_by_keys
 from pltree.algorithms.c45.splitter import SLACK
 from pltree.dataset.dataset import Dataset
 from pltree.engine.rows import Rows
 from pltree.runtime.kernels import scattered
+from pltree.runtime.runs import Runs
 
 EMPTY = 0.05  # A branch with less weight than this is an empty leaf.
 
@@ -57,14 +58,11 @@ def estimated_errors(weight: pl.Expr, errors: pl.Expr, confidence: float) -> pl.
 
 def likeliest_labels(counts: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """For each group of counts in order, its `weight`, its `errors` and its first heaviest `label`."""
-    classes = counts.lazy().group_by(*keys, "label").agg(_weight.sum())
-    label = pl.when(_weight > _weight.max().over(keys) - SLACK).then(_label)
-    sums = classes.with_columns(label).group_by(keys).agg(_label.min(), _weight.sum(), top=_weight.max())
-    return (
-        sums.select(*keys, "label", "weight", errors=_weight - pl.col("top"))
-        .sort(keys)
-        .collect(engine="in-memory")
-    )
+    classes = sum_by_keys(counts.select(*keys, "label", "weight"), "weight")
+    groups, weight = Runs.of_equal(*classes[keys]), classes["weight"]
+    total, top = groups.sum(weight), groups.max(weight)
+    first = groups.first_true(weight > groups.spread(top - SLACK))
+    return classes[first].with_columns(weight=total, errors=total - top)
 
 
 def collapse(tree: Skeleton) -> Skeleton:

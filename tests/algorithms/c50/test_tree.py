@@ -141,13 +141,13 @@ def test_regrowing_keeps_to_max_depth():
     assert max(depths) == 2
 
 
-def test_too_many_categories_to_group_are_refused():
-    counts = {f"c{i}": {"a": 10 + i, "b": 2 + 90 * (i % 2)} for i in range(40)}
-    with (
-        budget("default", counts=50),
-        pytest.raises(pltree.LimitError, match=r"'x' has \d+ categories.*exclude"),
-    ):
-        pltree.C50().fit(table_of(counts), "y")
+def test_too_many_categories_are_refused(monkeypatch):
+    rows = table_of({f"c{i}": {"a": 10 + i, "b": 2 + 90 * (i % 2)} for i in range(40)})
+    with budget("default", counts=150), pytest.raises(pltree.LimitError, match=r"at most 30 .* 'x'.*exclude"):
+        pltree.C50().fit(rows, "y")
+    monkeypatch.setattr("pltree.algorithms.c50.grouping.candidates.MOST_GROUPS", 20)
+    with pytest.raises(pltree.LimitError, match=r"'x' has \d+ categories that differ.*exclude"):
+        pltree.C50().fit(rows, "y")
 
 
 @pytest.mark.parametrize(
