@@ -66,7 +66,9 @@ def _class_totals(model: AnyModel, batches: Iterator[Batch]) -> Iterator[pl.Data
         rows = batch.rows.select(**answers).hstack(batch.outcomes).with_columns(class_id=class_id)
         if tree is None:
             rows = rows.with_columns(
-                share=pl.concat_arr(rows["proba"].struct.unnest()).arr.get(pl.col("class_id"))
+                share=pl.concat_arr(rows["proba"].struct.unnest()).arr.get(
+                    pl.col("class_id"), null_on_oob=True
+                )
             )
         else:  # The node says it all, and a struct of probabilities would be as wide as the classes.
             rows = rows.with_columns(predicted=tree.nodes["prediction"].gather(rows["node"]))

@@ -179,3 +179,10 @@ def test_the_candidates_among_a_nodes_rows_are_that_nodes_search(name):
         share = 1 if name == "id3" else here.height / rows.height  # CART's gain is over the whole tree.
         assert candidates["gain"].max() * share == pytest.approx(node["gain"])
         assert candidates.filter(feature=node["feature"])["gain"].max() * share == pytest.approx(node["gain"])
+
+
+@pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.C50(rules=True)], ids=repr)
+def test_a_class_that_training_lacked_counts_as_a_sure_mistake(learner):
+    rows = pl.DataFrame({"x": list("aaaabbbb"), "y": list("ppppqqqq")})
+    scores = learner.fit(rows, "y").evaluate(pl.DataFrame({"x": ["a", "b"], "y": ["p", "new"]}))
+    assert (scores.accuracy, scores.log_loss) == pytest.approx((0.5, 52 * math.log(2) / 2))

@@ -68,16 +68,12 @@ def boost(growing: Growing, n_trials: int, *, with_rules: bool) -> list[Trial]:
         else:
             answers = trial.rules.answers
         dataset = growing.dataset.with_columns(partial(_tallied, answers, number, n_trials))
-        totals = _Totals(
-            *map(sum, zip(*dataset.shards.collect(partial(_totals, number, factors)), strict=True))
-        )
+        by_shard = dataset.shards.collect(partial(_totals, number, factors))
+        totals = _Totals(*map(sum, zip(*by_shard, strict=True)))
         if totals.wrong < _NO_ERRORS:
             break
-        if (
-            totals.wrong / totals.n_rows >= _TOO_MANY_ERRORS
-            or not totals.right
-            or (number > 1 and trial.is_trivial)
-        ):
+        is_useless = totals.wrong / totals.n_rows >= _TOO_MANY_ERRORS or not totals.right
+        if is_useless or (number > 1 and trial.is_trivial):
             del trials[max(1, number - 1) :]
             break
         shift = _Shift.of(totals)
@@ -108,12 +104,8 @@ class _Shift:
     def apply(self, number: int, class_factors: pl.Series | None, shard: Shard) -> Columns:
         factor, is_wrong = _factor(class_factors, shard), _is_wrong(number, shard)
         weight = shard.weights() * factor
-        new = (
-            ((weight + self.added) * self.scale)
-            .zip_with(is_wrong, weight * self.of_right)
-            .clip(_LEAST_WEIGHT)
-        )
-        return {"w": new.set(weight == 0, 0.0) / factor}
+        new = ((weight + self.added) * self.scale).zip_with(is_wrong, weight * self.of_right)
+        return {"w": new.clip(_LEAST_WEIGHT).set(weight == 0, 0.0) / factor}
 
 
 def _answers_of_tree(

@@ -11,6 +11,7 @@ from pltree.algorithms.base import Learner
 from pltree.algorithms.c50 import boosting
 from pltree.algorithms.c50.costs import CostOption, check_costs, class_factors, cost_matrix
 from pltree.algorithms.c50.growing import Growing, class_weights
+from pltree.algorithms.c50.rules.output import to_rule_model
 from pltree.algorithms.c50.splitter import list_candidates
 from pltree.algorithms.c50.winnowing import features_to_keep
 from pltree.algorithms.chance import warn_about_chance_splits
@@ -108,8 +109,8 @@ def _check_categories(dataset: Dataset) -> None:
     nominal = (codes for codes in dataset.encoding.features if codes.feature.nominal)
     if names := [codes.feature.name for codes in nominal if len(codes.values) > most]:
         raise LimitError(
-            f"Within the memory limit, C5.0 can split a feature of at most {most:,} categories, and there are "
-            f"more in {listed(names)}. {leave_out(names)}, or raise memory_limit."
+            f"Within the memory limit, C5.0 can split a feature of at most {most:,} categories, and there "
+            f"are more in {listed(names)}. {leave_out(names)}, or raise memory_limit."
         )
 
 
@@ -119,5 +120,5 @@ def _divided(mean: float, shard: Shard) -> Columns:
 
 def _member(trial: boosting.Trial, encoding: Encoding, info: TreeInfo) -> Model | RuleModel:
     if trial.rules is not None:
-        return trial.rules.to_model(encoding, info)
+        return to_rule_model(trial.rules, encoding, info)
     return with_smoothed_answers(to_model(trial.tree.to_grown(), encoding, info))

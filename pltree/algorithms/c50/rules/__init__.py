@@ -4,5 +4,6 @@ conditions.py  a rule's conditions, and the passes that find the rows which meet
 bits.py        the bits that it takes to state a rule
 candidates.py  a rule from each node, shortened for as long as that pays
 selection.py   the subset that describes the training rows in the fewest bits
-building.py    these steps in order, and the table of rules
+building.py    these steps in order
+    output.py      the table of rules
 """

@@ -7,7 +7,7 @@ from functools import partial
 
 import polars as pl
 
-from pltree.algorithms.c50.rules.conditions import Condition
+from pltree.algorithms.c50.rules.conditions import Condition, Rule
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.measures import x_log_x
 from pltree.runtime.kernels import joined, true_positions
@@ -37,6 +37,10 @@ class Bits:
                 n_cuts = _n_distinct(dataset, feature, counts) - 1
                 of_value[feature] = 1 + math.log2(n_cuts) / 2 if n_cuts > 1 else 0.0
         return cls(math.log2(len(features)), of_value, [len(codes.values) for codes in features])
+
+    def of_rule(self, rule: Rule) -> float:
+        """Its conditions, and how many they are."""
+        return self.of_set(rule.conditions) + math.log2(len(rule.conditions))
 
     def of_set(self, conditions: Sequence[Condition]) -> float:
         """Their order need not be stated."""

@@ -1,6 +1,5 @@
-"""From a tree to its selected rules, and from those to a rule set in the user's own names and units."""
+"""From a tree to its selected rules."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +15,11 @@ from pltree.algorithms.c50.rules.candidates import Shortening, confidence, rules
 from pltree.algorithms.c50.rules.conditions import Covered, Rule, in_slices, profiles
 from pltree.algorithms.c50.rules.selection import Profiles, Selection, first_cover
 from pltree.dataset.dataset import Shard
-from pltree.dataset.encoding import Encoding, code_name
-from pltree.engine.output.thresholds import thresholds
+from pltree.dataset.encoding import code_name
 from pltree.errors import LimitError
 from pltree.models.firing import Ballot
-from pltree.models.rule_set import RuleModel, rule_schema, vote_of
-from pltree.nodes.model import Costs, TreeInfo
+from pltree.models.rule_set import vote_of
+from pltree.nodes.model import Costs
 from pltree.nodes.smoothing import decided
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.kernels import repeated, take_rows
@@ -54,24 +52,6 @@ class Rules:
             label, sure = found.to_series().struct.unnest()
             yield some["row"], label, sure
 
-    def to_model(self, encoding: Encoding, info: TreeInfo) -> RuleModel:
-        assert info.classes is not None
-        cuts = list(
-            {(each.feature, each.value) for rule in self.rules for each in rule.conditions if not each.codes}
-        )
-        feature, value = pl.DataFrame(
-            cuts, {"feature": pl.UInt32, "value": encoding.value_dtype}, orient="row"
-        )
-        texts = dict(zip(cuts, thresholds(feature, value, value, encoding), strict=True))
-        schema = rule_schema(info)
-        table = self.table.with_row_index("rule_id").with_columns(
-            conditions=pl.Series(
-                [_stated(rule, encoding, texts) for rule in self.rules], dtype=schema["conditions"]
-            ),
-            prediction=info.classes[self.table["class_id"]],
-        )
-        return RuleModel(table.select(schema.names()).cast(schema), self.default, info)
-
 
 def build_rules(tree: Skeleton, growing: Growing) -> Rules:
     dataset, factors, n_rows = growing.dataset, growing.class_factors, growing.dataset.n_rows
@@ -80,32 +60,32 @@ def build_rules(tree: Skeleton, growing: Growing) -> Rules:
     plain_weights = class_weights(tree.root, n_classes)
     weights = plain_weights if factors is None else plain_weights * factors
     recoding, bits = Recoding.of(tree.tests, dataset.encoding), Bits.of(dataset, tested)
-    rows, costs = (
-        dataset.shards.map(partial(Covered.of, recoding, tested, factors)),
-        _scaled(growing.costs, weights),
-    )
-    found = Shortening(rows, bits, weights.to_list(), n_rows, costs).candidates(
-        rules_of_nodes(tree, recoding, growing.costs)
-    )
+    rows = dataset.shards.map(partial(Covered.of, recoding, tested, factors))
 
+    shortening = Shortening(rows, bits, weights.to_list(), n_rows, _scaled(growing.costs, weights))
+    found = shortening.candidates(rules_of_nodes(tree, recoding, growing.costs))
     order = sorted(range(len(found)), key=lambda rule: found[rule].label)
     found = [found[rule] for rule in order]
-    label = pl.Series([rule.label for rule in found], dtype=pl.Int64)
+
     covers = _profiles(rows, found, dataset.budget.counts * _ENTRIES_PER_COUNT, dataset.budget.threads)
-    lengths = pl.Series(
-        [bits.of_set(rule.conditions) + math.log2(len(rule.conditions)) for rule in found], dtype=pl.Float64
-    )
+    label = pl.Series([rule.label for rule in found], dtype=pl.Int64)
+    lengths = pl.Series([bits.of_rule(rule) for rule in found], dtype=pl.Float64)
     table = _with_votes(covers.counts(label, covers.weight)).with_columns(label=label, bits=lengths)
-    selection = Selection(covers, table, n_classes, costs, first_cover(covers, table, growing.least_weight))
+    start = first_cover(covers, table, growing.least_weight)
+    selection = Selection(covers, table, n_classes, shortening.costs, start)
     selection.improve(_error_rate(tree, growing, n_classes), n_rows, pl.Series(order, dtype=pl.UInt32))
 
+    # The class factors steered the selection, but the counts that are reported are without them.
     plain = covers.weight if factors is None else covers.weight / factors[covers.y]
-    table = _with_votes(covers.counts(label, plain)).with_row_index("rule").with_columns(class_id=label)
-    table = table.with_columns(lift=pl.col("confidence") / (plain_weights / n_rows)[label])
-    table = table.filter(selection.chosen > 0).sort("class_id", -pl.col("vote"), "rule")
-    default = _default_class(
-        covers, ~selection.is_covered(), weights / n_rows, growing.costs if n_classes > 2 else None
+    table = (
+        _with_votes(covers.counts(label, plain))
+        .with_row_index("rule")
+        .with_columns(class_id=label, lift=pl.col("confidence") / (plain_weights / n_rows)[label])
+        .filter(selection.chosen > 0)
+        .sort("class_id", -pl.col("vote"), "rule")
     )
+    costs = growing.costs if n_classes > 2 else None  # With two classes they are in the weights.
+    default = _default_class(covers, ~selection.is_covered(), weights / n_rows, costs)
     return Rules([found[rule] for rule in table["rule"]], table.drop("rule"), default, n_classes, recoding)
 
 
@@ -159,26 +139,3 @@ def _default_class(covers: Profiles, is_left: pl.Series, shares: pl.Series, cost
     if costs is not None:
         scores = pl.Series([-float((scores * pl.Series(own)).sum()) for own in costs])
     return int(scores.round(9).arg_max() or 0)
-
-
-def _stated(rule: Rule, encoding: Encoding, texts: dict[tuple[int, int], str]) -> list[dict[str, object]]:
-    """One CONDITION for each feature, which says what all of the rule's conditions on it say together."""
-
-    def together(feature: int) -> dict[str, object]:
-        own, codes = [each for each in rule.conditions if each.feature == feature], encoding.features[feature]
-        named, dtype = {"feature": codes.feature.name}, codes.feature.dtype
-        if codes.feature.nominal:
-            common = set.intersection(*(set(each.codes) for each in own))
-            return {**named, "categories": [codes.values[code - 1] for code in sorted(common)]}
-        lower = max((each.value for each in own if each.is_above), default=None)
-        upper = min((each.value for each in own if not each.is_above), default=None)
-        if isinstance(dtype, pl.Enum):  # Its ordinals are the positions of its labels.
-            first, end = (None if bound is None else bound + 1 for bound in (lower, upper))
-            return {**named, "categories": dtype.categories[first:end].to_list()}
-        bounds = {"lower": lower, "upper": upper}
-        return {
-            **named,
-            **{name: texts[feature, value] for name, value in bounds.items() if value is not None},
-        }
-
-    return list(map(together, dict.fromkeys(each.feature for each in rule.conditions)))
