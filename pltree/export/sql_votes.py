@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from pltree.errors import OptionError
+from pltree.errors import OptionError, warn
 from pltree.export.answers import class_share
 from pltree.export.rules import rule_regions
 from pltree.export.sql import Cases, Output, class_to_give, terms_for, to_sql, warn_about_blends
@@ -24,6 +24,8 @@ from pltree.nodes.shares import class_ids, class_list
 if TYPE_CHECKING:
     from pltree.export.sql_terms import Terms
 
+_LONG = 1_000_000
+
 
 def votes_to_sql(model: AnyModel, dialect: str, *, output: Output, label: object) -> str:
     if output not in ("prediction", "proba"):
@@ -32,6 +34,16 @@ def votes_to_sql(model: AnyModel, dialect: str, *, output: Output, label: object
         )
     if isinstance(model := deciding(model), Model):
         return to_sql(model, dialect, output=output, label=label)
+    sql = _written(model, dialect, output, label)
+    if len(sql) > _LONG:
+        warn(
+            f"This SQL is {len(sql) / 1e6:.1f} MB long, and a database may take minutes to plan it. "
+            "It grows with the classes times the leaves or rules. Use predict(), or fit a smaller model."
+        )
+    return sql
+
+
+def _written(model: RuleModel | EnsembleModel, dialect: str, output: Output, label: object) -> str:
     terms, wanted, classes = terms_for(model, dialect), class_to_give(model, output, label), class_list(model)
     if isinstance(model, RuleModel):
         rules = _Rules(model, terms)

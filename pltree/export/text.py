@@ -95,8 +95,9 @@ def _remarks(model: Model) -> Iterator[str]:
     elif info.strength:
         yield f"The {answers} are shrunk towards those of the nodes above, with strength {info.strength:g}."
     elif info.is_smoothed:
-        by_cost = "" if info.costs is None else " Each prediction is the class of least expected cost."
-        yield f"The shares are smoothed towards those of the root.{by_cost}"
+        yield "The shares are smoothed towards those of the root."
+    if info.costs is not None:
+        yield "Each prediction is the class of least expected cost."
     if is_weighted(model):
         cause = " by class_weight" if info.options.get("class_weight") is not None else ""
         yield f"The {answers} are weighted{cause}, so they are not the plain {answers} of the rows."

@@ -57,8 +57,9 @@ class Ballot:
             listed[class_id].append((rule, vote))
         return dict(listed)
 
-    def winner(self, fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
-        return self._winner([_votes(own, fired, zero) for own in self.by_class().values()])
+    def votes(self, fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
+        """A struct of the `votes{k}` of each listed class."""
+        return struct_of({f"votes{k}": _votes(own, fired, zero) for k, own in self.by_class().items()})
 
     def counted(self, fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
         """A struct of `n_fired`, and the `votes{k}` and `narrowest{k}` of each listed class."""
@@ -71,7 +72,7 @@ class Ballot:
         return struct_of(fields)
 
     def with_winner(self, counted: pl.Expr) -> pl.Expr:
-        """Adds the field `winner`. polars cannot do this inside another struct's `eval`."""
+        """Adds the `winner` to `votes` or `counted`. polars cannot do this inside another struct's `eval`."""
         return counted.struct.with_fields(
             winner=self._winner([pl.field(f"votes{k}") for k in self.by_class()])
         )
@@ -106,7 +107,8 @@ def used_features(model: RuleModel) -> tuple[Feature, ...]:
 
 def winner(model: RuleModel) -> pl.Expr:
     """The position of the predicted class."""
-    return _from_fired(model, Ballot.of(model).winner)
+    ballot = Ballot.of(model)
+    return ballot.with_winner(_from_fired(model, ballot.votes)).struct.field("winner")
 
 
 def predict_proba(model: RuleModel) -> pl.Expr:

@@ -7,7 +7,7 @@ import polars as pl
 from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes
 from pltree.nodes.shares import class_shares
-from pltree.nodes.smoothing import labelled, likeliest, raw_shares, smoothed
+from pltree.nodes.smoothing import decided, labelled, raw_shares, smoothed
 
 PARTS_AT_ONCE = 500_000  # A row with many missing values becomes as many parts as there are leaves.
 
@@ -66,7 +66,8 @@ class Blend:
 
     def class_ids(self, shares: pl.DataFrame) -> pl.Series:
         """The class that each row's `shares` predict."""
-        return labelled(shares, self._model) if self._model.info.is_smoothed else likeliest(shares)
+        info = self._model.info
+        return labelled(shares, self._model) if info.is_smoothed else decided(shares, info.costs)
 
     def probabilities(self, shares: pl.DataFrame) -> pl.DataFrame:
         return smoothed(shares, self._model) if self._model.info.is_smoothed else shares

@@ -55,7 +55,7 @@ class TreeInfo:
     strength: float = 0.0  # Of the shrinkage that gave the answers.
     validation: Validation | None = None  # It is dropped when the tree is changed.
     is_smoothed: bool = False  # Whether the answers are C5.0's: see `smoothing.py`.
-    costs: Costs | None = None  # With those answers, what each mistake costs, unless all cost 1.
+    costs: Costs | None = None  # What each mistake costs, unless all cost 1. The labels then go by these.
 
 
 class HasInfo(Protocol):

@@ -9,7 +9,7 @@ import polars as pl
 from pltree.nodes.model import Costs, Model
 from pltree.nodes.shares import as_proba, class_ids, class_list, class_shares, with_plain_answers
 
-TIE = 1e-6  # Shares, or expected costs, that are this close are equal.
+TIE = 1e-6  # Shares that are this close are equal, as are expected costs whose ratio is this close to 1.
 
 _class_id, _share, _cost = pl.col("class_id"), pl.col("share"), pl.col("cost")
 
@@ -72,7 +72,8 @@ def likeliest(shares: pl.DataFrame, favoured: int | None = None) -> pl.Series:
 
 def cheapest(costs: pl.DataFrame) -> pl.Series:
     """For each `row`, the first `class_id` of the least `cost`."""
-    return likeliest(costs.select("row", "class_id", share=-_cost))
+    tied = costs.filter(_cost <= _cost.min().over("row") * (1 + TIE))
+    return tied.group_by("row").agg(_class_id.min()).sort("row")["class_id"]
 
 
 def expected_costs(shares: pl.DataFrame, costs: Costs) -> pl.DataFrame:

@@ -13,7 +13,8 @@ import polars as pl
 
 from pltree.errors import LimitError, OptionError
 from pltree.nodes.model import Model
-from pltree.nodes.shares import as_proba, class_shares, with_plain_answers
+from pltree.nodes.shares import as_proba, class_ids, class_shares, with_plain_answers
+from pltree.nodes.smoothing import decided
 
 MOST_PROBABILITIES = 50_000_000
 _TIE = 1e-12
@@ -25,7 +26,7 @@ def shrink(model: Model, strength: float) -> Model:
         raise OptionError(
             f"strength is a number of rows, and must be finite and 0 or more, not {strength!r:.40}."
         )
-    info = replace(model.info, strength=float(strength), validation=None, is_smoothed=False, costs=None)
+    info = replace(model.info, strength=float(strength), validation=None, is_smoothed=False)
     if (classes := info.classes) is None:
         answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}
     else:
@@ -53,7 +54,13 @@ def _class_answers(plain: Model, classes: pl.Series, strength: float) -> dict[st
     likeliest = shares.filter(share >= share.max().over("node") - _TIE).filter(
         pl.col("node").is_first_distinct()
     )
-    return {"prediction": likeliest["label"], "proba": as_proba(shares, plain.nodes.height)}
+    label = likeliest["label"]
+    if plain.info.costs is not None:
+        by_node = shares.select(
+            "share", row="node", class_id=class_ids(plain, shares["label"]).cast(pl.UInt32)
+        )
+        label = classes[decided(by_node, plain.info.costs)]
+    return {"prediction": label, "proba": as_proba(shares, plain.nodes.height)}
 
 
 def _shrunk(model: Model, means: pl.Series, width: int, strength: float) -> pl.Series:

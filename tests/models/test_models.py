@@ -142,6 +142,12 @@ def test_sql_gives_the_same_answers(name, dialect, request):
             assert (label, share) == (wanted, pytest.approx(shares[1]))
 
 
+def test_very_long_sql_brings_a_warning(monkeypatch):
+    monkeypatch.setattr("pltree.export.sql_votes._LONG", 1000)
+    with pytest.warns(pltree.PltreeWarning, match="MB long"):
+        saved("boosted_rules").to_sql()
+
+
 def test_an_ensemble_has_its_members_tables():
     trees, rules = saved("boosted_trees"), saved("boosted_rules")
     second = pl.from_arrow(trees.nodes).filter(tree_id=1).drop("tree_id")

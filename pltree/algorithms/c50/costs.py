@@ -33,7 +33,8 @@ def cost_matrix(costs: CostOption | None, classes: list[Any]) -> Costs | None:
     if unknown := [label for pair in given for label in pair if label not in classes]:
         listed = ", ".join(map(repr, classes[:12])) + (", ..." if len(classes) > 12 else "")
         raise OptionError(
-            f"costs names the class {unknown[0]!r}, which no training row has. They are {listed}."
+            f"costs names the class {unknown[0]!r}, which no training row of any weight has. "
+            f"The classes are {listed}."
         )
     if all(cost == (predicted != actual) for (predicted, actual), cost in given.items()):
         return None

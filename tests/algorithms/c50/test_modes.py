@@ -56,6 +56,13 @@ def test_a_rules_counts_are_those_of_the_rows_that_it_fires_for():
     assert len(rule_set.rules()) > 4
 
 
+def test_the_default_class_need_have_no_rule():
+    rows = pl.DataFrame({"x": ["a"] * 10 + ["b"] * 10 + [None] * 5, "y": ["p"] * 10 + ["q"] * 10 + ["r"] * 5})
+    rule_set = pltree.C50(rules=True).fit(rows, "y")
+    assert (rule_set.default_class, rule_set.rules()["prediction"].to_list()) == ("r", ["p", "q"])
+    assert predictions(rule_set, rows) == rule_set.transform(rows)["prediction"].to_list() == list(rows["y"])
+
+
 def test_boosting_adds_an_equal_weight_to_each_wrong_row():
     """A quarter of the right rows' lead in weight moves to the wrong ones."""
     rows = mixed_table(200).drop_nulls().with_columns(pl.col("w") / pl.mean("w"))
@@ -98,6 +105,9 @@ def test_the_label_is_the_class_of_least_expected_cost():
     assert predictions(pltree.C50().fit(rows, "y"), each) == ["no", "no", "yes", "no"]
     tree = pltree.C50(costs={("no", "yes"): 5}).fit(rows, "y")
     assert predictions(tree, each) == ["yes", "no", "yes", "yes"]
+    assert predictions(tree.shrink(1), each) == ["yes", "no", "yes", "yes"]
+    tiny = pltree.C50(costs={("no", "yes"): 5e-9, ("yes", "no"): 1e-9}).fit(rows, "y")
+    assert predictions(tiny, each) == ["yes", "no", "yes", "yes"]
     assert nodes_of(tree)["class_counts"][0].struct["weight"].to_list() == [184, 66]
     assert predictions(pltree.C50(costs={("no", "yes"): 0}).fit(rows, "y"), each) == ["no"] * 4
 
@@ -108,7 +118,7 @@ def test_two_classes_are_weighted_by_the_cost_of_missing_them():
 
 
 def test_a_cost_for_an_unknown_class_is_refused():
-    with pytest.raises(pltree.OptionError, match=r"the class 'Yes', which no training row has.*'no', 'yes'"):
+    with pytest.raises(pltree.OptionError, match=r"the class 'Yes', which no training row.*'no', 'yes'"):
         pltree.C50(costs={("no", "Yes"): 5}).fit(mixed_table(20), "y")
 
 
