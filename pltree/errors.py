@@ -59,6 +59,11 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def first_few(items: Sequence[object]) -> str:
+    """The start of a list that may be too long for a message."""
+    return ", ".join(map(repr, items[:12])) + (", ..." if len(items) > 12 else "")
+
+
 def leave_out(names: Sequence[str]) -> str:
     """The one option that takes all these columns out of a fit."""
     them = "it" if len(names) == 1 else "them"
@@ -72,9 +77,8 @@ def unknown_column(name: str | list[str], available: Iterable[str], role: str = 
     matches = (difflib.get_close_matches(str(each).strip().casefold(), folded, n=1) for each in absent)
     close = [folded[match[0]] for match in matches if match]
     hint = f" Did you mean {listed(close)}?" if close else ""
-    shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     subject = f"{role} {listed(absent)} is" if len(absent) == 1 else f"{role}s {listed(absent)} are"
-    return SchemaError(f"The {subject} not in the data.{hint} The columns are {shown}.")
+    return SchemaError(f"The {subject} not in the data.{hint} The columns are {first_few(names)}.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -2,14 +2,17 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar, cast
+from functools import cached_property
+from typing import Any, Generic, Literal, Self, TypeVar, cast
 
 import polars as pl
+import pyarrow as pa
 
 from pltree.analysis.evaluation import ClassificationScores, RegressionScores, evaluate
 from pltree.analysis.importance import feature_importance
 from pltree.analysis.transform import transform
 from pltree.buckets import StorageOptions
+from pltree.export.sql_votes import votes_to_sql
 from pltree.export.text import headline, to_text
 from pltree.models import storage
 from pltree.models.kinds import AnyModel, predict, predict_proba
@@ -73,3 +76,23 @@ class Fitted(Generic[Kind]):
 
     def __reduce__(self) -> tuple[type[Self], tuple[Kind]]:
         return type(self), (self._model,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Voting(Fitted[Kind]):
+    """A model whose rules or members vote on each row."""
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The model itself: a row for each rule, or the members' tables with a `tree_id` or a `set_id`."""
+        return storage.to_arrow(self._model)
+
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        *,
+        output: Literal["prediction", "proba"] = "prediction",
+        label: object = None,
+    ) -> str:
+        """One SQL expression for the prediction, or for the probability of the class `label`."""
+        return votes_to_sql(self._model, dialect, output=output, label=label)

@@ -124,10 +124,16 @@ class Rows:
 
     @classmethod
     def made(
-        cls, dataset: Dataset, parts: Distributed[Part], make: Callable[[Part], NodeRows], **facts: Any
+        cls,
+        dataset: Dataset,
+        parts: Distributed[Part],
+        make: Callable[[Part], NodeRows],
+        n_nodes: int,
+        *,
+        weighted: bool,
     ) -> "Rows":
-        """From something that is kept beside each shard. The `facts` are `n_nodes` and `is_weighted`."""
-        return cls(dataset, parts.map(partial(_make_and_store, make)), **facts)
+        """From something that is kept beside each shard."""
+        return cls(dataset, parts.map(partial(_make_and_store, make)), n_nodes, weighted)
 
     @classmethod
     def here(cls, dataset: Dataset, rows: NodeRows) -> "Rows":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from pltree.errors import LimitError, OptionError, SchemaError, import_extra, warn
+from pltree.errors import LimitError, OptionError, SchemaError, first_few, import_extra, warn
 from pltree.export.answers import blended, class_share
 from pltree.export.regions import Region, forks, narrow, paths
 from pltree.models.kinds import AnyModel, used_features
@@ -104,7 +104,7 @@ def class_to_give(model: AnyModel, output: str, label: object) -> int | None:
     for class_id, spellings in enumerate(zip(classes, class_names(model), strict=True)):
         if label in spellings:
             return class_id
-    listed = ", ".join(map(repr, classes.head(12))) + (", ..." if len(classes) > 12 else "")
+    listed = first_few(classes.to_list())
     raise OptionError(f"output='proba' needs one of the classes as label, not {label!r}. They are {listed}.")
 
 

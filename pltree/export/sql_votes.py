@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from pltree.errors import OptionError, warn
-from pltree.export.answers import class_share
+from pltree.export.answers import confidence
 from pltree.export.rules import rule_regions
 from pltree.export.sql import Cases, Output, class_to_give, terms_for, to_sql, warn_about_blends
 from pltree.models.ensemble import EnsembleModel, precedence
@@ -67,8 +67,8 @@ def _votes_of_members(model: EnsembleModel, terms: "Terms") -> dict[int, str]:
             cast.append(list(map(_Rules(member, terms).vote_for, order)))
             continue
         trees.append(Cases(member, terms))
-        label = class_ids(member, member.nodes["prediction"])
-        cast.append([trees[-1].sql(class_share(member, k).set(label != k, 0.0)) for k in order])
+        label, vote = class_ids(member, member.nodes["prediction"]), confidence(member)
+        cast.append([trees[-1].sql(vote.set(label != k, 0.0)) for k in order])
     warn_about_blends(trees)
     return dict(zip(order, map(_sum, zip(*cast, strict=True)), strict=True))
 
@@ -78,12 +78,13 @@ class _Rules:
 
     def __init__(self, model: RuleModel, terms: "Terms") -> None:
         fired = [" AND ".join(map(terms.test, regions)) for regions in rule_regions(model)]
-        by_class, self._terms, self._model = Ballot.of(model).by_class(), terms, model
+        by_class, self._terms, self._model = Ballot.of(model).by_class, terms, model
         self._n_fired = _sum(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in fired)
         self.votes = {
             k: _sum(f"CASE WHEN {fired[rule]} THEN {vote} ELSE 0 END" for rule, vote in own)
             for k, own in by_class.items()
         }
+        self._winner = _for_the_winner(terms, self.votes, {k: str(k) for k in self.votes})
         arms = {k: [f"WHEN {fired[rule]} THEN {vote}" for rule, vote in own] for k, own in by_class.items()}
         self._narrowest = {k: f"CASE {' '.join(own)} ELSE 0 END" if own else "0" for k, own in arms.items()}
 
@@ -109,8 +110,7 @@ class _Rules:
         return [f"{self._terms.double(self.votes[k])} / NULLIF({self._n_fired}, 0)", self._narrowest[k]]
 
     def _if_it_wins(self, k: int, then: str, otherwise: str) -> str:
-        winner = _for_the_winner(self._terms, self.votes, {each: str(each) for each in self.votes})
-        return f"CASE WHEN {winner} = {k} THEN {then} ELSE {otherwise} END"
+        return f"CASE WHEN {self._winner} = {k} THEN {then} ELSE {otherwise} END"
 
     def _unless_none_fire(self, answer: str, otherwise: str) -> str:
         return f"CASE WHEN {self._n_fired} > 0 THEN {answer} ELSE {otherwise} END"

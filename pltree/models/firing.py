@@ -9,6 +9,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -27,7 +28,7 @@ from pltree.nodes.columns import (
     zero_for_each_row,
 )
 from pltree.nodes.model import Feature
-from pltree.nodes.shares import class_ids, class_list, class_names
+from pltree.nodes.shares import class_ids, class_names
 
 VOTE_OF_THE_DEFAULT = 0.5
 
@@ -40,14 +41,14 @@ class Ballot:
 
     rules: pl.DataFrame  # The `class_id`, `vote` and `cover` of each rule.
     default: int
-    n_classes: int
 
     @classmethod
     def of(cls, model: RuleModel) -> "Ballot":
         rules = model.rules
         class_id, vote = class_ids(model, rules["prediction"]), vote_of(rules["confidence"])
-        return cls(rules.select("cover", class_id=class_id, vote=vote), model.default, len(class_list(model)))
+        return cls(rules.select("cover", class_id=class_id, vote=vote), model.default)
 
+    @cached_property
     def by_class(self) -> dict[int, list[tuple[int, int]]]:
         """The number and vote of each class's rules, the narrowest first. The classes are in order of
         precedence, which decides a tie: the default, and then those others that have any rule."""
@@ -59,11 +60,11 @@ class Ballot:
 
     def votes(self, fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
         """A struct of the `votes{k}` of each listed class."""
-        return struct_of({f"votes{k}": _votes(own, fired, zero) for k, own in self.by_class().items()})
+        return struct_of({f"votes{k}": _votes(own, fired, zero) for k, own in self.by_class.items()})
 
     def counted(self, fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
         """A struct of `n_fired`, and the `votes{k}` and `narrowest{k}` of each listed class."""
-        by_class = self.by_class()
+        by_class = self.by_class
         fields = {
             **{f"votes{k}": _votes(own, fired, zero) for k, own in by_class.items()},
             **{f"narrowest{k}": _narrowest(own, fired, zero) for k, own in by_class.items()},
@@ -73,14 +74,12 @@ class Ballot:
 
     def with_winner(self, counted: pl.Expr) -> pl.Expr:
         """Adds the `winner` to `votes` or `counted`. polars cannot do this inside another struct's `eval`."""
-        return counted.struct.with_fields(
-            winner=self._winner([pl.field(f"votes{k}") for k in self.by_class()])
-        )
+        return counted.struct.with_fields(winner=self._winner([pl.field(f"votes{k}") for k in self.by_class]))
 
     def scores(self) -> dict[int, pl.Expr]:
         """Of each listed class, over the fields of `with_winner`. Meaningless where no rule fires."""
         scores = {}
-        for k in self.by_class():
+        for k in self.by_class:
             both = pl.field(f"votes{k}") / pl.field("n_fired"), pl.field(f"narrowest{k}").cast(pl.Float64)
             own = pl.when(pl.field("winner") == k).then(pl.max_horizontal(both))
             scores[k] = own.otherwise(pl.min_horizontal(both))
@@ -96,7 +95,7 @@ class Ballot:
 
     def _winner(self, votes: list[pl.Expr]) -> pl.Expr:
         """Each sum carries its class's precedence as a last digit, so that the largest names its class."""
-        count, last_first = len(votes), pl.Series(list(self.by_class())[::-1], dtype=pl.UInt32)
+        count, last_first = len(votes), pl.Series(list(self.by_class)[::-1], dtype=pl.UInt32)
         ranked = (total.cast(pl.Int64) * count + place for place, total in enumerate(reversed(votes)))
         return look_up(last_first, pl.max_horizontal(ranked) % count)
 

@@ -43,4 +43,5 @@ def tests_of(model: AnyModel) -> pl.DataFrame:
 
 def used_features(model: AnyModel) -> tuple[Feature, ...]:
     """The features that the model tests. Prediction needs no others."""
-    return features_named(model.info, tests_of(model)["feature"])
+    tests = model.nodes if isinstance(model, Model) else tests_of(model)
+    return features_named(model.info, tests["feature"])

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from pltree.nodes.blend import Blend
-from pltree.nodes.columns import Dtypes, look_up, used_features, with_dtypes, zero_for_each_row
+from pltree.nodes.columns import Dtypes, look_up, struct_of, used_features, with_dtypes, zero_for_each_row
 from pltree.nodes.model import Model
 from pltree.nodes.routes import Routes, is_worth_hashing
 from pltree.nodes.shares import class_ids, class_list, class_names, class_shares, spread_classes
@@ -76,7 +76,7 @@ def _answer(model: Model, at_node: Callable[[pl.Expr], pl.Expr], blended: Blende
         if len(model.nodes) == 1:
             return at_node(root)
         routes = Routes(model, dtypes)
-        rows = pl.struct(*(x.alias(name) for name, x in routes.inputs.items()), node=root)
+        rows = struct_of(routes.inputs | {"node": root})
         rows = _descend(routes, rows, range(len(routes.tested_at)))
         if blended is None or model.info.unmatched != "blend":
             return at_node(rows.struct.field("node"))

@@ -45,6 +45,11 @@ class Runs:
         return cls(positions(count + 1) * size)
 
     @classmethod
+    def of_ids(cls, ids: pl.Series, count: int) -> "Runs":
+        """From the run of each row, in rising order. A run that no row names is empty."""
+        return cls(ids.search_sorted(positions(count + 1), "left"))
+
+    @classmethod
     def of_equal(cls, *keys: pl.Series) -> "Runs":
         """A run for each stretch of rows that agree in all the keys."""
         length = len(keys[0])

@@ -68,9 +68,9 @@ class Pruner(ABC):
     def branches_to_raise(self, leaves: pl.DataFrame) -> pl.LazyFrame:
         """For each `owner` of these leaves, the branch `towards` the child to try in its place, if any."""
 
-    def as_subtrees(self, leaves: pl.DataFrame) -> pl.LazyFrame:
+    def as_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
         """The `estimate` of each `owner` of these leaves."""
-        return self.as_leaves(leaves.lazy(), "owner", "test", "branch").group_by("owner").agg(_estimate.sum())
+        return self.as_leaves(leaves, "owner", "test", "branch").group_by("owner").agg(_estimate.sum())
 
     def holds_back(self, to_raise: pl.DataFrame, trial: Trial) -> pl.Series:
         """Which of the tests that are to be replaced must wait, since raising is not enough."""
@@ -132,7 +132,7 @@ class Pruner(ABC):
         scores = (
             self.as_leaves(classes, "owner")
             .select("owner", as_leaf=_estimate)
-            .join(self.as_subtrees(leaves).select("owner", as_is=_estimate), on="owner")
+            .join(self.as_subtrees(leaves.lazy()).select("owner", as_is=_estimate), on="owner")
             .join(self.branches_to_raise(leaves), on="owner", how="left")
         )
         return pl.collect_all([classes, scores], engine="in-memory")
@@ -158,7 +158,7 @@ class Pruner(ABC):
             both = pl.concat([arrivals, leaves.filter(in_heavy[leaves["test"]]).select(arrivals.columns)])
             arrivals = both.group_by("test", "branch", "label").sum()
         owned = arrivals.with_columns(owner=self.judge[arrivals["test"]])
-        sums = self.as_subtrees(owned).collect(engine="in-memory")
+        sums = self.as_subtrees(owned.lazy()).collect(engine="in-memory")
         estimate = scattered(self.none + 1, sums["owner"], sums["estimate"], None)
         return Trial(flow, heavy, in_heavy, entry != self.none, arrivals, estimate)
 

@@ -102,9 +102,7 @@ class Flow:
     def arrivals(self, dataset: Dataset, leaves: pl.DataFrame) -> Rows:
         """The tried fragments, with a node for each leaf that they reached, given by `test` and `branch`."""
         is_weighted = self.divides or dataset.is_weighted
-        return Rows.made(
-            dataset, self.held, partial(_at_leaves, leaves), n_nodes=len(leaves), is_weighted=is_weighted
-        )
+        return Rows.made(dataset, self.held, partial(_at_leaves, leaves), len(leaves), weighted=is_weighted)
 
 
 def _hold(recoding: Recoding, divides: bool, shard: Shard) -> _Held:
@@ -119,8 +117,8 @@ def _hold(recoding: Recoding, divides: bool, shard: Shard) -> _Held:
 def _at_leaves(leaves: pl.DataFrame, held: _Held) -> NodeRows:
     arrived = pl.concat(pl.DataFrame(each.read(["row", "y", "w", "test", "branch"])) for each in held.arrived)
     rows = arrived.join(leaves.with_row_index("node"), on=["test", "branch"]).sort("node", "row").rechunk()
-    offsets = rows["node"].search_sorted(positions(len(leaves) + 1), "left")
-    return NodeRows(held.shard, rows.drop("node", "test", "branch").to_dict(), Runs(offsets))
+    runs = Runs.of_ids(rows["node"], len(leaves))
+    return NodeRows(held.shard, rows.drop("node", "test", "branch").to_dict(), runs)
 
 
 def _entering(paths: Paths, entry: pl.Series, rejoin: bool, held: _Held) -> tuple[Columns, Matrix]:

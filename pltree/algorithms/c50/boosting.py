@@ -79,10 +79,12 @@ def boost(growing: Growing, n_trials: int, *, with_rules: bool) -> list[Trial]:
         shift = _Shift.of(totals)
         always_right *= shift.of_right
         sits_out = dataset.n_rows > _ROWS_TO_SIT_OUT and always_right <= _WEIGHT_TO_SIT_OUT
+        if number == 1:
+            most_leaves = _SIZE_ALLOWED * max(1, len(leaves_of(tree)))
+            growing = replace(growing, leaves_per_weight=most_leaves / dataset.n_rows)
         growing = replace(
             growing,
             dataset=dataset.with_columns(partial(shift.apply, number, factors)),
-            leaves_per_weight=_SIZE_ALLOWED * max(1, len(leaves_of(trials[0].tree))) / dataset.n_rows,
             sitting_out=always_right + _LEAST_WEIGHT if sits_out else 0.0,
         )
     return trials if len(trials) >= _LEAST_MEMBERS else trials[:1]

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from pltree.algorithms import options
-from pltree.errors import OptionError
+from pltree.errors import OptionError, first_few
 from pltree.nodes.model import Costs
 
 CostOption = Mapping[tuple[Any, Any], float]
@@ -31,10 +31,9 @@ def cost_matrix(costs: CostOption | None, classes: list[Any]) -> Costs | None:
     """None if every mistake costs 1."""
     given = costs or {}
     if unknown := [label for pair in given for label in pair if label not in classes]:
-        listed = ", ".join(map(repr, classes[:12])) + (", ..." if len(classes) > 12 else "")
         raise OptionError(
             f"costs names the class {unknown[0]!r}, which no training row of any weight has. "
-            f"The classes are {listed}."
+            f"The classes are {first_few(classes)}."
         )
     if all(cost == (predicted != actual) for (predicted, actual), cost in given.items()):
         return None

@@ -7,7 +7,7 @@ from collections import defaultdict
 import polars as pl
 
 from pltree.algorithms.c45.skeleton import Skeleton
-from pltree.algorithms.c50.pruning import EMPTY, likeliest_labels
+from pltree.algorithms.c50.pruning import EMPTY, filled_branches, likeliest_labels
 from pltree.dataset.encoding import Encoding
 from pltree.nodes.model import Costs
 from pltree.nodes.smoothing import cheapest, expected_costs
@@ -21,13 +21,13 @@ _weight = pl.col("weight")
 def leaves_of(tree: Skeleton) -> pl.DataFrame:
     """The `likeliest_labels` of the leaves that are not empty, by `test` and `branch`."""
     inner = tree.tests.select("branch", test="parent")
-    branches = likeliest_labels(tree.counts, "test", "branch").filter(_weight >= EMPTY)
+    branches = filled_branches(tree)
     return branches.join(inner, on=["test", "branch"], how="anti", maintain_order="left")
 
 
 def branch_labels(tree: Skeleton, costs: Costs | None) -> pl.DataFrame:
     """The `weight` and `label` of each `branch` of each `test` that is not empty."""
-    branches = likeliest_labels(tree.counts, "test", "branch").filter(_weight >= EMPTY)
+    branches = filled_branches(tree)
     if costs is None or branches.is_empty():
         return branches
     counts = tree.counts.join(branches.select("test", "branch").with_row_index("row"), on=["test", "branch"])

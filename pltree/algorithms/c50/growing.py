@@ -111,6 +111,6 @@ def class_weights(root: pl.DataFrame, n_classes: int) -> pl.Series:
 
 
 def _weighed(class_factors: pl.Series | None, sitting_out: float, rows: NodeRows) -> NodeRows:
-    weight = rows.columns.get("w", repeated(1.0, rows.runs.n_rows, pl.Float64))
+    weight = rows.columns["w"] if "w" in rows.columns else repeated(1.0, rows.runs.n_rows, pl.Float64)
     weight = weight if class_factors is None else weight * class_factors[rows.columns["y"]]
     return rows.with_weights(weight.set(weight <= sitting_out, 0.0))

@@ -65,11 +65,15 @@ def likeliest_labels(counts: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return classes[first].with_columns(weight=total, errors=total - top)
 
 
+def filled_branches(tree: Skeleton) -> pl.DataFrame:
+    """The `likeliest_labels` of the branches that are not empty."""
+    return likeliest_labels(tree.counts, "test", "branch").filter(_weight >= EMPTY)
+
+
 def collapse(tree: Skeleton) -> Skeleton:
     """From the bottom up, make a leaf of each test whose leaves make about as many errors as it would."""
     own, parents = likeliest_labels(tree.counts, "test"), tree.tests["parent"].to_list()
-    branches = likeliest_labels(tree.counts, "test", "branch").filter(_weight >= EMPTY)
-    sums = branches.group_by("test").agg(pl.sum("errors"))
+    sums = filled_branches(tree).group_by("test").agg(pl.sum("errors"))
     errors, below = (
         own["errors"].to_list(),
         scattered(len(parents), sums["test"], sums["errors"], 0.0).to_list(),
@@ -135,19 +139,18 @@ class _Pruner(Pruner):
         )
         return leaves.with_columns(estimate=self._estimate)
 
-    def as_subtrees(self, leaves: pl.DataFrame) -> pl.LazyFrame:
+    def as_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
         """The light branches of each test are pooled as one leaf, and the empty ones are passed over."""
         size = pl.col("size")
         pooled = (
-            leaves.lazy()
-            .with_columns(size=self._scaled.sum().over("test", "branch"))
+            leaves.with_columns(size=self._scaled.sum().over("test", "branch"))
             .with_columns(_weight * (size >= EMPTY))
             .group_by(
                 "owner", "test", "label", pl.when(size > self._options.least_weight - SLACK).then("branch")
             )
             .agg(_weight.sum())
         )
-        return self.as_leaves(pooled, "owner", "test", "branch").group_by("owner").agg(pl.sum("estimate"))
+        return super().as_subtrees(pooled)
 
     def branches_to_raise(self, leaves: pl.DataFrame) -> pl.LazyFrame:
         """The first of the heaviest that lead to a test, unless that is one more cut of the same feature."""

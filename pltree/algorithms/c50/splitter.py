@@ -20,10 +20,8 @@ from pltree.engine.sweep import is_first
 
 _LEAST_GAIN = 1e-4
 _NEARLY = 0.999
-_FEW_ROWS, _MANY_ROWS = (
-    500,
-    1000,
-)  # For each class. Between these, the bar moves from the mean gain to chance.
+# Rows for each class. Between these, the bar moves from the mean gain to chance.
+_FEW_ROWS, _MANY_ROWS = 500, 1000
 _BAR_OF_CHANCE = 0.9
 _BRANCHES_OF_A_CUT = 3  # Its missing values count as a branch when candidates are compared.
 
@@ -36,9 +34,8 @@ _is_cut = pl.col("value").is_not_null()
 
 @dataclass(frozen=True)
 class GroupingSplitter(DividingSplitter):
-    features: (
-        pl.LazyFrame
-    )  # For each `feature`: `n_categories`, which is 0 if it is ordered, and `training_rows`.
+    # For each `feature`: `n_categories`, which is 0 if it is ordered, and `training_rows`.
+    features: pl.LazyFrame
     is_float: pl.Series
     grouping: Grouping
     has_bar: bool = True

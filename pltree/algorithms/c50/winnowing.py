@@ -51,8 +51,8 @@ def _building_rows(dataset: Dataset) -> Dataset:
     """Every other row of each class, up to half of all. The rest, which check the tree, get no weight."""
     assert dataset.encoding.classes is not None
     seen, before = pl.zeros(len(dataset.encoding.classes), pl.Int64, eager=True), {}
-    for first_row, counts in dataset.shards.collect(_class_counts):
-        before[first_row] = _Before(seen, int(((seen + 1) // 2).sum()))
+    for place, counts in dataset.shards.collect(_class_counts):
+        before[place] = _Before(seen, int(((seen + 1) // 2).sum()))
         seen = seen + scattered(len(seen), counts["y"], counts["count"].cast(pl.Int64), 0)
     return dataset.with_columns(partial(_without_checking_rows, before, dataset.n_rows // 2))
 

@@ -12,7 +12,7 @@ from functools import cache
 
 import polars as pl
 
-from pltree.runtime.kernels import float_bits, inverse, positions, stable_order, true_positions
+from pltree.runtime.kernels import float_bits, inverse, stable_order, true_positions
 from pltree.runtime.runs import Runs
 
 ALIKE = 1e-3  # Shares that differ by no more than this are alike.
@@ -39,7 +39,7 @@ def leaders(tables: Runs, categories: Runs, label: pl.Series, weight: pl.Series,
     if doubtful.is_empty():
         return leader
     chosen = tables.select(doubtful)
-    own = chosen.of(positions(tables.n_rows))
+    own = chosen.positions
     counts = categories.select(own)
     labels, weights = (counts.runs.lists(counts.of(column)).to_list() for column in (label, weight))
     found: list[int] = []

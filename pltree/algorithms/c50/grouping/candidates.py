@@ -155,7 +155,7 @@ class _Tables:
     def n_classes(self) -> int:
         return max(2, self.counts["label"].to_frame().max().item() + 1)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The most classes in any table."""
         return int(self._classes[0].sizes.to_frame().max().item())
@@ -192,7 +192,7 @@ class _Tables:
 
     def groups(self, leader: pl.Series, tables: pl.Series) -> Columns:
         """The GROUPS of some tables."""
-        own = self.runs.select(tables).of(positions(self.runs.n_rows))
+        own = self.runs.select(tables).positions
         counts, width = self.categories.select(own), self.width
         first, weight = _sum_by(leader[own], self.weight[own])
         group = first.search_sorted(counts.runs.spread(leader[own]))

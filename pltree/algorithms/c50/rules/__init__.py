@@ -5,5 +5,5 @@ bits.py        the bits that it takes to state a rule
 candidates.py  a rule from each node, shortened for as long as that pays
 selection.py   the subset that describes the training rows in the fewest bits
 building.py    these steps in order
-    output.py      the table of rules
+output.py      the table of rules
 """

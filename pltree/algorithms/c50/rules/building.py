@@ -41,10 +41,10 @@ class Rules:
 
     def answers(self, shard: Shard, rows: pl.Series) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
         """For boosting. A class is as sure as its narrowest rule that fires."""
-        ballot, codes = Ballot(self.table, self.default, self.n_classes), self.recoding.apply(shard)
+        ballot, codes = Ballot(self.table, self.default), self.recoding.apply(shard)
         tested = {code_name(each.feature) for rule in self.rules for each in rule.conditions}
         counted = ballot.counted([pl.col(str(rule)) for rule in range(len(self.rules))], pl.col("zero"))
-        answer = ballot.of_winner(counted, {k: pl.field(f"narrowest{k}") for k in ballot.by_class()})
+        answer = ballot.of_winner(counted, {k: pl.field(f"narrowest{k}") for k in ballot.by_class})
         columns = take_rows(codes.read(tested), rows) | {"row": rows}
         for some, masks in in_slices(columns, _BITS_AT_ONCE // (len(self.rules) + 100 * self.n_classes)):
             fired = {str(number): masks.cover(rule) for number, rule in enumerate(self.rules)}

@@ -152,7 +152,7 @@ def profiles(
         covers = [true_positions(masks.cover(rule)) for rule in rules]
         by_rule = Runs.of_sizes(pl.Series(map(len, covers), dtype=pl.UInt32))
         order = stable_order(row := joined([positions(0), *covers]))
-        by_row = Runs(row[order].search_sorted(positions(height + 1), "left"))
+        by_row = Runs.of_ids(row[order], height)
         listed = {
             "rules": by_row.lists(by_rule.ids[order]),
             "y": some["y"],

@@ -13,7 +13,7 @@ import polars as pl
 from pltree.algorithms.c45.splitter import SLACK
 from pltree.algorithms.c50.rules.bits import WORTH_OF_A_BIT, log_factorial
 from pltree.nodes.model import Costs
-from pltree.runtime.kernels import larger, positions, repeated, scattered, stable_order, true_positions
+from pltree.runtime.kernels import larger, repeated, scattered, stable_order, true_positions
 from pltree.runtime.runs import Runs, batches
 
 _CLEAR_MARGIN, _NO_ERRORS = 1e-4, 1e-3
@@ -38,9 +38,7 @@ class Profiles:
     def by_rule(self) -> tuple[Runs, pl.Series]:
         """The profiles that each candidate covers."""
         order = stable_order(self.rule)
-        return Runs(self.rule[order].search_sorted(positions(self.n_rules + 1), "left")), self.entries.ids[
-            order
-        ]
+        return Runs.of_ids(self.rule[order], self.n_rules), self.entries.ids[order]
 
     def covered_by(self, rule: int) -> pl.Series:
         runs, profile = self.by_rule
