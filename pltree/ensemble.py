@@ -1,5 +1,7 @@
 """A fitted ensemble: its members, and a thin front for what is derived from them."""
 
+from dataclasses import dataclass
+
 import pyarrow as pa
 
 from pltree.errors import OptionError
@@ -10,6 +12,7 @@ from pltree.rule_set import RuleSet
 from pltree.tree import Tree
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Voting[EnsembleModel]):
     """Several immutable trees, or rule sets, whose answers are combined."""
 

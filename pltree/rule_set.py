@@ -1,5 +1,6 @@
 """A fitted rule set: the table of rules, and a thin front for what is derived from it."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -10,6 +11,7 @@ from pltree.models.firing import fired
 from pltree.models.rule_set import RuleModel
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class RuleSet(Voting[RuleModel]):
     """Immutable if-then rules in no order, which vote on each row. Print the set to read it."""
 

@@ -1,5 +1,6 @@
 """A fitted tree: the node table, and a thin front for all that is derived from it."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ from pltree.pruning.shrinkage import shrink
 from pltree.sources.opening import Data, open_source
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Tree(Fitted[Model]):
     """An immutable decision tree, from a learner's `fit` or from `load`. Print it to read it."""
 

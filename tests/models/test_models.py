@@ -185,3 +185,9 @@ def test_a_damaged_file_is_refused(name, fields, cell, message, tmp_path):
     write(tmp_path / "bad.parquet", with_cell(table, cell[0], 1, cell[1]) if cell else table, metadata)
     with pytest.raises(pltree.ModelFileError, match=message):
         pltree.load(tmp_path / "bad.parquet")
+
+
+@each_model
+def test_a_fitted_model_cannot_be_changed(name):
+    with pytest.raises(AttributeError, match="cannot assign"):
+        saved(name).note = "changed"
