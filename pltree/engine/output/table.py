@@ -3,6 +3,7 @@
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
+from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
@@ -46,6 +47,9 @@ def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
     for feature in filter(is_ordered_enum, info.features):
         columns |= _with_ordinal_labels(columns, feature)
     if info.unmatched == "follow_missing":
+        parents = nodes["parent"].filter(columns["takes_missing"])
+        columns["saw_missing"] = repeated(False, nodes.height, pl.Boolean).scatter(parents, True)
+        columns["margin"] = _margins(tests, columns["threshold"][tests["node"]], encoding)[test]
         columns["takes_missing"] = _or_the_heavier(nodes, columns["takes_missing"])
     columns["takes_missing"] = columns["takes_missing"].set(nodes["parent"].is_null(), None)
     if encoding.classes is None:
@@ -68,6 +72,16 @@ def _thresholds(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
     parts_missing = value.is_not_null() & next_value.is_null()
     above = value.zip_with(is_binned | parts_missing, next_value)
     return pl.Series(["inf"]).zip_with(parts_missing, thresholds(feature, value, above, encoding))
+
+
+def _margins(tests: pl.DataFrame, threshold: pl.Series, encoding: Encoding) -> pl.Series:
+    """How far each cut of a float feature is from the nearest value at its node. Null if that is unknown."""
+    exact_floats = [codes.feature.dtype.is_float() and codes.kind != "bin" for codes in encoding.features]
+    is_known = pl.Series(exact_floats, dtype=pl.Boolean)[tests["feature"]]
+    down = threshold - floats_of_ordinals(tests["value"])
+    up = floats_of_ordinals(tests["next_value"]) - threshold
+    margin = down.zip_with(down < up, up)
+    return margin.set(~(is_known & up.is_not_null() & threshold.is_finite()), None)
 
 
 def _branches(grown: Grown, encoding: Encoding, test: pl.Series, threshold: pl.Series) -> Columns:
