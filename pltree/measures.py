@@ -68,6 +68,20 @@ def squared_error(weight: Column, total: Column, sum_of_squares: Column) -> Colu
     return sum_of_squares - total * total / weight
 
 
+def poisson_deviance(y: Column, mean: Column) -> Column:
+    """Half the deviance of a value from a mean, in nats: y * log(y / mean) - y + mean.
+
+    From a mean of 0 it would be infinite, so such a mean counts as a tiny share of the value.
+    """
+    positive = mean + y * 1e-100 + _LEAST_FLOAT
+    return (mean + y * 1e-100) * deviance_of_ratio(y / positive)
+
+
+def deviance_of_ratio(ratio: Column) -> Column:
+    """`poisson_deviance` from a mean of 1. In this form, a ratio close to 1 loses few digits."""
+    return ratio * (ratio + _LEAST_FLOAT).log() - (ratio - 1.0)
+
+
 def x_log_x(x: Column) -> Column:
     """x * log2(x), which is 0 at 0."""
     return x * (x + _LEAST_FLOAT).log(2)

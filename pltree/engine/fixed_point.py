@@ -2,7 +2,8 @@
 
 Such sums do not depend on the order of the rows or on the shards, and one can be subtracted from another with
 no loss. Each node has a scale of its own: its whole weight is ONE, and a numeric target is measured from the
-node's mean in standard deviations. Where all rows weigh the same and the target is a class, plain counts do.
+node's mean in standard deviations, or as a ratio to it. Where all rows weigh the same and the target is a
+class, plain counts do.
 """
 
 from collections.abc import Iterable
@@ -61,9 +62,9 @@ class Scale:
         )
 
     def deviations(self, rows: NodeRows) -> pl.Series:
-        """How many standard deviations each row's target lies from its node's mean."""
+        """Each row's target on its node's scale: as a rule, in standard deviations from the mean."""
         mean, spread = (rows.runs.spread(self.by_node[name]) for name in ("mean", "spread"))
-        return (rows.columns["y"].cast(pl.Float64) - mean) / spread
+        return self.objective.deviation(rows.columns["y"].cast(pl.Float64), mean, spread)
 
     def row_sums(self, rows: NodeRows) -> Columns:
         """What each row adds to its count, besides 1 to `n`. `w` is left out if all weigh the same."""
@@ -92,8 +93,7 @@ class Scale:
         weight, impurity = nodes["weight"], nodes["impurity"]
         total_w = weight if self.is_plain_count else weight / self.by_node["weight"] * ONE
         if self.objective.is_numeric:
-            ratio = nodes["spread"] / self.by_node["spread"]
-            scaled = ratio * ratio
+            scaled = self.objective.scaled_impurity(nodes, self.by_node)
         else:
             scaled = impurity + 1 / ONE  # Never 0, even where a class is too light to show in the impurity.
         return frame_of(

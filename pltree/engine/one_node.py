@@ -16,7 +16,8 @@ from pltree.engine import plan
 from pltree.engine.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Classes
-from pltree.measures import nan_to_null
+from pltree.engine.objectives.poisson import Poisson
+from pltree.measures import nan_to_null, poisson_deviance
 from pltree.nodes.columns import column, finite_times, labels
 from pltree.nodes.model import label_dtype
 
@@ -82,11 +83,13 @@ def count_one_node(
     rows = _usable_rows(rows, roles, objective)
     sums = {"w": _w}
     if objective.is_numeric:
-        share = _w / _w.sum()
-        rows = rows.with_columns(_y - (_y * share).sum().clip(_y.min(), _y.max()))
-        rows = rows.with_columns(variance=(_y * _y * share).sum(), label=0)
-        deviation = pl.when(pl.col("variance") > 0).then(_y / pl.col("variance").sqrt()).otherwise(0.0)
-        sums |= dict(objective.moments(share, deviation)) | {"variance": pl.col("variance") * share}
+        share, mean, impurity = _w / _w.sum(), pl.col("mean"), pl.col("impurity")
+        loss = poisson_deviance(_y, mean) if isinstance(objective, Poisson) else (_y - mean) * (_y - mean)
+        rows = rows.with_columns(mean=(_y * share).sum().clip(_y.min(), _y.max()), label=0)
+        rows = rows.with_columns(impurity=(loss * share).sum())
+        deviation = objective.deviation(_y, mean, pl.when(impurity > 0).then(impurity.sqrt()).otherwise(1.0))
+        sums |= dict(objective.moments(share, deviation))
+        sums |= {"impurity": impurity * share, "mean": mean * share}
     rows = rows.with_columns(node=pl.lit(0, pl.UInt32), **sums).cache()
 
     kinds = []
@@ -108,13 +111,22 @@ def count_one_node(
         .filter(_w > 0)
         .with_columns(node_weight=_w.sum())
     )
-    impurity = objective.impurity_of_weights(_w) if isinstance(objective, Classes) else pl.sum("variance")
+    impurity = objective.impurity_of_weights(_w) if isinstance(objective, Classes) else pl.sum("impurity")
+    if isinstance(objective, Poisson):
+        node_cost = impurity / pl.sum("mean") * ONE + 1
+    else:
+        node_cost = pl.lit(ONE) if objective.is_numeric else impurity * ONE + 1
     summary = classes.select(
-        pl.first("node_weight", "n_classes"), node=pl.lit(0, pl.UInt32), n_rows=pl.sum("n"), impurity=impurity
-    ).with_columns(total_w=ONE, node_cost=ONE if objective.is_numeric else pl.col("impurity") * ONE + 1)
+        pl.first("node_weight", "n_classes"),
+        node=pl.lit(0, pl.UInt32),
+        n_rows=pl.sum("n"),
+        impurity=impurity,
+        total_w=ONE,
+        node_cost=node_cost,
+    )
     counts = counts.join(classes.select("label", "number", "factor", "node_weight"), on="label").select(
         *("node", "feature", "value", "text", "n"),
-        *(to_fixed_point(pl.col(name)) for name in sums if name not in ("w", "variance")),
+        *(to_fixed_point(pl.col(name)) for name in sums if name not in ("w", "impurity", "mean")),
         label="number",
         w=weight_in_fixed_point(_w * pl.col("factor") / pl.col("node_weight")),
     )
@@ -150,6 +162,10 @@ def _usable_rows(rows: pl.LazyFrame, roles: Roles, objective: Objective) -> pl.L
         rows = _require(
             rows, _y.is_finite() | (_w == 0), f"The target {roles.target!r} holds an infinite value."
         )
+        if isinstance(objective, Poisson):
+            is_count = ((_y >= 0) | (_w == 0)) & ((_y > 0) & (_w > 0)).any()
+            message = f"For Poisson the target {roles.target!r} must be 0 or more, and not always 0."
+            rows = _require(rows, is_count, message)
     elif dtype.is_float() or dtype.is_decimal():
         number = pl.col("label").cast(pl.Float64)
         message = f"The target {roles.target!r} holds fractions, which are no classes. Use CARTRegressor."

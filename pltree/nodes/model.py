@@ -8,7 +8,8 @@ import polars as pl
 
 SINCE_FORMAT_2 = ("mean", "proba")
 
-Impurity = Literal["gini", "entropy", "squared_error"]
+Impurity = Literal["gini", "entropy", "squared_error", "poisson"]
+OF_NUMBERS = ("squared_error", "poisson")  # The impurities of regression.
 
 # What becomes of a value that no branch lists:
 #   follow_missing  it takes the branch that takes missing values (CART)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import polars as pl
 
 from pltree.nodes.columns import is_ordered
-from pltree.nodes.model import SINCE_FORMAT_2, Feature, Model, TreeInfo, node_schema
+from pltree.nodes.model import OF_NUMBERS, SINCE_FORMAT_2, Feature, Model, TreeInfo, node_schema
 
 _EXACT_TEXT = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$"
 _FLOAT_TEXT = r"^-?([0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?|inf)$"
@@ -58,9 +58,7 @@ def check_columns(table: pl.DataFrame, expected: pl.Schema) -> None:
 
 def check_info(info: TreeInfo) -> None:
     require(len({feature.name for feature in info.features}) == len(info.features), "a feature is repeated")
-    require(
-        (info.classes is None) == (info.impurity == "squared_error"), "its impurity does not suit its target"
-    )
+    require((info.classes is None) == (info.impurity in OF_NUMBERS), "its impurity does not suit its target")
     require(0 <= info.strength < math.inf, "its strength is not a number of rows")
     if (factors := info.class_factors) is not None:
         fits = info.classes is not None and len(factors) == len(info.classes)

@@ -6,6 +6,8 @@ from functools import cached_property
 import polars as pl
 
 from pltree.analysis.observations import Batch
+from pltree.errors import DataError
+from pltree.measures import poisson_deviance
 from pltree.nodes.blend import Descent
 from pltree.nodes.columns import Dtypes
 from pltree.nodes.model import Model
@@ -21,6 +23,10 @@ class Walk:
         model, actual = self._model, pl.col("actual")
         predicted = pl.lit(model.nodes["prediction"]).gather(pl.col("node"))
         loss = (actual - predicted) ** 2 if model.info.classes is None else actual.ne_missing(predicted)
+        if model.info.impurity == "poisson":
+            if len(negative := batch.outcomes["actual"].filter(batch.outcomes["actual"] < 0)):
+                raise negative_count(model.info.target, negative[0])
+            loss = poisson_deviance(actual, predicted)
         for arrivals in self._arrivals(batch.rows):
             yield arrivals.hstack(batch.outcomes[arrivals["row"]]).with_columns(loss=loss.cast(pl.Float64))
 
@@ -36,6 +42,13 @@ class Walk:
         """Made at the first batch, by when the columns have been checked."""
         routes = Routes(self._model, self._dtypes)
         return routes, Descent(self._model, routes)
+
+
+def negative_count(target: str, value: float) -> DataError:
+    return DataError(
+        f"The target {target!r} holds {value:g}, but criterion='poisson' needs counts or rates, 0 or more. "
+        "Filter such rows out, or use criterion='squared_error'."
+    )
 
 
 def sum_by_node(visits: Iterable[pl.DataFrame], **terms: pl.Expr) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from pltree.pruning.risk import checked_alpha
 def prune_loss(model: Model, alpha: float) -> Model:
     """The subtree with the least sum over its leaves of weight * entropy + alpha.
 
-    A regression tree has the variance in place of the entropy.
+    A regression tree has its own impurity in place of the entropy.
     """
     impurity = pl.col("impurity") if model.info.classes is None else _entropy(pl.col("class_counts"))
     as_leaf = model.nodes.select(pl.col("weight") * impurity + checked_alpha(alpha)).to_series()

@@ -40,7 +40,7 @@ def blended_changes(
                 share=_share.filter("is_actual").sum(),
                 squares=(_share * _share).sum(),
             )
-            .with_columns(e=0.0, **metric.of_class(pl.col("is_wrong"), _share, pl.col("squares")))
+            .with_columns(e=0.0, f=0.0, **metric.of_class(pl.col("is_wrong"), _share, pl.col("squares")))
         )
         if baseline is not None:
             loss = pl.col("c")

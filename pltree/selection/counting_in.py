@@ -17,7 +17,7 @@ def with_held_out_rows(held_out: HeldOut, unit_of_weight: float) -> Model:
     """
     model = held_out.model
     visits = pl.concat(held_out.visits()).with_columns(
-        pl.col(f"w_e{k}") * (unit_of_weight * held_out.unit**k) for k in range(3)
+        pl.col(f"w_{name}") * (unit_of_weight * held_out.unit**k) for k, name in enumerate("1ef")
     )
     added = _moments(model, visits) if model.info.classes is None else _class_counts(model, visits)
     n_rows = visits.group_by("node").agg(more_rows=pl.sum("n_rows"))
@@ -29,7 +29,7 @@ def with_held_out_rows(held_out: HeldOut, unit_of_weight: float) -> Model:
 def _class_counts(model: Model, visits: pl.DataFrame) -> pl.DataFrame:
     assert model.info.classes is not None
     known = model.nodes.select("class_counts", node="node_id").explode("class_counts").unnest("class_counts")
-    added = visits.select(label=model.info.classes[visits["class_id"]], weight="w_e0", node="node")
+    added = visits.select(label=model.info.classes[visits["class_id"]], weight="w_1", node="node")
     counts = _summed(pl.concat([known, added]), "node", "label")
     return (
         counts.group_by("node", maintain_order=True)
@@ -40,11 +40,11 @@ def _class_counts(model: Model, visits: pl.DataFrame) -> pl.DataFrame:
 
 def _moments(model: Model, visits: pl.DataFrame) -> pl.DataFrame:
     """From the weighted sums of each row's deviation from its node's training mean, and of its square."""
-    means, w, e = model.nodes["mean"], pl.col("w_e0"), pl.col("w_e1")
+    means, w, e = model.nodes["mean"], pl.col("w_1"), pl.col("w_e")
     shift = pl.lit(means[visits["end_node"]] - means[visits["node"]])
     known = model.nodes.select(node="node_id", weight=_weight, first=0.0, second=_weight * pl.col("impurity"))
     added = visits.select(
-        "node", weight=w, first=e + shift * w, second=pl.col("w_e2") + shift * (2 * e + shift * w)
+        "node", weight=w, first=e + shift * w, second=pl.col("w_f") + shift * (2 * e + shift * w)
     )
     moved = pl.col("first") / _weight
     return _summed(pl.concat([known, added]), "node").select(

@@ -11,6 +11,7 @@ from pltree.algorithms.options import refusal
 from pltree.dataset.roles import ColumnNames
 from pltree.errors import OptionError, warn
 from pltree.export.cards import counted
+from pltree.nodes.model import OF_NUMBERS
 from pltree.pruning.cost_complexity import prune_cost_complexity
 from pltree.selection.folds import Dealing
 from pltree.selection.metrics import Metric, MetricName
@@ -56,7 +57,8 @@ def fit_pruned(
     Args:
         rule: "min" takes the subtree of least loss, and "one_se" the smallest within one standard error of
             that. "paired_se" takes the standard error of each row's difference in loss from the least.
-        metric: For classes "error", which is the default, "brier" or "log_loss".
+        metric: For classes "error", which is the default, "brier" or "log_loss". A regression tree is
+            judged by its own criterion.
         stratify: Whether each fold gets its share of each class, or of each range of a numeric target.
         groups: Names or a selector. Rows that agree in these columns are kept in one fold.
         time: A column. Each fold is then tested on rows later than those that its tree learnt from.
@@ -98,9 +100,9 @@ def _checked(learner: object, folds: int, rule: str, metric: str | None) -> Tree
         raise OptionError(f"folds must be a whole number from 2 up, not {folds!r}.")
     if rule not in get_args(PruningRule):
         raise refusal("rule", rule, "'one_se', 'min' or 'paired_se'")
-    if learner._impurity() == "squared_error":
-        if metric not in (None, "squared_error"):
-            raise refusal("metric", metric, "None or 'squared_error' for a regression tree")
+    if (criterion := learner._impurity()) in OF_NUMBERS:
+        if metric not in (None, criterion):
+            raise refusal("metric", metric, f"None or {criterion!r} for a regression tree of that criterion")
     elif metric not in (None, "error", "brier", "log_loss"):
         raise refusal("metric", metric, "None, 'error', 'brier' or 'log_loss' for classes")
     return learner

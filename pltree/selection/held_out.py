@@ -100,10 +100,10 @@ class HeldOut:
         )
         if self.model.info.classes is None:
             origin, answer = (
-                pl.lit(nodes["mean"] / self.unit).gather("end_node"),
-                pl.lit(nodes["prediction"] / self.unit).gather(node),
+                pl.lit(nodes["mean"]).gather("end_node"),
+                pl.lit(nodes["prediction"]).gather(node),
             )
-            plans = (each.with_columns(**metric.of_number(origin, answer)) for each in answering)
+            plans = (each.with_columns(**metric.of_number(origin, answer, self.unit)) for each in answering)
         else:
             shares = class_shares(self.model).cast({"class_id": pl.Int64})
             squares = Runs.of_equal(shares["node"]).sum(shares["share"] * shares["share"])
@@ -118,12 +118,12 @@ class HeldOut:
 
 def _as_ends(model: Model, rows: pl.DataFrame, unit: float) -> pl.DataFrame:
     if model.info.classes is None:
-        rows = rows.with_columns(
-            class_id=0, e=(rows["actual"] - model.nodes["mean"][rows["end_node"]]) / unit
-        )
+        actual, mean = pl.col("actual"), pl.lit(model.nodes["mean"][rows["end_node"]])
+        loss = Metric.of(model, None).between(actual, mean, unit)
+        rows = rows.with_columns(class_id=0, e=(actual - mean) / unit, f=loss)
     else:
         rows = rows.with_columns(
-            class_id=class_ids(model, rows["actual"]).fill_null(len(model.info.classes)), e=0.0
+            class_id=class_ids(model, rows["actual"]).fill_null(len(model.info.classes)), e=0.0, f=0.0
         )
     return rows.select("end_node", "class_id", n_rows=1, **MOMENTS).cast(ENDS)
 

@@ -1,8 +1,9 @@
 """The loss of a held-out row under a node's answer, and the sums from which a mean loss is worked out.
 
-A row's loss is written as a * e**2 + b * e + c. For a number, e is how far the row lies from the mean of the
-node at which it ends. For a class, e is 0 and c is the whole loss. Rows that end at one node, with one class,
-then share a, b and c under any answer, so that the sums of the powers of e are all that need be kept of them.
+A row's loss is written as a * f + b * e + c. For a number, e is how far the row lies from the mean of the
+node at which it ends, and f is its loss under that mean. For a class, both are 0 and c is the whole loss.
+Rows that end at one node, with one class, then share a, b and c under any answer, so that the sums of e, f
+and their products are all that need be kept of them.
 """
 
 import sys
@@ -11,27 +12,29 @@ from typing import Literal
 
 import polars as pl
 
+from pltree.measures import poisson_deviance
 from pltree.nodes.model import Model
 
-MetricName = Literal["error", "brier", "log_loss", "squared_error"]
+MetricName = Literal["error", "brier", "log_loss", "squared_error", "poisson"]
 
-_w, _e = pl.col("weight"), pl.col("e")
-MOMENTS = {f"w_e{k}": _w * _e**k for k in range(3)} | {f"w2_e{k}": _w**2 * _e**k for k in range(5)}
+_w, _e, _f = pl.col("weight"), pl.col("e"), pl.col("f")
+_PRODUCTS = {"1": pl.lit(1.0), "e": _e, "f": _f, "ee": _e * _e, "ef": _e * _f, "ff": _f * _f}
+MOMENTS = {f"w_{name}": _w * _PRODUCTS[name] for name in "1ef"}
+MOMENTS |= {f"w2_{name}": _w**2 * product for name, product in _PRODUCTS.items()}
 COEFFICIENTS = ("a", "b", "c")
 
 _a, _b, _c = map(pl.col, COEFFICIENTS)
-_m, _n = ([pl.col(name) for name in MOMENTS if name.startswith(prefix)] for prefix in ("w_", "w2_"))
+_m, _n = ({name: pl.col(f"{prefix}_{name}") for name in _PRODUCTS} for prefix in ("w", "w2"))
 # What a weighted mean loss and its standard error are made of, from MOMENTS and COEFFICIENTS.
 TERMS = {
-    "w": _m[0],
-    "w_loss": _a * _m[2] + _b * _m[1] + _c * _m[0],
-    "w2": _n[0],
-    "w2_loss": _a * _n[2] + _b * _n[1] + _c * _n[0],
-    "w2_loss2": _a * _a * _n[4]
-    + 2 * _a * _b * _n[3]
-    + (_b * _b + 2 * _a * _c) * _n[2]
-    + 2 * _b * _c * _n[1]
-    + _c * _c * _n[0],
+    "w": _m["1"],
+    "w_loss": _a * _m["f"] + _b * _m["e"] + _c * _m["1"],
+    "w2": _n["1"],
+    "w2_loss": _a * _n["f"] + _b * _n["e"] + _c * _n["1"],
+    "w2_loss2": _a * _a * _n["ff"]
+    + _b * _b * _n["ee"]
+    + _c * _c * _n["1"]
+    + 2 * (_a * _b * _n["ef"] + _a * _c * _n["f"] + _b * _c * _n["e"]),
 }
 
 
@@ -43,7 +46,7 @@ class Metric:
     @classmethod
     def of(cls, model: Model, name: MetricName | None) -> "Metric":
         if model.info.classes is None:
-            return cls("squared_error", 0)
+            return cls("poisson" if model.info.impurity == "poisson" else "squared_error", 0)
         return cls(name or "error", len(model.info.classes))
 
     def of_class(self, is_wrong: pl.Expr, share: pl.Expr, squares: pl.Expr) -> dict[str, pl.Expr]:
@@ -56,9 +59,18 @@ class Metric:
             loss = (1 - 2 * share + squares) / (2 if self.n_classes == 2 else 1)
         return {"a": pl.lit(0.0), "b": pl.lit(0.0), "c": loss}
 
-    def of_number(self, origin: pl.Expr, answer: pl.Expr) -> dict[str, pl.Expr]:
-        """COEFFICIENTS of the squared error, where e is measured from `origin`."""
-        return {"a": pl.lit(1.0), "b": 2 * (origin - answer), "c": (origin - answer) ** 2}
+    def between(self, value: pl.Expr, answer: pl.Expr, unit: float) -> pl.Expr:
+        """The loss of a number under an answer, over the square of `unit`."""
+        if self.name == "poisson":
+            return poisson_deviance(value, answer) / unit / unit
+        return ((value - answer) / unit) ** 2
+
+    def of_number(self, origin: pl.Expr, answer: pl.Expr, unit: float) -> dict[str, pl.Expr]:
+        """COEFFICIENTS, where e is measured from `origin` in this `unit`."""
+        slope = 2 * (origin - answer)
+        if self.name == "poisson":  # Both are 0 where a fold's training rows have no target above 0.
+            slope = (origin / answer).log().fill_nan(0.0)
+        return {"a": pl.lit(1.0), "b": slope / unit, "c": self.between(origin, answer, unit)}
 
 
 def mean_loss(terms: pl.DataFrame, *, rows_are_related: bool) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pltree
+from pltree.nodes.model import OF_NUMBERS
 from tests.oracles import cart as oracle
 from tests.support.budgets import BUDGETS, budget
 
@@ -34,15 +35,13 @@ def tables(draw, criterion):
         label = (noise + (row["real"] > 9) + (row["many"] > 0)) % n_classes
         row = {name: None if random.random() < missing else value for name, value in row.items()}
         rows.append(
-            row | {"w": random.choice(weights), "y": label**3 / 4 if criterion == "squared_error" else label}
+            row | {"w": random.choice(weights), "y": label**3 / 4 if criterion in OF_NUMBERS else label}
         )
     return rows
 
 
 def learner_for(criterion, **options):
-    return (pltree.CARTRegressor if criterion == "squared_error" else pltree.CART)(
-        criterion=criterion, **options
-    )
+    return (pltree.CARTRegressor if criterion in OF_NUMBERS else pltree.CART)(criterion=criterion, **options)
 
 
 def check_every_node(tree, rows, criterion, least_rows, max_depth):
@@ -50,7 +49,7 @@ def check_every_node(tree, rows, criterion, least_rows, max_depth):
     children = defaultdict(list)
     for node in nodes:
         children[node["parent_id"]].append(node)
-    classes = None if criterion == "squared_error" else sorted({row["y"] for row in rows})
+    classes = None if criterion in OF_NUMBERS else sorted({row["y"] for row in rows})
     total, reached = oracle.weight(rows), {0: rows}
     for node in nodes:
         rows = reached[node["node_id"]]
@@ -100,7 +99,7 @@ def test_candidate_splits_lists_what_brute_force_tries(criterion, data, least_ro
     found = (
         learner_for(criterion, min_samples_leaf=least_rows).candidate_splits(frame, "y", weight="w").collect()
     )
-    classes = None if criterion == "squared_error" else sorted({row["y"] for row in rows})
+    classes = None if criterion in OF_NUMBERS else sorted({row["y"] for row in rows})
     splits = list(oracle.all_splits(rows, FEATURES, criterion, least_rows, classes))
     cost, total = oracle.cost(rows, criterion), oracle.weight(rows)
     assert found.select("feature", "threshold").rows() == [split[1:3] for split in splits]

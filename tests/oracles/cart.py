@@ -25,6 +25,9 @@ def cost(rows, criterion):
     if criterion == "squared_error":
         centre = mean(rows)
         return sum(Fraction(row["w"]) * (Fraction(row["y"]) - centre) ** 2 for row in rows)
+    if criterion == "poisson":
+        centre = mean(rows)
+        return sum(row["w"] * row["y"] * math.log(row["y"] / centre) for row in rows if row["y"])
     total, weights = weight(rows), class_weights(rows).values()
     if criterion == "gini":
         return total - sum(own * own for own in weights) / total
@@ -73,6 +76,8 @@ def cost_of_split(rows, name, left_values, criterion, least_rows):
     left = [row for row in rows if row[name] in left_values]
     right = [row for row in rows if row[name] not in left_values]
     if min(len(left), len(right)) < least_rows:
+        return None
+    if criterion == "poisson" and not (mean(left) and mean(right)):
         return None
     return cost(left, criterion) + cost(right, criterion)
 

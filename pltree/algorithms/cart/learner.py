@@ -1,4 +1,4 @@
-"""CART: two-way splits by Gini impurity, entropy or squared error, with scikit-learn's options."""
+"""CART: two-way splits by Gini impurity, entropy, squared error or Poisson deviance."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,7 @@ import polars as pl
 
 from pltree.algorithms import options
 from pltree.algorithms.base import TreeLearner
+from pltree.algorithms.cart import poisson
 from pltree.algorithms.cart.best_first import BestFirst, keep_best_first
 from pltree.algorithms.cart.class_weights import class_factor, factors_at_root, weigh_classes
 from pltree.algorithms.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
@@ -17,12 +18,14 @@ from pltree.dataset.roles import Roles
 from pltree.engine.grow import Rule, Stopping
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Entropy, Gini
+from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.objectives.squared_error import SquaredError
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
-from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
+from pltree.nodes.model import OF_NUMBERS, Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity
+from pltree.runtime.budget import Budget
 
 _MOST_BINS = 65_000
 
@@ -49,9 +52,18 @@ class _TwoWayLearner(TreeLearner):
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
         options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
 
+    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
+        budget = super()._budget(roles, memory_limit)
+        if self._impurity() == "poisson" and any(feature.nominal for feature in roles.features):
+            # The lists of a nominal feature take any target that is not scored by its variance for a class.
+            return replace(budget, accelerations=budget.accelerations - {"sorted_lists"})
+        return budget
+
     def _rule(self, rows: Rows) -> Rule:
         encoding = rows.dataset.encoding
-        least_decrease = self.min_impurity_decrease / encoding.target_scale / encoding.target_scale
+        least_decrease = self.min_impurity_decrease / encoding.target_scale
+        if self._impurity() != "poisson":
+            least_decrease /= encoding.target_scale
         splitter = TwoWaySplitter(
             self._objective(rows), encoding.is_category, least_decrease, float(self.category_penalty)
         )
@@ -65,7 +77,10 @@ class _TwoWayLearner(TreeLearner):
         return Rule(splitter, stopping, state | BestFirst.STATE)
 
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
-        model = super()._model(with_decreases(grown, float(self.category_penalty)), dataset, info)
+        grown = with_decreases(grown, float(self.category_penalty))
+        if self._impurity() == "poisson":
+            grown, dataset = poisson.in_users_unit(grown, dataset)
+        model = super()._model(grown, dataset, info)
         if self.max_leaf_nodes is not None:
             model = keep_best_first(model, self.max_leaf_nodes)
         return prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
@@ -76,12 +91,15 @@ class _TwoWayLearner(TreeLearner):
             rows, roles, objective, class_factor(getattr(self, "class_weight", None), roles)
         )
         least_rows = options.rows_meant(self.min_samples_leaf, pl.col("n_rows"))
-        return list_candidates(node, objective, least_rows, float(self.category_penalty))
+        found = list_candidates(node, objective, least_rows, float(self.category_penalty))
+        return found.filter(pl.col("gain").is_not_nan()) if isinstance(objective, Poisson) else found
 
     def _objective(self, rows: Rows | None) -> Objective:
         """For these rows, or for a plan that has read none yet."""
         if self._impurity() == "squared_error":
             return SquaredError()
+        if self._impurity() == "poisson":
+            return Poisson()
         kind = Gini if self._impurity() == "gini" else Entropy
         return kind(None) if rows is None else kind.of(rows)
 
@@ -125,16 +143,24 @@ class CART(_TwoWayLearner):
 
 @dataclass(frozen=True, kw_only=True)
 class CARTRegressor(_TwoWayLearner):
-    """A regression tree, whose leaves predict the weighted mean. The options are those of `CART`."""
+    """A regression tree, whose leaves predict the weighted mean. The options are those of `CART`.
 
-    criterion: Literal["squared_error"] = "squared_error"
+    The criterion "poisson" is for counts, or for rates with their exposure as the weight.
+    """
+
+    criterion: Literal["squared_error", "poisson"] = "squared_error"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.check_choice(self, "criterion", ("squared_error",))
+        options.check_choice(self, "criterion", OF_NUMBERS)
 
     def _impurity(self) -> Impurity:
         return self.criterion
 
     def _encoding_options(self) -> EncodingOptions:
         return EncodingOptions(regression=True, max_bins=self.max_bins)
+
+    def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
+        if self.criterion == "poisson":
+            poisson.check_target(dataset, roles.target)
+        return super()._rows(dataset, roles, choices)

@@ -1,1 +1,1 @@
-"""What a tree minimises: the impurity of classes, or the squared error of a number."""
+"""What a tree minimises: the impurity of classes, or the squared error or deviance of a number."""

@@ -18,10 +18,10 @@ SUMMARY = pl.Schema(
     {
         "n_rows": pl.Int64,  # Row i describes node i. A fraction of a row counts as a row here.
         "weight": pl.Float64,  # In the user's unit.
-        "impurity": pl.Float64,  # Gini impurity, entropy in bits, or variance.
+        "impurity": pl.Float64,  # Gini impurity, entropy in bits, variance, or half the Poisson deviance.
         "is_pure": pl.Boolean,  # Whether all its rows have one target.
-        "mean": pl.Float64,  # Only where the objective `is_variance`: the mean of `y`.
-        "spread": pl.Float64,  # With `mean`: the standard deviation, rounded up so that it is never 0.
+        "mean": pl.Float64,  # Only where the objective `is_numeric` or `is_variance`: the mean of `y`.
+        "spread": pl.Float64,  # With `mean`: the standard deviation or its like, rounded up to be above 0.
         "top_weight": pl.Float64,  # Only where there is no `mean`: the weight of the heaviest class.
     }
 )
@@ -33,6 +33,7 @@ CLASSES = pl.Schema(
         "weight": pl.Float64,  # Their weight, in the user's unit.
     }
 )
+NO_CLASSES = CLASSES.to_frame()
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Costs:
     whole: pl.Series
     removed: pl.Series  # The whole less the two sides.
     kept: Columns  # What the objective's `most_removed` needs besides.
+    is_barred: pl.Series | None = None  # Where the objective does not admit the cut, whatever it removes.
 
     @classmethod
     def of(cls, bins: Bins, left: pl.Series, right: pl.Series, **kept: pl.Series) -> "Costs":
@@ -106,6 +108,15 @@ class Objective(ABC):
     def labels(self, rows: NodeRows) -> pl.Series:
         """What the rows are counted by, besides their node and value."""
         return repeated(0, rows.runs.n_rows, pl.UInt8) if self.is_numeric else rows.columns["y"]
+
+    def deviation(self, y: Column, mean: Column, spread: Column) -> Column:
+        """A row's target on the scale of its node."""
+        return (y - mean) / spread
+
+    def scaled_impurity(self, nodes: pl.DataFrame, scale: Columns) -> pl.Series:
+        """The impurity of a numeric target, from its SUMMARY, on a scale that may be an ancestor's."""
+        ratio = nodes["spread"] / scale["spread"]
+        return ratio * ratio
 
     def moments(self, share: Column, deviation: Column) -> list[tuple[str, Column]]:
         """What a row with a numeric target adds to its count, by name."""

@@ -44,6 +44,8 @@ def sweep_bins(
         closer = objective.most_removed(bins, costs)
         bound = closer.zip_with(closer < outside, outside) / node_cost  # NaN is never the lesser.
         bound = larger(bound, larger(gain, runs.previous(gain, 0)))
+    if costs.is_barred is not None:
+        gain = gain.set(costs.is_barred, float("nan"))  # As in the plan, such a gain never wins.
     n = bins.total(columns["n"])
     cuts = Cuts(runs, lambda name: nodes[name][node], gain, *bins.sides)
     return Swept(cuts, first_count, missing_branch, n, *runs.split_sums(n), bound)

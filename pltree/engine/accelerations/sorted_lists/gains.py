@@ -9,10 +9,11 @@ from functools import partial
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import Cuts
+from pltree.engine.accelerations.cuts import NO_CUT, Cuts
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.fixed_point import ONE, Scale, to_fixed_point, weight_in_fixed_point
 from pltree.engine.objectives.classes import ONE_BIT, Classes, Entropy
+from pltree.engine.objectives.poisson import Poisson, of_mean
 from pltree.engine.splitter import CutRule
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
@@ -112,6 +113,31 @@ class VarianceGains(Gains):
 def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
     """What turns a squared sum of deviations into a share of the node's cost, which is ONE."""
     return (left_w + right_w) / (left_w * right_w * ONE)
+
+
+class PoissonGains(Gains):
+    """As in `Poisson.removed`, with the whole node's part worked out once."""
+
+    def __init__(
+        self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
+    ) -> None:
+        super().__init__(open_nodes, scale, for_plan, skips_missing)
+        rows = open_nodes.rows
+        assert self.share is not None and self.w is not None and isinstance(scale.objective, Poisson)
+        self.s = to_fixed_point(scale.objective.first_moment(self.share, scale.deviations(rows)))
+        self._of_whole = of_mean(rows.runs.sum(self.w), rows.runs.sum(self.s))[open_nodes.nodes]
+
+    def sweep(self, block: Block) -> Cuts:
+        n_lists, runs = block.n_lists, self.open_nodes.runs(block.n_lists)
+        if ("poisson", n_lists) not in self._shared:
+            sides = () if self.scale.is_weighted else runs.split_sums(self.weights(block))
+            self._shared["poisson", n_lists] = runs.spread(tiled(self._of_whole, n_lists)), *sides
+        of_whole, *unweighted = self._shared["poisson", n_lists]
+        left_w, right_w = unweighted or runs.split_sums(self.weights(block))
+        left_s, right_s = runs.split_sums(self.s[block.entries])
+        removed = of_mean(left_w, left_s) + of_mean(right_w, right_s) - of_whole
+        gain = (removed / self.by_position("node_cost", n_lists)).set((left_s == 0) | (right_s == 0), NO_CUT)
+        return self.cuts(n_lists, gain, left_w, right_w)
 
 
 class ClassGains(Gains):
@@ -215,6 +241,8 @@ def gains_for(scale: Scale, rule: CutRule) -> type[Gains]:
         and rule.by_feature
     ):
         return TwoCountsGains
+    if isinstance(objective, Poisson):
+        return PoissonGains
     if objective.is_variance:
         return VarianceGains
     return EntropyGains if isinstance(objective, Entropy) else ClassGains
