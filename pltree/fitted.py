@@ -8,14 +8,21 @@ from typing import Any, Generic, Literal, Self, TypeVar, cast
 import polars as pl
 import pyarrow as pa
 
-from pltree.analysis.evaluation import ClassificationScores, RegressionScores, evaluate
+from pltree.analysis.classification import ClassificationScores
+from pltree.analysis.evaluation import RegressionScores, evaluate
 from pltree.analysis.importance import feature_importance
+from pltree.analysis.totals import answers_by_node
 from pltree.analysis.transform import transform
 from pltree.buckets import StorageOptions
+from pltree.export.answers import class_share
 from pltree.export.sql_votes import votes_to_sql
 from pltree.export.text import headline, to_text
 from pltree.models import storage
 from pltree.models.kinds import AnyModel, predict, predict_proba
+from pltree.models.one_class import class_position
+from pltree.nodes.columns import look_up
+from pltree.nodes.predict import leaf_id
+from pltree.nodes.shares import class_list
 from pltree.sources.opening import Data, open_source
 
 Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
@@ -46,9 +53,18 @@ class Fitted(Generic[Kind]):
         """An expression named `prediction`: each row's class, or its number in regression."""
         return predict(self._model)
 
-    def predict_proba(self) -> pl.Expr:
-        """An expression named `proba`: a struct with each class's probability."""
-        return predict_proba(self._model)
+    def predict_proba(self, label: object = None) -> pl.Expr:
+        """An expression named `proba`: the probability of the class `label`, or a struct of them all."""
+        if label is None:
+            return predict_proba(self._model)
+        class_id, tree = class_position(self._model, label, "label"), answers_by_node(self._model)
+        if tree is None:
+            # The fields are renamed, since polars would read a class called "*" as a pattern.
+            names = list(map(str, range(len(class_list(self._model)))))
+            return predict_proba(self._model).struct.rename_fields(names).struct[class_id].alias("proba")
+        return look_up(class_share(tree, class_id), leaf_id(tree)).alias(
+            "proba"
+        )  # It skips the other classes.
 
     def transform(self, frame: Frame) -> Frame:
         """The frame with `prediction` added: eager, lazy or pandas, as given. Columns are checked at once."""
@@ -59,10 +75,17 @@ class Fitted(Generic[Kind]):
         return feature_importance(self._model)
 
     def evaluate(
-        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+        self,
+        data: Data,
+        *,
+        weight: str | None = None,
+        positive: object = None,
+        storage_options: StorageOptions | None = None,
     ) -> ClassificationScores | RegressionScores:
-        """Scores in one pass: `accuracy`, `log_loss` and `confusion`; or `rmse`, `mae` and `r2`."""
-        return evaluate(self._model, open_source(data, storage_options=storage_options), weight=weight)
+        """Scores in one pass: `rmse`, `mae` and `r2`; or for classes `accuracy`, `log_loss`, `confusion`,
+        `by_class`, and `brier`, `auc` and `ks`, which with `positive` are that class's against the rest."""
+        source = open_source(data, storage_options=storage_options)
+        return evaluate(self._model, source, weight=weight, positive=positive)
 
     def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
         """Write the model as one Parquet file for `pltree.load`. A failure leaves `path` as it was."""

@@ -56,6 +56,17 @@ def observations(model: AnyModel, source: Source, weight: str | None, *, labelle
         warn(f"Left out {count} whose target {target!r} is missing.")
 
 
+def labelled_batches(model: AnyModel, source: Source, weight: str | None) -> Iterator[Batch]:
+    """The labelled `observations`, of which there must be some."""
+    batch = None
+    for batch in observations(model, source, weight, labelled=True):
+        yield batch
+    if batch is None:
+        raise DataError(
+            f"There is nothing to evaluate: no row has a {model.info.target!r} and a weight above 0."
+        )
+
+
 def _known_labels(model: AnyModel, names: list[str]) -> list[KnownLabels]:
     """For each text column among `names`, the labels that the model lists."""
     branches, info = tests_of(model).drop_nulls(), model.info

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.analysis.observations import Batch, observations, pooled_moments
+from pltree.analysis.stability import psi_terms
+from pltree.analysis.training import training_share
 from pltree.nodes.blend import Descent
 from pltree.nodes.columns import Dtypes
 from pltree.nodes.model import Model
@@ -84,15 +86,5 @@ def _recounted(model: Model, counts: pl.DataFrame, by_class: bool) -> pl.DataFra
     if by_class:
         table = table.with_columns(pl.col("class_counts").fill_null(pl.lit([], nodes.schema["class_counts"])))
     shares = table.select("observed", share=(_weight / _weight.first()).fill_nan(None))
-    return table[nodes.columns].with_columns(*shares, training_share=_training_share(model))
-
-
-def _training_share(model: Model) -> pl.Series:
-    """With `class_weight` undone, since the rows that it is compared with have none."""
-    nodes, info = model.nodes, model.info
-    if info.classes is not None and info.class_factors is not None:
-        factor = pl.element().struct["label"].replace_strict(info.classes, info.class_factors)
-        weight = nodes["class_counts"].list.eval(pl.element().struct["weight"] / factor).list.sum()
-    else:  # A file of format 1 does not have the factors.
-        weight = nodes["weight" if info.options.get("class_weight") is None else "n_rows"].cast(pl.Float64)
-    return weight / float(weight[0])
+    stats = table[nodes.columns].with_columns(*shares, training_share=training_share(model))
+    return stats.with_columns(psi_terms(stats, nodes["n_rows"][0]))

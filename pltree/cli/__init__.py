@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from pltree.cli import evaluate, export, fit, predict, score_features, show
-from pltree.cli.inputs import add_storage, with_one_name_each
+from pltree.cli import evaluate, export, fit, gains, predict, score_features, show
+from pltree.cli.inputs import add_storage, refuse_flags_of_data, with_one_name_each
 from pltree.errors import OptionError, PltreeError, PltreeWarning
 from pltree.sources.csv.layout import PYTHON_NOTE
 
@@ -20,6 +20,7 @@ _COMMANDS = {
     "fit": fit,
     "predict": predict,
     "evaluate": evaluate,
+    "gains": gains,
     "show": show,
     "export": export,
     "score-features": score_features,
@@ -80,11 +81,18 @@ def _run(argv: Sequence[str] | None) -> None:
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     try:
-        return _parser().parse_args(words)
+        return _parse_once(words)
     except OptionError as error:
         if "are required" not in str(error):
             raise
-        return _parser().parse_args(with_one_name_each(words))
+        return _parse_once(with_one_name_each(words))
+
+
+def _parse_once(words: Sequence[str]) -> argparse.Namespace:
+    arguments = _parser().parse_args(words)
+    if getattr(arguments, "data", None) == []:
+        refuse_flags_of_data(arguments)
+    return arguments
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,6 +124,7 @@ def _report(severity: str, message: object) -> None:
     """One line, with the library's keyword arguments spelled as flags."""
     text = str(message).replace(PYTHON_NOTE, "")
     text = re.sub(r"(?<= )(features|categorical)=(?=[ .,]|$)", r"--\1", text)
+    text = re.sub(r"^positive ", "--positive ", text)
     print(f"pltree: {severity}: {' '.join(text.splitlines())}", file=sys.stderr)
 
 

@@ -1,21 +1,23 @@
 """pltree evaluate"""
 
 import json
+import math
 from argparse import ArgumentParser, Namespace
 
 import polars as pl
 
-from pltree.cli.inputs import add_data, add_tree, add_weight, load_model, open_data_for
+from pltree.cli.inputs import add_data, add_positive, add_tree, add_weight, load_model, open_data_for
 from pltree.cli.outputs import aligned
 
 SUMMARY = "Score a tree on labelled data."
 EXAMPLES = """
   pltree evaluate tree.parquet data/penguins.parquet
-  pltree evaluate tree.parquet data/penguins.parquet --json"""
+  pltree evaluate tree.parquet data/penguins.parquet --positive Chinstrap --json"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_tree(parser)
+    add_positive(parser, "give brier, auc and ks for this class against the rest")
     add_weight(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every digit")
     add_data(parser)
@@ -23,13 +25,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     model = load_model(arguments)
-    scores = dict(vars(model.evaluate(open_data_for(model, arguments), weight=arguments.weight)))
-    confusion: pl.DataFrame | None = scores.pop("confusion", None)
+    source = open_data_for(model, arguments)
+    scores = vars(model.evaluate(source, weight=arguments.weight, positive=arguments.positive))
+    tables = {name: value for name, value in scores.items() if isinstance(value, pl.DataFrame)}
+    numbers = {
+        name: None if math.isnan(value) else value for name, value in scores.items() if name not in tables
+    }
     if arguments.json:
-        extra = {} if confusion is None else {"confusion": confusion.to_dicts()}
-        print(json.dumps(scores | extra, ensure_ascii=False, default=str))
+        listed = {name: table.to_dicts() for name, table in tables.items()}
+        print(json.dumps(numbers | listed, ensure_ascii=False, default=str))
         return
-    for name, value in scores.items():
-        print(f"{name:<9} {value:{'d' if isinstance(value, int) else '.6g'}}")
-    if confusion is not None:
-        print("\n" + aligned(confusion if arguments.weight else confusion.drop("weight"), "g"))
+    for name, value in numbers.items():
+        print(f"{name:<9}", "-" if value is None else format(value, "d" if isinstance(value, int) else ".6g"))
+    for table in tables.values():
+        print("\n" + aligned(table if arguments.weight else table.drop("weight"), "g"))

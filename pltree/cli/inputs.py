@@ -45,13 +45,12 @@ def storage_options(arguments: Namespace) -> dict[str, str] | None:
     return dict(arguments.storage_option) if arguments.storage_option else None
 
 
-def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        nargs="+",
-        help="Parquet, IPC or CSV: files, folders or globs, here or in a bucket",
-    )
+def add_data(parser: ArgumentParser, *, default: str | None = None) -> None:
+    """DATA may be left out if the command has a `default` to name."""
+    help = "Parquet, IPC or CSV: files, folders or globs, here or in a bucket"
+    data = parser.add_argument("data", metavar="DATA", nargs="+", help=help)
+    if default is not None:  # With nargs="*", argparse would not find DATA after a flag.
+        data.required, data.default, data.help = False, [], f"{help} (default: {default})"
     add = parser.add_argument_group("CSV").add_argument
     add("--separator", metavar="CHAR", type=_character, help="by default , ; | or tab is recognised")
     add("--skip-rows", metavar="N", type=int, help="the number of lines above the header")
@@ -66,6 +65,10 @@ def add_data(parser: ArgumentParser) -> None:
 
 def add_weight(parser: ArgumentParser) -> None:
     parser.add_argument("--weight", metavar="NAME", help="a column of row weights")
+
+
+def add_positive(parser: ArgumentParser, help: str, *, required: bool = False) -> None:
+    parser.add_argument("--positive", metavar="CLASS", required=required, help=help)
 
 
 def add_roles(parser: ArgumentParser) -> None:
@@ -101,6 +104,13 @@ def open_data(arguments: Namespace) -> Source:
         flag = flag_of(f"no_{option}" if value is False else option)
         raise OptionError(f"{flag} is for CSV files, and {arguments.data[0]} is not one.")
     return source
+
+
+def refuse_flags_of_data(arguments: Namespace) -> None:
+    """For a command that was given no DATA. The parser then tries again, in case a flag took it as a name."""
+    for option in ["weight", *(field.name for field in fields(CsvOptions))]:
+        if getattr(arguments, option) is not None:
+            raise OptionError(f"With {flag_of(option)}, the following arguments are required: DATA.")
 
 
 def open_data_for(tree: AnyFitted, arguments: Namespace) -> Source:

@@ -111,12 +111,12 @@ def _is_an_input(name: str, arguments: Namespace) -> bool:
 
 
 def aligned(table: pl.DataFrame, float_format: str = ".4f") -> str:
-    """Every row and column in full, with numbers to the right."""
+    """Every row and column in full, with numbers to the right. A dash stands for null."""
     columns = []
     for column in table:
-        is_float = column.dtype.is_float()
-        texts = (f"{value:{float_format}}" for value in column) if is_float else column.cast(pl.String)
-        cells = [cell if cell.isprintable() else repr(cell) for cell in [column.name, *map(str, texts)]]
+        values, spec = (column, float_format) if column.dtype.is_float() else (column.cast(pl.String), "")
+        texts = ("-" if value is None else format(value, spec) for value in values)
+        cells = [cell if cell.isprintable() else repr(cell) for cell in [column.name, *texts]]
         pad, width = str.rjust if column.dtype.is_numeric() else str.ljust, max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))

@@ -144,6 +144,39 @@ def test_evaluate(run, tree):
     assert ["Gentoo", "Gentoo", str(right.filter(species="Gentoo").height)] in lines
 
 
+def test_evaluate_one_class_against_the_rest(run, tree):
+    expected = tree.evaluate(PENGUINS, positive="Chinstrap")
+    line = "evaluate tree.parquet data/penguins.parquet --positive Chinstrap"
+    scores, lines = json.loads(run(f"{line} --json")), [each.split() for each in run(line).splitlines()]
+    for name in "brier", "auc", "ks":
+        assert scores[name] == pytest.approx(getattr(expected, name))
+        assert [name, f"{getattr(expected, name):.6g}"] in lines
+    assert_frame_equal(pl.DataFrame(scores["by_class"]), expected.by_class)
+    assert lines[-4] == ["label", "n_rows", "precision", "recall", "auc", "ks"]
+
+
+def test_a_score_that_does_not_exist_is_null_or_a_dash(run):
+    PENGUINS.filter(species="Gentoo").write_parquet("one.parquet")
+    assert json.loads(run("evaluate tree.parquet one.parquet --json"))["auc"] is None
+    lines = [line.split() for line in run("evaluate tree.parquet one.parquet").splitlines()]
+    assert ["auc", "-"] in lines and ["Chinstrap", "0", "-", "-", "-", "-"] in lines
+
+
+def test_gains(run):
+    Path("old.csv").write_text("x,y\n01,true\n01,true\n01,false\nb,false\n")
+    Path("new.csv").write_text("x,y,w\n01,true,1\n01,false,3\n")
+    run("fit old.csv -t y -a id3 --text x -qo t.parquet")
+    assert run("gains t.parquet --positive true").splitlines() == [
+        "leaf_id  n_rows    rate    lift     woe  cumulative_share  cumulative_captured  rule",
+        "      1       3  0.6667  1.3333  0.6931            0.7500               1.0000  x = 01",
+        "      2       1  0.0000  0.0000    -inf            1.0000               1.0000  x = b",
+    ]
+    for line in "t.parquet new.csv --positive True", "t.parquet --positive true --text x new.csv":
+        run(f"gains {line} --weight w -o gains.csv")
+        table = pl.read_csv("gains.csv")
+        assert table["rule", "n_rows", "rate"].rows() == [("x = 01", 2, 0.25), ("x = b", 0, None)]
+
+
 def test_evaluate_a_regression_tree(run):
     Path("line.csv").write_text("x,y\n1,0\n2,2\n3,10\n4,12\n")
     run("fit line.csv -t y -a cart-regressor --max-depth 1 -o line.parquet")
@@ -224,6 +257,11 @@ def test_score_features(run):
         (f"{PREDICT} --name year", 1, "two columns named 'year'"),
         ("predict tree.parquet data/loan.csv -o out.csv", 1, "are not in the data"),
         ("predict data/loan.parquet tree.parquet", 1, "loan.parquet"),
+        ("evaluate tree.parquet data/penguins.parquet --positive Emperor", 2, "--positive must be one of"),
+        ("gains tree.parquet", 2, "--positive"),
+        ("gains tree.parquet --positive Gentoo --weight year", 2, "With --weight"),
+        ("gains tree.parquet --positive Gentoo --null NA", 2, "required: DATA"),
+        ("gains tree.parquet --positive Gentoo -o tree.parquet", 2, "is an input"),
         ("show absent.parquet", 1, "absent.parquet"),
         ("show tree.parquet --max-depth -1", 2, "from 0 up"),
         ("export tree.parquet", 2, "--format"),
@@ -375,4 +413,5 @@ def test_an_ensemble_is_fitted_scored_and_exported(run):
     assert scores["accuracy"] == pltree.C50(trials=3).fit(PENGUINS, "species").evaluate(PENGUINS).accuracy
     for format, column in ("nodes", "tree_id"), ("rules", "member"):
         assert set(pl.read_csv(io.StringIO(run(f"export tree.parquet -f {format}")))[column]) == {0, 1, 2}
+    run("gains tree.parquet --positive Gentoo", 2, "pltree gains is for a single tree")
     run("show tree.parquet --max-depth 1", 2, "--max-depth is for a single tree")

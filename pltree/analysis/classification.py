@@ -1,0 +1,164 @@
+"""How well a model predicts classes.
+
+A pass over the rows yields three small tables, from which every score follows: the confusion matrix, each
+class's losses, and each class's weights by probability. The last two are made from CHANCES.
+"""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.analysis.observations import Batch
+from pltree.analysis.ranking import Levels, level, ranking_scores
+from pltree.analysis.totals import COUNTS, Totals, answers_by_node, count_ends
+from pltree.models.kinds import AnyModel, predict, predict_proba
+from pltree.nodes.model import Model
+from pltree.nodes.shares import class_ids, class_list, class_shares
+
+# Rows times classes: so many probabilities are predicted at once, and so many of those counted at once.
+PREDICTED_AT_ONCE, COUNTED_AT_ONCE = 2**23, 2**18
+
+# Rows that give one class one probability. A probability of 0 is listed only for a row's own class.
+CHANCES = pl.Schema(
+    {
+        "class_id": pl.Int64(),
+        "probability": pl.Float64(),
+        "own": pl.Float64(),  # The weight of those that are of that class.
+        "others": pl.Float64(),  # The weight of the rest.
+    }
+)
+
+_weight, _actual, _predicted = pl.col("weight"), pl.col("actual"), pl.col("predicted")
+_probability, _own, _others = pl.col("probability"), pl.col("own"), pl.col("others")
+_LOSSES = {
+    "surprise": (_own * -_probability.clip(lower_bound=sys.float_info.epsilon).log()).sum(),
+    "squared": (_own * (1 - _probability) ** 2 + _others * _probability**2).sum(),
+}
+_LEVELS = ("class_id", level(_probability).alias("level"), "own", "others")
+
+
+@dataclass(frozen=True, eq=False)
+class ClassificationScores:
+    """`log_loss` is in nats. `confusion` has `n_rows` and `weight` by `actual` and `predicted` class.
+
+    `brier`, `auc` and `ks` are those of `positive` if it was given. The last two are NaN unless there are
+    rows both of a class and of others. `by_class` has each class's `precision`, `recall`, `auc` and `ks`.
+    """
+
+    n_rows: int
+    accuracy: float
+    log_loss: float
+    confusion: pl.DataFrame
+    brier: float
+    auc: float
+    ks: float
+    by_class: pl.DataFrame
+
+
+def classification_scores(
+    model: AnyModel, batches: Iterable[Batch], positive: int | None
+) -> ClassificationScores:
+    tree, n_classes = answers_by_node(model), len(class_list(model))
+    pairs, losses, levels = _count_rows(model, batches) if tree is None else _count_nodes(tree, batches)
+    confusion = pairs.select(_actual, _predicted, "n_rows", _weight).sort(
+        _actual, _predicted, nulls_last=True
+    )
+    weight = float(confusion["weight"].sum())
+    ranking = ranking_scores(levels, weight)
+    if confusion["actual"].n_unique() == 1:  # Any weight left for the others is an error of rounding.
+        ranking = ranking.clear()
+
+    # A class that training lacked has a probability of 0 in every row.
+    unseen = confusion.filter(class_ids(model, confusion["actual"]).is_null())
+    of_unseen = unseen.select(own=_weight, others=0.0, probability=0.0).select(**_LOSSES)
+    surprise, squared = pl.concat([losses.drop("class_id"), of_unseen]).sum().row(0)
+    if positive is not None:
+        squared = losses.filter(class_id=positive)["squared"].sum()
+    elif n_classes <= 2:  # The Brier score of two classes is that of either one, and so half their sum.
+        squared /= 2
+    ranked = 1 if positive is None and n_classes == 2 else positive
+    auc, ks = (ranking if ranked is None else ranking.filter(class_id=ranked))["auc", "ks"].mean().row(0)
+    return ClassificationScores(
+        n_rows=int(confusion["n_rows"].sum()),
+        accuracy=confusion.select(_weight.filter(_actual == _predicted).sum() / _weight.sum()).item(),
+        log_loss=surprise / weight,
+        confusion=confusion,
+        brier=squared / weight,
+        auc=math.nan if auc is None else auc,
+        ks=math.nan if ks is None else ks,
+        by_class=_by_class(model, confusion, ranking),
+    )
+
+
+def _count_nodes(tree: Model, batches: Iterable[Batch]) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The node says it all, so the rows are only counted, whatever the number of classes."""
+    ends = count_ends(tree, batches)
+    ends = ends.with_columns(
+        predicted=tree.nodes["prediction"].gather(ends["node"]), class_id=class_ids(tree, ends["actual"])
+    )
+    own = ends.drop_nulls("class_id").select("node", "class_id", own=_weight)
+    chances = (
+        class_shares(tree)
+        .cast({"class_id": pl.Int64})
+        .join(own, on=["node", "class_id"], how="full", coalesce=True)
+        .join(ends.group_by("node").agg(_weight.sum()), on="node")
+        .fill_null(0)
+        .select("class_id", _own, probability="share", others=(_weight - _own).clip(lower_bound=0))
+    )
+    pairs = ends.group_by(_actual, _predicted).agg(pl.sum("n_rows", "weight"))
+    return pairs, chances.group_by("class_id").agg(**_LOSSES), chances.select(_LEVELS)
+
+
+def _count_rows(model: AnyModel, batches: Iterable[Batch]) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    classes = class_list(model)
+    answers = {"predicted": predict(model).cast(classes.dtype), "proba": predict_proba(model)}
+    pairs, losses, levels = Totals(["actual", "predicted"]), Totals(["class_id"]), Levels(len(classes))
+    at_once = max(1, PREDICTED_AT_ONCE // len(classes))
+    for batch in batches:
+        for rows, outcomes in zip(
+            batch.rows.iter_slices(at_once), batch.outcomes.iter_slices(at_once), strict=True
+        ):
+            predicted, proba = rows.select(**answers)
+            pairs.add(outcomes.with_columns(predicted).group_by(_actual, _predicted).agg(**COUNTS))
+            for chances in _chances(proba, class_ids(model, outcomes["actual"]), outcomes["weight"]):
+                losses.add(chances.group_by("class_id").agg(**_LOSSES))
+                levels.add(chances.select(_LEVELS))
+    return pairs.total(), losses.total(), levels.total()
+
+
+def _chances(proba: pl.Series, actual: pl.Series, weight: pl.Series) -> Iterator[pl.DataFrame]:
+    """CHANCES for a few classes at a time, from each row's probabilities and the position of its class."""
+    columns, n_rows = proba.struct.unnest().get_columns(), len(proba)
+    own_places = actual * n_rows + pl.int_range(n_rows, eager=True)  # With the columns laid end to end.
+    at_once = max(1, COUNTED_AT_ONCE // n_rows)
+    for first in range(0, len(columns), at_once):
+        flat, start = pl.concat(columns[first : first + at_once], rechunk=True), first * n_rows
+        here = own_places.filter(own_places.is_between(start, start + len(flat), closed="left")) - start
+        is_own = pl.repeat(False, len(flat), eager=True).scatter(here, True)
+        places = (is_own | (flat > 0)).arg_true()
+        listed = {"place": places, "probability": flat[places], "is_own": is_own[places]}
+        yield pl.DataFrame(listed | {"weight": weight[places % n_rows]}).select(
+            class_id=pl.col("place").cast(CHANCES["class_id"]) // n_rows + first,
+            probability=_probability,
+            own=_weight * pl.col("is_own"),
+            others=_weight * ~pl.col("is_own"),
+        )
+
+
+def _by_class(model: AnyModel, confusion: pl.DataFrame, ranking: pl.DataFrame) -> pl.DataFrame:
+    """A row for each of the model's classes, and for any other in the data."""
+    classes, right = class_list(model), _weight.filter(_actual == _predicted).sum() / _weight.sum()
+    of_actual = confusion.group_by(label=_actual).agg(pl.sum("n_rows", "weight"), recall=right)
+    of_predicted = confusion.group_by(label=_predicted).agg(precision=right)
+    return (
+        classes.to_frame("label")
+        .with_columns(class_id=pl.int_range(pl.len()))
+        .join(of_actual, on="label", how="full", coalesce=True)
+        .join(of_predicted, on="label", how="left")
+        .join(ranking, on="class_id", how="left")
+        .select("label", pl.col("n_rows", "weight").fill_null(0), "precision", "recall", "auc", "ks")
+        .sort("label", nulls_last=True)
+    )

@@ -1,0 +1,89 @@
+"""The gains table: a tree's leaves as segments, from the highest training rate of one class to the lowest."""
+
+import polars as pl
+
+from pltree.analysis.observations import labelled_batches
+from pltree.analysis.totals import count_ends
+from pltree.analysis.training import lacks_factors, training_counts
+from pltree.errors import OptionError, warn
+from pltree.export.rules import rules
+from pltree.models.one_class import class_position
+from pltree.nodes.model import Model
+from pltree.nodes.shares import class_ids
+from pltree.sources.opening import Source
+
+_positives, _negatives = pl.col("positives"), pl.col("negatives")
+_weight = _positives + _negatives
+_rate = _positives / _weight
+_MEASURES = {
+    "rate": _rate,
+    "lift": _rate / (_positives.sum() / _weight.sum()),
+    "woe": (_positives / _positives.sum()).log() - (_negatives / _negatives.sum()).log(),
+    "cumulative_share": _weight.cum_sum() / _weight.cum_sum().last(),
+    "cumulative_captured": _positives.cum_sum() / _positives.cum_sum().last(),
+}
+
+
+def gains(model: Model, source: Source | None, *, positive: object, weight: str | None) -> pl.DataFrame:
+    """Counted on `source`, or without one on the training rows. The order is always that of training."""
+    class_id = class_position(model, positive, "positive")
+    trained = _segments(model, training_counts(model), class_id)
+    if source is not None:
+        ends = count_ends(model, labelled_batches(model, source, weight))
+        sizes = ends.group_by(leaf_id="node").agg(pl.sum("n_rows"))
+        counted = sizes.join(_segments(model, ends, class_id), on="leaf_id")
+    else:
+        _check_training_counts(model, weight)
+        counted = _leaf_sizes(model).join(trained, on="leaf_id", how="left")
+    return (
+        _ranked(model, trained)
+        .join(counted, on="leaf_id", how="left", maintain_order="left")
+        .filter(~pl.col("otherwise") | pl.col("n_rows").is_not_null())
+        .fill_null(0)
+        .select(
+            "leaf_id", "rule", "n_rows", **{name: each.fill_nan(None) for name, each in _MEASURES.items()}
+        )
+    )
+
+
+def _check_training_counts(model: Model, weight: str | None) -> None:
+    if weight is not None:
+        raise OptionError("weight names a column, so it needs data. Without data, training's weights count.")
+    if lacks_factors(model):
+        warn("This tree's file is too old to undo class_weight. Pass data to get rates without it.")
+
+
+def _segments(model: Model, counts: pl.DataFrame, class_id: int) -> pl.DataFrame:
+    """`positives` and `negatives` by `leaf_id`, from the `weight` of each `actual` class at each `node`."""
+    weight, is_positive = pl.col("weight"), pl.col("is_positive")
+    return (
+        counts.with_columns(is_positive=class_ids(model, counts["actual"]).eq_missing(class_id))
+        .group_by(leaf_id="node")
+        .agg(positives=weight.filter(is_positive).sum(), negatives=weight.filter(~is_positive).sum())
+    )
+
+
+def _ranked(model: Model, trained: pl.DataFrame) -> pl.DataFrame:
+    """The rules by falling rate, and on a tie the larger first. An empty leaf has its parent's rate."""
+    nodes = model.nodes.select("parent_id", leaf_id="node_id").join(
+        trained, on="leaf_id", how="left", maintain_order="left"
+    )
+    rate = pl.coalesce(_rate.fill_nan(None), _rate.gather("parent_id"))
+    # Rounded, so that equal rates tie however their weights were added up.
+    keys = nodes.select("leaf_id", rate=rate.round_sig_figs(12), size=_weight.fill_null(0).round_sig_figs(12))
+    return (
+        rules(model)
+        .join(keys, on="leaf_id")
+        .sort("rate", "size", "leaf_id", descending=[True, True, False], nulls_last=True)
+        .select("leaf_id", "rule", "otherwise")
+    )
+
+
+def _leaf_sizes(model: Model) -> pl.DataFrame:
+    """C4.5 counts a row in every leaf that a part of it reaches. The rows are then shared out by weight."""
+    leaves, n_rows = model.nodes.filter("is_leaf"), model.nodes["n_rows"][0]
+    size = pl.col("n_rows")
+    if leaves["n_rows"].sum() > n_rows:
+        so_far = (pl.col("weight").cum_sum() / pl.col("weight").sum() * n_rows).round().cast(pl.Int64)
+        size = so_far - so_far.shift(fill_value=0)
+    return leaves.select(leaf_id="node_id", n_rows=size)
