@@ -1,22 +1,21 @@
 """What a picture says about each node. DOT, SVG and HTML all draw these cards."""
 
-import colorsys
 import heapq
-import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from pltree.errors import OptionError
-from pltree.export.answers import is_weighted
+from pltree.errors import OptionError, first_few
+from pltree.export.answers import class_share, confidence, is_weighted
+from pltree.export.drawing.colours import Scale, class_colour, ramp_colour
+from pltree.export.drawing.lettering import label_text, number, percent, printable, telling_digits
 from pltree.nodes.model import Model
+from pltree.nodes.shares import class_names
 
-GREY = "#b8bfc9"
-_FIRST_COLOURS = "#3b78c3 #ec8a2f #2f9e79 #d1495b #8763c4 #d9b526 #45b5d1 #e07ab4 #8c6242 #86a83c".split()  # noqa: SIM905
-_RAMP = ("#3b78c3", "#8f9aa8", "#e2711d")
-_MOST_SHARES = 12
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+MOST_SHARES = 12
+OR_MISSING = " or missing"
 
 
 @dataclass(frozen=True)
@@ -24,141 +23,149 @@ class Card:
     node_id: int
     parent_id: int | None
     depth: int
-    condition: str
-    branch: str  # The condition, less its feature's name where that comes first.
+    condition: str  # It says "or missing" only if training rows were.
+    labels: list[str]  # All the categories that take the branch.
     feature: str | None
     prediction: str
+    value: float  # The rate of the positive class, the mean, or else the predicted class's share.
+    figure: str  # That value as text.
     colour: str
-    rows: str
-    spread: str  # The predicted class's share, or the standard deviation.
+    size: float  # Those of a node's children add up to its own. Only an empty leaf has 0.
+    flow: float  # The size over the root's.
+    deviation: str  # The standard deviation, where the impurity is a variance.
     shares: list[tuple[int, float]]  # The largest classes, as (index, share).
-    position: float | None  # In regression, where the mean lies between the tree's lowest and highest.
-    flow: float  # The share of the training weight that arrives.
     leaves: int
 
-    @property
-    def title(self) -> str:
-        return self.prediction if self.feature is None else self.feature
 
-    @property
-    def summary(self) -> str:
-        """An inner node's title is its feature, so its prediction goes here."""
-        if self.feature is None:
-            return f"{self.rows} · {self.spread}" if self.spread else self.rows
-        return f"{self.rows} · {self.spread if self.position is None else 'mean'} {self.prediction}"
+@dataclass(frozen=True)
+class Deck:
+    """The cards, of which card i is node i, and what a reader needs in order to read them."""
+
+    cards: list[Card]
+    target: str
+    facts: str  # A line on the tree.
+    classes: list[tuple[str, str]]  # The text and colour of each.
+    positive: int | None
+    measure: str  # What a card's value is, if it is a rate or a mean. Otherwise cards go by class.
+    ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their values.
+    unit: str  # Of a size: "rows" or "weight".
+
+    def lines(self, card: Card) -> list[str]:
+        """The text on a card, with its headline first."""
+        amount = size_text(card.size)
+        rows = (
+            f"weight {amount}" if self.unit == "weight" else f"{amount} {'row' if amount == '1' else 'rows'}"
+        )
+        if not card.size:
+            return [card.figure if self.measure else card.prediction, "no rows"]
+        if self.measure:
+            return [card.figure, rows, f"{percent(card.flow)} of all"]
+        return [card.prediction, f"{card.figure} of {rows}"]
 
 
-def cards(model: Model, max_depth: int | None = None) -> list[Card]:
-    """The cards of the nodes down to `max_depth`. Card i is node i."""
+def deal(model: Model, max_depth: int | None = None, positive: object = None) -> Deck:
+    """The cards of the nodes down to `max_depth`."""
     if max_depth is not None and (type(max_depth) is not int or max_depth < 0):
         raise OptionError(f"max_depth must be None or a whole number from 0 up, not {max_depth!r}.")
-    nodes = model.nodes if max_depth is None else model.nodes.filter(pl.col("depth") <= max_depth)
-    features, total, leaves = nodes["feature"].to_list(), nodes["weight"][0], _leaves_below(model)
-    classes = model.info.classes
+    classes, target, chosen = model.info.classes, printable(model.info.target), _class_id(model, positive)
     index = {} if classes is None else {label: i for i, label in enumerate(classes)}
-    low, high = value_range(model) if classes is None else (0.0, 0.0)
-    digits = _telling_digits(low, high)
+    key = [(label_text(label), class_colour(i)) for label, i in index.items()]
+    if classes is None:
+        measure, values = f"Mean {target}", model.nodes["prediction"]
+    elif chosen is not None:
+        measure, values = f"Rate of {key[chosen][0]}", class_share(model, chosen)
+    else:
+        measure, values = "", confidence(model)
+    unit, sizes = _sizes(model)
+    nodes = model.nodes.select(
+        *("node_id", "parent_id", "depth", "categories", "feature", "prediction", "impurity", "proba"),
+        condition=_conditions(model),
+        value=values,
+        size=sizes,
+        leaves=pl.Series(_leaves_below(model)),
+    ).filter(max_depth is None or pl.col("depth") <= max_depth)
+    drawn, total = nodes["value"].sort(), sizes[0]
+    scale = Scale(drawn[0], values[0], drawn[-1], is_rate=classes is not None)
+    show = percent if scale.is_rate else partial(number, digits=telling_digits(scale.low, scale.high))
+
+    has_variance = model.info.impurity == "squared_error"
 
     def card(node: dict[str, Any]) -> Card:
-        parent, value = node["parent_id"], node["prediction"]
-        if classes is None:
-            position = (value / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.5
-            prediction, colour, shares = _number(value, digits), ramp_colour(position), []
-            spread = f"sd {_number(max(node['impurity'], 0) ** 0.5, 3)}"
-        else:
-            position, prediction, colour = None, label_text(value), class_colour(index[value])
-            present = [(index[c["label"]], c["probability"]) for c in node["proba"] if node["weight"]]
-            shares = sorted(heapq.nlargest(_MOST_SHARES, present, key=lambda pair: pair[1]))
-            spread = _percent(dict(present).get(index[value], 0)) if present else ""
-        condition = "" if parent is None else printable(node["condition"])
+        value, proba = node["value"], node["proba"] if index and node["size"] else []
+        shares = [(index[each["label"]], each["probability"]) for each in proba]
         return Card(
             node_id=node["node_id"],
-            parent_id=parent,
+            parent_id=node["parent_id"],
             depth=node["depth"],
-            condition=condition,
-            branch=condition and condition.removeprefix(f"{printable(features[parent])} "),
-            feature=None if node["is_leaf"] else printable(node["feature"]),
-            prediction=prediction,
-            colour=colour,
-            rows=counted(node["n_rows"], "row", "rows"),
-            spread=spread,
-            shares=shares,
-            position=position,
-            flow=node["weight"] / total,
-            leaves=leaves[node["node_id"]],
+            condition="" if node["parent_id"] is None else printable(node["condition"]),
+            labels=node["categories"] or [],
+            feature=None if node["feature"] is None else printable(node["feature"]),
+            prediction=key[index[node["prediction"]]][0] if index else show(value),
+            value=value,
+            figure=show(value),
+            colour=ramp_colour(scale.position(value)) if measure else key[index[node["prediction"]]][1],
+            size=node["size"],
+            flow=node["size"] / total,
+            deviation=number(max(node["impurity"], 0) ** 0.5, 3) if has_variance else "",
+            shares=sorted(heapq.nlargest(MOST_SHARES, shares, key=lambda pair: pair[1])),
+            leaves=node["leaves"],
         )
 
-    return [card(node) for node in nodes.iter_rows(named=True)]
-
-
-def heading(model: Model) -> tuple[str, str]:
-    """The target's name, and a line on the tree."""
-    nodes = model.nodes
-    leaves = counted(int(nodes["is_leaf"].sum()), "leaf", "leaves")
-    facts = [model.info.learner, leaves, f"depth {nodes['depth'][-1]}"]
-    facts += ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0)
-    return printable(model.info.target), " · ".join(facts)
-
-
-def legend(model: Model) -> list[tuple[str, str]]:
-    """The (text, colour) of each class, or of both ends of a regression's scale."""
-    if model.info.classes is not None:
-        return [(label_text(label), class_colour(i)) for i, label in enumerate(model.info.classes)]
-    low, high = value_range(model)
-    digits = _telling_digits(low, high)
-    if low == high:
-        return []
-    return [(f"low {_number(low, digits)}", _RAMP[0]), (f"high {_number(high, digits)}", _RAMP[-1])]
-
-
-def value_range(model: Model) -> tuple[float, float]:
-    means = model.nodes["prediction"].sort()
-    return means[0], means[-1]
-
-
-def class_colour(index: int) -> str:
-    if index < len(_FIRST_COLOURS):
-        return _FIRST_COLOURS[index]
-    # Steps of the golden angle never come back to a hue.
-    rgb = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.36, 0.62, 0.48)[index % 3], 0.55)
-    return "#" + bytes(round(255 * part) for part in rgb).hex()
-
-
-def ramp_colour(position: float) -> str:
-    return blend(_RAMP[1], _RAMP[0] if position < 0.5 else _RAMP[2], abs(2 * position - 1))
-
-
-def blend(colour: str, other: str, amount: float) -> str:
-    pairs = zip(bytes.fromhex(colour[1:]), bytes.fromhex(other[1:]), strict=True)
-    return "#" + bytes(round(a + (b - a) * amount) for a, b in pairs).hex()
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which XML forbids and nobody can see."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text) or "''"
-
-
-def label_text(label: object) -> str:
-    return str(label).lower() if isinstance(label, bool) else printable(str(label))
+    has_range = measure and scale.low < scale.high
+    positions = [0, 0.25] * (scale.low < scale.overall) + [0.5] + [0.75, 1] * (scale.overall < scale.high)
+    ticks = [(position, show(scale.value(position))) for position in positions if has_range]
+    cards = [card(node) for node in nodes.iter_rows(named=True)]
+    return Deck(cards, target, _facts(model), key, chosen, measure, ticks, unit)
 
 
 def counted(n: int, one: str, many: str) -> str:
     return f"{n:,} {one if n == 1 else many}"
 
 
-def _percent(share: float) -> str:
-    """Only a pure node says 100%."""
-    return ">99%" if 0.995 <= share < 1 - 1e-12 else f"{share:.0%}"
+def size_text(size: float) -> str:
+    return f"{size:.2g}" if size < 1 else f"{size:,.1f}".removesuffix(".0")
 
 
-def _number(value: float, digits: int) -> str:
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+def _class_id(model: Model, positive: object) -> int | None:
+    """The class that `positive` is, or is the text of."""
+    if positive is None:
+        return None
+    if (classes := model.info.classes) is None:
+        raise OptionError(
+            "A regression tree has no classes, and is coloured by its mean. Leave positive out."
+        )
+    for class_id, spellings in enumerate(zip(classes, class_names(model), strict=True)):
+        if positive in spellings:
+            return class_id
+    listed = first_few(classes.to_list())
+    raise OptionError(f"positive must be one of the classes, not {positive!r}. They are {listed}.")
 
 
-def _telling_digits(low: float, high: float) -> int:
-    """Enough significant digits to tell means apart when they share a large offset."""
-    size = max(abs(low), abs(high))
-    return next((4 + extra for extra in range(13) if (high - low) * 10 ** (extra + 1) >= size), 4)
+def _facts(model: Model) -> str:
+    nodes = model.nodes
+    leaves = counted(int(nodes["is_leaf"].sum()), "leaf", "leaves")
+    facts = [printable(model.info.learner), leaves, f"depth {nodes['depth'][-1]}"]
+    return " · ".join(facts + ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0))
+
+
+def _sizes(model: Model) -> tuple[str, pl.Series]:
+    """`n_rows` counts a whole row in each branch that C4.5 sends a part down. `weight` counts the part."""
+    nodes = model.nodes
+    if (
+        model.info.unmatched != "blend"
+        or nodes["n_rows"].filter(nodes["is_leaf"]).sum() == nodes["n_rows"][0]
+    ):
+        return "rows", nodes["n_rows"] if nodes["n_rows"][0] else nodes["weight"]
+    return "weight" if is_weighted(model) else "rows", nodes["weight"]
+
+
+def _conditions(model: Model) -> pl.Expr:
+    """CART has a branch for missing values at every split. Files without `saw_missing` name them all."""
+    condition = pl.col("condition")
+    if model.nodes.schema.get("saw_missing") != pl.Boolean:
+        return condition
+    is_unseen = pl.col("takes_missing") & ~pl.col("saw_missing").gather("parent_id")
+    return pl.when(is_unseen).then(condition.str.strip_suffix(OR_MISSING)).otherwise(condition)
 
 
 def _leaves_below(model: Model) -> list[int]:

@@ -2,8 +2,12 @@
 
 import re
 import textwrap
+from html import escape
 
-from pltree.export.cards import Card, blend, cards, counted
+from pltree.export.cards import Card, Deck, counted, deal
+from pltree.export.drawing.branches import branch_lines
+from pltree.export.drawing.colours import GREY, INK, WHITE, blend, ramp_colour
+from pltree.export.drawing.lettering import clip
 from pltree.nodes.model import Model
 
 _PREAMBLE = """digraph tree {
@@ -12,26 +16,48 @@ _PREAMBLE = """digraph tree {
   edge [fontname="Helvetica", fontsize=10, color="#8a94a3", arrowsize=0.6];"""
 
 
-def to_dot(model: Model, *, max_depth: int | None = None) -> str:
+def to_dot(model: Model, *, max_depth: int | None = None, positive: object = None) -> str:
     """DOT source, in which a node's name is its `node_id`."""
-    lines = [_PREAMBLE]
-    for card in cards(model, max_depth):
-        lines.append(_node(card, folded=card.feature is not None and card.depth == max_depth))
+    deck = deal(model, max_depth, positive)
+    lines = [_PREAMBLE, *([_legend(deck)] if deck.measure else [])]
+    for card in deck.cards:
+        lines.append(_node(deck, card, folded=card.feature is not None and card.depth == max_depth))
         if card.parent_id is not None:
-            lines.append(f"  {card.parent_id} -> {card.node_id} [label={_label(card.branch)}];")
+            branch = branch_lines(card, deck.cards[card.parent_id], size=10, room=220)
+            lines.append(f"  {card.parent_id} -> {card.node_id} [label={_label(*branch)}];")
     return "\n".join([*lines, "}\n"])
 
 
-def _node(card: Card, *, folded: bool) -> str:
-    text = [card.title, card.summary]
-    fill = blend(card.colour, "#ffffff", 0.75 if card.feature is None else 1)
+def _legend(deck: Deck) -> str:
+    # Graphviz reads escapes such as \\N even in a table.
+    measure = escape(clip(deck.measure, 10, 400)).replace("\\", "\\\\")
+    cells = "".join(
+        f'<td bgcolor="{ramp_colour(position)}">{escape(text)}{" overall" * (position == 0.5)}</td>'
+        for position, text in deck.ticks
+    )
+    table = f'<table border="0" cellpadding="4"><tr><td>{measure}</td>{cells}</tr></table>'
+    return f'  graph [labelloc=t, labeljust=l, fontname="Helvetica", fontsize=11, label=<{table}>];'
+
+
+def _node(deck: Deck, card: Card, *, folded: bool) -> str:
+    text = deck.lines(card)
+    if not card.size:
+        fill, border = WHITE, GREY
+    elif deck.measure:
+        fill, border = card.colour, blend(card.colour, INK, 0.25)
+    else:
+        fill, border = blend(card.colour, WHITE, 0.75 if card.feature is None else 1), card.colour
+    if card.feature is not None:
+        text += ["", card.feature]
     if folded:
         text.append("+ " + counted(card.leaves, "leaf", "leaves"))
-    return f'  {card.node_id} [label={_label(*text)}, color="{card.colour}", fillcolor="{fill}"];'
+    return f'  {card.node_id} [label={_label(*text)}, color="{border}", fillcolor="{fill}"];'
 
 
 def _label(*texts: str) -> str:
-    lines = [line for text in texts for line in textwrap.wrap(text, 48, max_lines=8, placeholder=" …")]
+    lines = [
+        line for text in texts for line in textwrap.wrap(text, 48, max_lines=8, placeholder=" …") or [""]
+    ]
     # Graphviz reads entities such as &lt; even in a plain label.
     escaped = (re.sub(r"&(?=#?\w*;)", "&amp;", re.sub(r'["\\]', r"\\\g<0>", line)) for line in lines)
     return '"' + "\\n".join(escaped) + '"'

@@ -5,40 +5,61 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from pltree.export.cards import cards, heading, legend
-from pltree.export.regions import forks, paths
+from pltree.export.cards import MOST_SHARES, OR_MISSING, Card, deal, size_text
+from pltree.export.drawing.clauses import clauses
+from pltree.export.drawing.colours import ramp_colour
+from pltree.export.drawing.lettering import percent, printable
 from pltree.nodes.model import Model
 
+# Each script may use what those before it define.
+_SCRIPTS = ("nodes.js", "outline.js", "details.js", "leaves.js", "search.js", "page.js")
 
-def to_html(model: Model) -> str:
-    title, facts = heading(model)
-    # A rule is the last clause on each feature along the path, so a node need carry only its own.
-    tested = model.nodes["feature"].gather(model.nodes["parent_id"]).to_list()
-    clauses = [path[tested[node]].text if node else "" for node, path in paths(forks(model))]
-    nodes = [
-        [
-            card.parent_id,
-            card.condition,
-            clause,
-            card.feature,
-            card.prediction,
-            card.colour,
-            card.rows,
-            card.spread,
-            [(index, round(share, 4)) for index, share in card.shares],
-            card.position and round(card.position, 3),
-            card.leaves,
-        ]
-        for card, clause in zip(cards(model), clauses, strict=True)
-    ]
-    data = json.dumps({"legend": legend(model), "nodes": nodes}, ensure_ascii=False, separators=(",", ":"))
+
+def to_html(model: Model, *, positive: object = None) -> str:
+    deck = deal(model, positive=positive)
+    nodes = [_fields(card, *texts) for card, texts in zip(deck.cards, clauses(model), strict=True)]
+    data = {
+        "classes": deck.classes,
+        "listsEveryClass": len(deck.classes) <= MOST_SHARES,
+        "positive": deck.positive,
+        "measure": deck.measure,
+        "ticks": [(position, text, ramp_colour(position)) for position, text in deck.ticks],
+        "unit": deck.unit,
+        "dividesRows": model.info.unmatched == "blend",
+        "fields": list(nodes[0]),
+        "nodes": [list(node.values()) for node in nodes],
+    }
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     return Template(_asset("page.html")).substitute(
-        title=escape(title),
-        facts=escape(facts),
+        title=escape(deck.target),
+        facts=escape(deck.facts),
         style=_asset("page.css"),
-        script=_asset("page.js"),
-        data=data.replace("<", "\\u003c"),  # So that no label can end the script element.
+        script="\n".join(map(_asset, _SCRIPTS)),
+        data=text.replace("<", "\\u003c"),  # So that no label can end the script element.
     )
+
+
+def _fields(card: Card, clause: str, exact: str) -> dict[str, object]:
+    """A rule is the last clause on each feature along the path, so a node need carry only its own."""
+    return {
+        "parentId": card.parent_id,
+        "condition": card.condition,
+        "labels": list(map(printable, card.labels)),
+        "clause": clause,
+        "exactClause": "" if exact == clause else exact,
+        "sawMissing": int(card.condition.endswith(OR_MISSING)),
+        "feature": card.feature,
+        "prediction": card.prediction,
+        "value": card.value,
+        "figure": card.figure,
+        "colour": card.colour,
+        "size": card.size,
+        "sizeText": size_text(card.size),
+        "ofAll": percent(card.flow),
+        "deviation": card.deviation,
+        "shares": [(index, float(f"{share:.6g}"), percent(share)) for index, share in card.shares],
+        "leaves": card.leaves,
+    }
 
 
 def _asset(name: str) -> str:

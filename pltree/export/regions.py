@@ -46,10 +46,14 @@ class Region:
     def is_empty(self) -> bool:
         return self.only == frozenset() and not self.missing
 
+    @property
+    def name(self) -> str:
+        return _word(self.feature.name)
+
     @cached_property
     def text(self) -> str:
         """Exact, unlike the `condition` column: no cut is rounded and no label left out."""
-        name = _word(self.feature.name)
+        name = self.name
         if self.only == frozenset():
             return f"{name} is missing" if self.missing else "false"
         if self.only is not None:

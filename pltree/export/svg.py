@@ -1,185 +1,215 @@
-"""The tree as an SVG picture that grows from left to right, so that each leaf costs one row.
+"""The tree as an SVG picture that grows from the top down.
 
+A node is the label of its branch, its card, and the name of the feature that it tests, one under the other.
 Styles are attributes, as a style sheet would leak into the notebook or page that holds the picture.
 """
 
-import textwrap
-import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from html import escape
 from itertools import accumulate
 
-from pltree.export.cards import GREY, Card, blend, cards, class_colour, counted, heading, legend
+from pltree.export.cards import Card, Deck, counted, deal
+from pltree.export.drawing.branches import branch_lines
+from pltree.export.drawing.colours import GREY, INK, MUTED, WHITE, blend
+from pltree.export.drawing.layout import Place, arrange
+from pltree.export.drawing.legend import legend
+from pltree.export.drawing.lettering import clip, width, wrap
 from pltree.nodes.model import Model
 
-_INK, _MUTED, _BORDER = "#1f2733", "#5c6675", "#c9cfd8"
-_MARGIN, _PADDING, _CURVE = 16, 9, 34
-_CARD_HEIGHT, _ROW, _LINE = 52, 62, 13
-_MOST_LEGEND_ENTRIES = 60
-_NOTEBOOK_DEPTH, _NOTEBOOK_ROWS = 4, 64
+_MARGIN, _PADDING, _INDENT = 24, 8, 12
+_CARD_HEIGHT, _LINE, _DROP = 60, 15, 17  # An edge drops this far to its turn, and as far again after it.
+_FONT, _HEADLINE = 13, 16
+_BOLD = 1.07  # How much wider bold text is.
+_BRANCH_ROOM, _NAME_ROOM, _HEADLINE_ROOM = 150, 190, 200
+_NOTEBOOK_DEPTH, _NOTEBOOK_TIPS = 4, 12
 
 
-def to_svg(model: Model, *, max_depth: int | None = None) -> str:
+@dataclass(frozen=True)
+class _Node:
+    card: Card
+    branch: list[str]
+    lines: list[str]
+    name: list[str]
+    folded: list[str]  # A line on the leaves that are not drawn, if there are any.
+    card_width: int
+
+    @property
+    def width(self) -> float:
+        outside = [width(line, _FONT) for line in self.branch + self.folded]
+        return max([self.card_width, *outside, *(width(line, _FONT * _BOLD) for line in self.name)])
+
+    @property
+    def label_height(self) -> float:
+        return _LINE * len(self.branch) + 8
+
+    @property
+    def bottom(self) -> float:
+        """From the top of the card."""
+        return _CARD_HEIGHT + (_LINE * len(self.name + self.folded) + 8 if self.name else 0)
+
+
+def to_svg(model: Model, *, max_depth: int | None = None, positive: object = None) -> str:
     """A complete SVG document. A node whose children lie below `max_depth` counts its hidden leaves."""
-    shown = cards(model, max_depth)
-    branches = [_wrap(card.branch) for card in shown]
-    lefts, widths = _columns(shown, branches)
-    folded = {card.node_id for card in shown if card.feature is not None and card.depth == max_depth}
-    title, facts = heading(model)
-    if folded:
-        facts += f" · drawn to depth {max_depth}"
-    width = max(
-        lefts[-1] + widths[-1] + (96 if folded else 0) + _MARGIN,
-        _width(f"{_clip(title)}  {facts}", 14) + 2 * _MARGIN,
-        420,
-    )
-    key, top = _legend(legend(model), width)
-    middles = [top + _ROW * (row + 0.5) for row in _rows(shown)]
-    height = round(max(middles) + _CARD_HEIGHT / 2 + _MARGIN)
+    deck = deal(model, max_depth, positive)
+    children: dict[int, list[int]] = {card.node_id: [] for card in deck.cards if card.size or not card.depth}
+    for node in list(children)[1:]:
+        children[deck.cards[node].parent_id or 0].append(node)
+    nodes = dict(_lettered(deck, children))
+    widths = {node: each.width for node, each in nodes.items()}
+    places = arrange(children, widths, _INDENT)
+    left = min(at.x - widths[node] / 2 if at.spine is None else at.spine for node, at in places.items())
+    right = max(at.x + widths[node] / 2 for node, at in places.items())
 
-    edges, boxes = [], []
-    for card, lines, y in zip(shown, branches, middles, strict=True):
-        x = lefts[card.depth]
-        if card.parent_id is not None:
-            start = lefts[card.depth - 1] + widths[card.depth - 1]
-            edges.append(_edge(card, start, middles[card.parent_id], x, y))
-        boxes.append(
-            f'<g data-node="{card.node_id}" transform="translate({x} {y:.1f})">'
-            f"{''.join(_card(card, lines, widths[card.depth], folded=card.node_id in folded))}</g>"
+    facts = [deck.facts]
+    if any(each.folded for each in nodes.values()):
+        facts.append(f"drawn to depth {max_depth}")
+    if empty := len(deck.cards) - len(nodes):
+        facts.append(f"{counted(empty, 'empty leaf', 'empty leaves')} left out")
+    header, room, header_height = _header(deck, " · ".join(facts), right - left)
+    tops, bottom = _tiers(nodes, places, header_height + 20)
+    whole_width, height = round(room + 2 * _MARGIN), round(bottom + _MARGIN)
+    shift = (whole_width - left - right) / 2
+
+    edges, groups = [], []
+    for node, each in nodes.items():
+        at = places[node]
+        for child in children[node]:
+            route = _route(each, at, nodes[child], places[child], tops)
+            edges.append(f'<path d="{route}" stroke-width="{1.2 + 7 * nodes[child].card.flow:.1f}"/>')
+        groups.append(
+            f'<g data-node="{node}" transform="translate({at.x + shift:.1f} {tops[at.tier][1]})" '
+            f'text-anchor="middle">{"".join(_drawn(deck, each))}</g>'
         )
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-            f'viewBox="0 0 {width} {height}" style="max-width:100%;height:auto" role="img" '
-            f'font-family="Helvetica, Arial, sans-serif" font-size="11" fill="{_INK}">',
-            f"<title>{escape(f'Decision tree for {title}')}</title>",
-            f'<rect width="{width}" height="{height}" fill="#fff"/>',
-            f'<text x="{_MARGIN}" y="28"><tspan font-size="15" font-weight="bold">{escape(_clip(title))}'
-            f'</tspan><tspan dx="10" font-size="12" fill="{_MUTED}">{escape(facts)}</tspan></text>',
-            *key,
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{whole_width}" height="{height}" '
+            f'viewBox="0 0 {whole_width} {height}" style="max-width:100%;height:auto" role="img" '
+            f'font-family="Helvetica, Arial, sans-serif" font-size="{_FONT}" fill="{INK}">',
+            f"<title>{escape(f'Decision tree for {deck.target}')}</title>",
+            f'<rect width="{whole_width}" height="{height}" fill="{WHITE}"/>',
+            *header,
+            f'<g transform="translate({shift:.1f} 0)" fill="none" stroke="{GREY}">',
             *edges,
-            *boxes,
+            "</g>",
+            *groups,
             "</svg>\n",
         ]
     )
 
 
 def notebook_svg(model: Model) -> str:
-    """As much of the top of the tree as suits a notebook's cell."""
-    top = model.nodes.filter(model.nodes["depth"] <= _NOTEBOOK_DEPTH)
+    """As much of the top of the tree as stays legible in a notebook's cell."""
+    top = model.nodes.filter((model.nodes["depth"] <= _NOTEBOOK_DEPTH) & (model.nodes["weight"] > 0))
 
-    def rows(depth: int) -> int:
-        return int(((top["depth"] == depth) | (top["is_leaf"] & (top["depth"] < depth))).sum())
+    def fits(depth: int) -> bool:
+        tips = ((top["depth"] == depth) | (top["is_leaf"] & (top["depth"] < depth))).sum()
+        return tips <= (64 if depth == 1 else _NOTEBOOK_TIPS)  # The root's branches hang in columns.
 
-    return to_svg(model, max_depth=max(d for d in range(_NOTEBOOK_DEPTH + 1) if rows(d) <= _NOTEBOOK_ROWS))
-
-
-def _rows(shown: list[Card]) -> list[float]:
-    """Each childless card has a row of its own, and a parent sits midway between its outer children."""
-    children: list[list[int]] = [[] for _ in shown]
-    for card in shown:
-        if card.parent_id is not None:
-            children[card.parent_id].append(card.node_id)
-    rows, taken, pending = [0.0] * len(shown), 0, [0]
-    while pending:
-        node = pending.pop()
-        pending.extend(reversed(children[node]))
-        if not children[node]:
-            rows[node], taken = taken, taken + 1
-    for node in reversed(range(len(shown))):
-        if children[node]:
-            rows[node] = (rows[children[node][0]] + rows[children[node][-1]]) / 2
-    return rows
+    return to_svg(model, max_depth=max(filter(fits, range(_NOTEBOOK_DEPTH + 1))))
 
 
-def _columns(shown: list[Card], branches: list[list[str]]) -> tuple[list[int], list[int]]:
-    """The left edge and the width of the cards at each depth."""
-    widths, gaps = [104] * (shown[-1].depth + 1), [0] * (shown[-1].depth + 1)
-    for card, lines in zip(shown, branches, strict=True):
-        text = max(_width(_clip(card.title), 13), _width(_clip(card.summary, 48), 11))
-        widths[card.depth] = max(widths[card.depth], text + 2 * _PADDING)
-        gaps[card.depth] = max([gaps[card.depth], *(_width(line, 11) + _CURVE + 8 for line in lines)])
-    steps = (width + gap for width, gap in zip(widths, gaps[1:], strict=False))
-    return list(accumulate(steps, initial=_MARGIN)), widths
-
-
-def _legend(entries: list[tuple[str, str]], width: int) -> tuple[list[str], int]:
-    """The legend's elements, and the height at which the tree may start."""
-    if len(entries) > _MOST_LEGEND_ENTRIES:
-        entries = [*entries[:_MOST_LEGEND_ENTRIES], (f"{len(entries) - _MOST_LEGEND_ENTRIES:,} more", GREY)]
-    elements, x, y = [], _MARGIN, 49
-    for text, colour in entries:
-        needed = _width(_clip(text), 12) + 28
-        if x > _MARGIN and x + needed > width:
-            x, y = _MARGIN, y + 18
-        elements.append(
-            f'<rect x="{x}" y="{y - 9}" width="10" height="10" rx="2" fill="{colour}"/>'
-            f'<text x="{x + 14}" y="{y}" font-size="12">{escape(_clip(text))}</text>'
+def _lettered(deck: Deck, children: dict[int, list[int]]) -> Iterator[tuple[int, _Node]]:
+    """The cards are equally wide, but for those with a long headline."""
+    lines = {node: deck.lines(deck.cards[node]) for node in children}
+    usual = max(64, *(width(line, 12) for own in lines.values() for line in own[1:]))
+    for node, (headline, *rest) in lines.items():
+        card, headline = deck.cards[node], clip(headline, _HEADLINE, _HEADLINE_ROOM)
+        above, is_folded = card.parent_id, card.feature is not None and not children[node]
+        lettered = _Node(
+            card,
+            branch=[] if above is None else branch_lines(card, deck.cards[above], _FONT, _BRANCH_ROOM),
+            lines=[headline, *rest],
+            name=[] if card.feature is None else wrap(card.feature, _FONT, _NAME_ROOM, 3),
+            folded=["+ " + counted(card.leaves, "leaf", "leaves")] * is_folded,
+            card_width=round(max(usual, width(headline, _HEADLINE * _BOLD))) + 2 * _PADDING,
         )
-        x += needed
-    return elements, y + 24
+        yield node, lettered
 
 
-def _edge(card: Card, x0: int, y0: float, x1: int, y1: float) -> str:
-    bend = x0 + _CURVE // 2
-    return (
-        f'<path d="M{x0 - 6} {y0:.1f}h6C{bend} {y0:.1f} {bend} {y1:.1f} {x0 + _CURVE} {y1:.1f}H{x1}" '
-        f'fill="none" stroke="{blend(card.colour, "#ffffff", 0.45)}" stroke-width="{_thickness(card):.1f}"/>'
+def _header(deck: Deck, facts: str, tree_width: float) -> tuple[list[str], float, float]:
+    """Its elements, the width that it and the tree need, and where it ends."""
+    title = clip(deck.target, 20, 480)
+    room = max(tree_width, width(title, 20 * _BOLD) + 12 + width(facts, _FONT), 400)
+    key, key_width, key_height = legend(deck, room)
+    elements = [
+        f'<text x="{_MARGIN}" y="38"><tspan font-size="20" font-weight="bold">{escape(title)}</tspan>'
+        f'<tspan dx="12" fill="{MUTED}">{escape(facts)}</tspan></text>',
+        f'<g aria-label="Legend" transform="translate({_MARGIN} 52)">{"".join(key)}</g>',
+    ]
+    return elements, max(room, key_width), 52 + key_height
+
+
+def _tiers(
+    nodes: dict[int, _Node], places: dict[int, Place], start: float
+) -> tuple[list[tuple[float, float]], float]:
+    """For each tier, the y at which the edges into it turn and that of its cards. Then the lowest y."""
+    tiers: dict[int, list[_Node]] = defaultdict(list)
+    for node, each in nodes.items():
+        tiers[places[node].tier].append(each)
+    tops: list[tuple[float, float]] = [(start, start)]
+    y = start + nodes[0].bottom
+    for tier in range(1, len(tiers)):
+        # Nothing turns above a tier that only carries columns on.
+        drop = _DROP if any(each.name and not each.folded for each in tiers[tier - 1]) else 7
+        top = y + 2 * drop + max(each.label_height for each in tiers[tier])
+        tops.append((y + drop, top))
+        y = top + max(each.bottom for each in tiers[tier])
+    return tops, y
+
+
+def _route(parent: _Node, start: Place, child: _Node, end: Place, tops: list[tuple[float, float]]) -> str:
+    """Down, across and down to the child's label, or in a column to the side of its card."""
+    turn, top = tops[start.tier + 1][0], tops[end.tier][1]
+    x = end.x if end.spine is None else end.spine
+    bend = max(-8, min(8, (x - start.x) / 2))
+    across = (
+        f"M{start.x:.1f} {tops[start.tier][1] + parent.bottom}V{turn - abs(bend):.1f}"
+        f"Q{start.x:.1f} {turn} {start.x + bend:.1f} {turn}H{x - bend:.1f}"
+        f"Q{x:.1f} {turn} {x:.1f} {turn + abs(bend):.1f}"
     )
+    if end.spine is None:
+        return f"{across}V{top - child.label_height}"
+    return f"{across}V{top + _CARD_HEIGHT // 2 - 6}q0 6 6 6H{end.x - child.card_width / 2:.1f}"
 
 
-def _card(card: Card, branch: list[str], width: int, *, folded: bool) -> Iterator[str]:
-    """A card's elements, about the middle of its left side."""
-    tip = filter(None, [f"node {card.node_id}", card.condition, card.title, card.summary])
-    yield f"<title>{escape(chr(10).join(tip))}</title>"
-    for above, line in enumerate(reversed(branch)):
-        y = -_thickness(card) / 2 - 4 - above * _LINE
-        yield f'<text x="-6" y="{y:.1f}" text-anchor="end">{escape(line)}</text>'
-    leaf = card.feature is None
-    fill, stroke = (blend(card.colour, "#ffffff", 0.86), card.colour) if leaf else ("#fff", _BORDER)
-    yield (
-        f'<rect y="{-_CARD_HEIGHT // 2}" width="{width}" height="{_CARD_HEIGHT}" rx="6" '
-        f'fill="{fill}" stroke="{stroke}"/>'
-    )
-    yield f'<text x="{_PADDING}" y="-9" font-size="12" font-weight="bold">{escape(_clip(card.title))}</text>'
-    yield from _bar(card, width - 2 * _PADDING)
-    yield f'<text x="{_PADDING}" y="18" fill="{_MUTED}">{escape(_clip(card.summary, 48))}</text>'
-    if folded:
-        hidden = counted(card.leaves, "leaf", "leaves")
-        yield f'<text x="{width + 8}" y="4" fill="{_MUTED}">+ {hidden}</text>'
+def _drawn(deck: Deck, node: _Node) -> Iterator[str]:
+    """A node's elements, about the middle of the top of its card."""
+    card, wide = node.card, node.card_width
+    tip = [
+        f"node {card.node_id}",
+        card.condition,
+        *deck.lines(card),
+        card.deviation and f"sd {card.deviation}",
+    ]
+    tip.append("" if card.feature is None else f"splits on {card.feature}")
+    yield f"<title>{escape(chr(10).join(filter(None, tip)))}</title>"
+    for i, line in enumerate(node.branch, start=1 - len(node.branch)):
+        yield _text(line, -7 + i * _LINE)
+    if deck.measure:
+        fill, stroke = card.colour, blend(card.colour, INK, 0.25)
+    else:
+        fill, stroke = (WHITE, GREY) if card.feature else (blend(card.colour, WHITE, 0.84), card.colour)
+    box = f'x="{-wide / 2}" width="{wide}" height="{_CARD_HEIGHT}" rx="7"'
+    yield f'<rect {box} fill="{fill}" stroke="{stroke}"/>'
+    yield _text(node.lines[0], 21, f' font-size="{_HEADLINE}" font-weight="bold"')
+    for i, line in enumerate(node.lines[1:], start=2 - len(node.lines)):
+        yield _text(line, 52 + 14 * i, ' font-size="12"')
+    if not deck.measure:
+        yield from _bar(deck, card, wide - 2 * _PADDING)
+    for below, line in enumerate(node.name + node.folded, start=1):
+        style = ' font-weight="bold"' if below <= len(node.name) else f' fill="{MUTED}"'
+        yield _text(line, _CARD_HEIGHT + 2 + below * _LINE, style)
 
 
-def _bar(card: Card, width: int) -> Iterator[str]:
-    yield f'<rect x="{_PADDING}" y="-3" width="{width}" height="7" fill="#dfe3e9"/>'
-    parts = [(class_colour(index), share) for index, share in card.shares]
-    if card.position is not None:
-        parts = [(card.colour, max(card.position, 0.02))]
-    x = float(_PADDING)
-    for colour, share in parts:
-        yield f'<rect x="{x:.1f}" y="-3" width="{share * width:.1f}" height="7" fill="{colour}"/>'
-        x += share * width
+def _bar(deck: Deck, card: Card, length: float) -> Iterator[str]:
+    yield f'<path d="M{-length / 2} 32h{length}" stroke="#dfe3e9" stroke-width="7"/>'
+    starts = accumulate((share for _, share in card.shares), initial=-0.5)
+    for (index, share), start in zip(card.shares, starts, strict=False):
+        colour = deck.classes[index][1]
+        yield f'<path d="M{start * length:.1f} 32h{share * length:.1f}" stroke="{colour}" stroke-width="7"/>'
 
 
-def _thickness(card: Card) -> float:
-    return 1.2 + 11 * card.flow
-
-
-def _wrap(branch: str) -> list[str]:
-    """At most three lines, which still say where missing values go."""
-    ending = " … or missing" if branch.endswith(" or missing") else " …"
-    return textwrap.wrap(branch, 34, max_lines=3, placeholder=ending, break_on_hyphens=False)
-
-
-def _clip(text: str, length: int = 32) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
-def _width(text: str, size: int) -> int:
-    """A generous guess in pixels, since the reader's font is unknown."""
-    return round(size * sum(map(_ems, text)))
-
-
-def _ems(char: str) -> float:
-    if char in "mwMW%@…" or unicodedata.east_asian_width(char) in "WF":
-        return 1.0 if char > "~" else 0.92
-    return 0.3 if char in " .,:;'|!ijlt·" else 0.72 if char.isupper() else 0.58
+def _text(line: str, y: float, style: str = "") -> str:
+    return f'<text y="{y}"{style}>{escape(line)}</text>'

@@ -148,7 +148,8 @@ def show_number(number: float) -> str:
 
 def show_label(label: str) -> str:
     """A label as written, in quotes if it could be misread in a list or on a line."""
-    plain = label and label == label.strip() and label.isprintable() and label != "missing"
+    plain = label and label == label.strip() and label.isprintable()
+    plain = plain and label != "missing" and not label.endswith(" or missing")
     return label if plain and "," not in label and label[0] not in "'\"" else repr(label)
 
 

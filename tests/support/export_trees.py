@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 import pltree
+from pltree.export import dot, html, svg
 from pltree.nodes.assemble import assemble
 from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
 from pltree.nodes.shares import with_plain_answers
@@ -74,6 +75,11 @@ def fit(name, frame, target="y", **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pltree.errors.PltreeWarning)
         return learner.fit(frame, target)._model
+
+
+def drawn(model, kind, **options):
+    """The model as "svg", "dot" or "html"."""
+    return {"svg": svg.to_svg, "dot": dot.to_dot, "html": html.to_html}[kind](model, **options)
 
 
 def fitted_case(name, seed):
@@ -161,6 +167,19 @@ def balanced(depth, names=("x",)):
 def fan(width):
     root = categories("c", **{f"v{i}": ["abc"[i % 3]] for i in range(width)})
     return build(root, [Feature("c", pl.String(), True)], "stop")
+
+
+AWKWARD_CLASSES = ["R&D", "<=50K", "</script>", "年龄", "&lt;", "<!--<script>", "$data", "\\N", "<img src=x>"]
+AWKWARD_NAMES = ['pipe 3"', "end\\", "order", "*", "^a.*$", "node", "<b>bold</b>"]
+
+
+@cache
+def awkward():
+    subtree = categories("c", **{label: [label] for label in AWKWARD_CLASSES})
+    for name in AWKWARD_NAMES:
+        subtree = cut(name, "0.5", ["R&D"], subtree)
+    ordered = (Feature(name, pl.Float64(), False) for name in AWKWARD_NAMES)
+    return build(subtree, [Feature("c", pl.String(), True), *ordered])
 
 
 def random_case(kind, seed):

@@ -1,0 +1,1 @@
+"""The parts from which the pictures and the page are made."""

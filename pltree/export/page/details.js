@@ -1,0 +1,69 @@
+// The panel on the chosen node: its figures, its rule and the path to it.
+// The path runs on to the deepest node last visited, so that going up does not lose the way back down.
+let trail = [root];
+
+const clauseShown = (step) => (byId("exact").checked && step.exactClause) || step.clause;
+
+function factsOf(node) {
+  const facts = [[sizeName, node.sizeText], [ofAllName, node.ofAll]];
+  if (data.measure && node.size) facts.push([data.measure, node.figure]);
+  if (node.deviation) facts.push(["Standard deviation", node.deviation]);
+  if (!isRegression) facts.push(["Predicts", node.prediction]);
+  facts.push(["Depth", `${node.depth}`]);
+  if (node.children.length) facts.push(["Splits on", node.feature], ["Leaves below", node.leaves.toLocaleString("en")]);
+  return facts;
+}
+
+function describeChosen() {
+  byId("name").textContent = nameOf(chosen);
+  byId("facts").replaceChildren(
+    ...factsOf(chosen).flatMap(([name, value]) => [element("dt", "", [name]), element("dd", "", [value])]));
+
+  const line = (word, text) => element("div", "", [element("b", "", [word.padEnd(5)]), text]);
+  const tests = ruleOf(chosen, clauseShown).map((test, i) => line(i ? "and" : "if", test));
+  byId("rule").replaceChildren(...tests, line("then", chosen.prediction));
+  byId("exact-option").hidden = !lastSteps(chosen).some((step) => step.exactClause);
+  byId("missing-note").hidden = `${ruleOf(chosen, (step) => step.clause)}` === `${segmentOf(chosen)}`;
+  byId("copied").value = "";
+
+  const shares = [...chosen.shares].sort((a, b) => b[1] - a[1]).map((share) =>
+    element("div", "share", [span("", data.classes[share[0]][0]), bar([share]), span("", share[2])]));
+  const heading = element("h3", "", [`Classes, as % of this node's ${data.unit}`]);
+  byId("classes").replaceChildren(...(shares.length ? [heading, ...shares] : []));
+
+  // The links are kept while the trail is, so that one which has the focus keeps it.
+  if (!trail.includes(chosen) || !byId("path").children.length) {
+    trail = pathTo(chosen);
+    byId("path").replaceChildren(...trail.map((step) => element("li", "", [linkTo(step, step.condition || "all rows")])));
+  }
+  trail.forEach((step, i) => { byId("path").children[i].ariaCurrent = step === chosen ? "location" : null; });
+  const end = trail.at(-1);
+  Object.assign(byId("back"), { hidden: end === chosen, href: `#node=${end.id}`, textContent: `Back to ${nameOf(end).toLowerCase()}` });
+}
+
+async function copy(text, what) {
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    // A page that is served over plain HTTP, or framed in a notebook, may copy only in the older way.
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill);
+    const copied = document.execCommand("copy");
+    document.removeEventListener("copy", fill);
+    if (!copied) {
+      byId("copied").value = `The browser refused. Copy it from here: ${text}`;
+      return;
+    }
+  }
+  byId("copied").value = `${what} copied`;
+}
+const copyRule = () => copy(ruleOf(chosen, clauseShown).join(" and "), "Rule");
+
+byId("copy-rule").onclick = copyRule;
+byId("copy-link").onclick = () => copy(`${location.href.split("#")[0]}#node=${chosen.id}`, "Link");
+byId("back").onclick = () => view.focus();
+byId("exact").onchange = describeChosen;
+byId("parts-note").hidden = !data.dividesRows;
