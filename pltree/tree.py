@@ -1,5 +1,7 @@
 """A fitted tree: the node table, and a thin front for all that is derived from it."""
 
+import importlib
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +12,7 @@ import pyarrow as pa
 from pltree.analysis.paths import explain
 from pltree.analysis.recount import node_stats
 from pltree.buckets import StorageOptions
+from pltree.errors import ModelFileError
 from pltree.export.dot import to_dot
 from pltree.export.html import to_html
 from pltree.export.nested import to_dict
@@ -46,6 +49,55 @@ class Tree(Fitted[Model]):
     def n_leaves(self) -> int:
         """The number of leaves, C4.5's empty ones included."""
         return int(self._model.nodes["is_leaf"].sum())
+
+    @property
+    def learner(self) -> Any:
+        """The learner that fitted this tree, or the ensemble that it belongs to, with its options."""
+        # Learners make trees and so import this module. They are looked up only now.
+        info = self._model.info
+        kind = getattr(importlib.import_module("pltree"), info.learner, None)
+        if kind is None or not hasattr(kind, "_of"):
+            raise ModelFileError(f"This tree was fitted by {info.learner!r}, which is no learner of pltree.")
+        try:
+            return kind._of(info)
+        except (TypeError, ValueError) as error:
+            raise ModelFileError(
+                f"This version of pltree cannot use the options that the tree was saved with: {error}"
+            ) from error
+
+    # Steering
+
+    def split(
+        self,
+        node_id: int,
+        data: Data,
+        feature: str,
+        at: Any = None,
+        *,
+        weight: str | None = None,
+        memory_limit: int | str | None = None,
+        temp_dir: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        storage_options: StorageOptions | None = None,
+    ) -> "Tree":
+        """A new tree in which a node is split on `feature`. What lay below the node is dropped.
+
+        Args:
+            data: All the rows, and not only the node's. The whole tree is counted on them, as by `refit`.
+            at: The largest value that goes left, or a list of the categories that do. By default, the
+                learner's best split on that feature.
+            memory_limit: Like `temp_dir` and `client`, as in `fit`. Only the best split needs them.
+        """
+        source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
+        room = {"memory_limit": memory_limit, "temp_dir": temp_dir, "client": client}
+        return Tree(self.learner._split(self._model, node_id, source, feature, at, weight, **room))
+
+    def refit(
+        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+    ) -> "Tree":
+        """A new tree with the same splits, and with counts and answers from `data`, read in one pass."""
+        source = open_source(data, storage_options=storage_options)
+        return Tree(self.learner._refit(self._model, source, weight))
 
     # Analysis
 

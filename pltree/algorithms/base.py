@@ -2,14 +2,18 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
 
+from pltree.algorithms import saved_options
 from pltree.algorithms.chance import warn_about_chance_splits
-from pltree.algorithms.options import check_whole, is_number, is_whole
+from pltree.algorithms.options import check_whole, refusal
+from pltree.algorithms.steering import changes
+from pltree.algorithms.steering.recounting import warn_about_zero_rates
+from pltree.algorithms.steering.start import Start
 from pltree.buckets import StorageOptions
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions, load
@@ -18,7 +22,7 @@ from pltree.engine.grow import Rule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
-from pltree.errors import warn
+from pltree.errors import OptionError, warn
 from pltree.nodes.model import Impurity, Model, TreeInfo, Unmatched
 from pltree.runtime.budget import Budget, plan_budget
 from pltree.runtime.progress import Report, progress_line
@@ -37,6 +41,8 @@ class Learner(ABC, Generic[Result]):
 
     _unmatched: ClassVar[Unmatched] = "stop"
     _weights_are_cases: ClassVar[bool] = False  # Whether scaling all the weights changes the tree.
+    _weights_have_mean_1: ClassVar[bool] = False  # Whether it scales them so.
+    _answers_by_counts: ClassVar[bool] = False  # Whether its trees can be counted again on other rows.
 
     def __post_init__(self) -> None:
         check_whole(self, "max_depth", 0, optional=True)
@@ -51,6 +57,7 @@ class Learner(ABC, Generic[Result]):
         categorical: ColumnNames = (),
         ordinal: ColumnNames = (),
         weight: str | None = None,
+        start: Tree | None = None,
         memory_limit: int | str | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
         client: Any = None,
@@ -66,18 +73,22 @@ class Learner(ABC, Generic[Result]):
             categorical: Columns of whole numbers to treat as labels.
             ordinal: Enum columns to cut in their declared order.
             weight: A column of row weights.
+            start: A tree whose splits are kept, and from whose leaves growth goes on.
             memory_limit: Bytes, or text such as "1GB". By default, half the available memory.
             temp_dir: Where rows that do not fit the limit are kept during the fit.
             client: A `dask.distributed.Client`, whose workers then read and keep the rows.
             progress: Whether to show progress. By default, for a slow fit in a terminal or notebook.
             storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path, as in polars.
         """
+        kept = None if start is None else self._start(start)
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
-        source, roles = self._with_roles(
-            source, RoleNames(target, features, exclude, categorical, ordinal, weight)
-        )
+        names = RoleNames(target, features, exclude, categorical, ordinal, weight)
+        source, roles = self._with_roles(source, names, kept)
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
-            return self._fit(self._load(source, roles, memory_limit, scratch, client), roles, report)
+            dataset = self._load(source, roles, memory_limit, scratch, client)
+            if kept is None:
+                return self._fit(dataset, roles, report)
+            return self._grow_on(kept, dataset, roles, report)
 
     def candidate_splits(
         self,
@@ -107,6 +118,29 @@ class Learner(ABC, Generic[Result]):
     @abstractmethod
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
 
+    @classmethod
+    def _of(cls, info: TreeInfo) -> Self:
+        """The learner that a model tells of."""
+        return cls(**saved_options.restored(info))
+
+    def _refit(self, model: Model, source: Source, weight: str | None) -> Model:
+        return changes.refit(self, model, source, weight)
+
+    def _split(
+        self, model: Model, node: int, source: Source, feature: str, at: Any, weight: str | None, **room: Any
+    ) -> Model:
+        return changes.split(self, model, node, source, feature, at, weight, room)
+
+    def _start(self, tree: Tree | Start) -> Start:
+        raise OptionError(
+            f"{type(self).__name__} cannot grow on from a tree. start= is for CART, CARTRegressor, CHAID "
+            "and the ID3 family."
+        )
+
+    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Result:
+        """Only for a learner whose `_start` accepts a tree."""
+        raise NotImplementedError
+
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
         return plan_budget(memory_limit, len(roles.columns))
 
@@ -117,8 +151,14 @@ class Learner(ABC, Generic[Result]):
             source, roles, self._encoding_options(), self._budget(roles, memory_limit), scratch, client
         )
 
-    def _with_roles(self, source: Source, names: RoleNames) -> tuple[Source, Roles]:
-        roles = self._roles(source.schema, names.with_categories_of(source))
+    def _with_roles(
+        self, source: Source, names: RoleNames, start: Start | None = None
+    ) -> tuple[Source, Roles]:
+        schema, names = source.schema, names.with_categories_of(source)
+        if start is None:
+            roles = self._roles(schema, names)
+        else:
+            roles = start.roles(self._roles(schema, start.names(names, schema)), schema)
         return in_role_types(source, roles), roles
 
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
@@ -131,7 +171,7 @@ class Learner(ABC, Generic[Result]):
         return "entropy"
 
     def _info(self, roles: Roles, classes: pl.Series | None) -> TreeInfo:
-        options = {option.name: _plain(getattr(self, option.name)) for option in fields(self)}
+        options = {option.name: saved_options.plain(getattr(self, option.name)) for option in fields(self)}
         name, impurity = type(self).__name__, self._impurity()
         return TreeInfo(
             roles.target,
@@ -148,6 +188,8 @@ class Learner(ABC, Generic[Result]):
 @dataclass(frozen=True, kw_only=True)
 class TreeLearner(Learner[Tree]):
     """A learner that runs the engine once, and so can grow a tree from each of several choices of rows."""
+
+    _answers_by_counts = True
 
     @abstractmethod
     def _rule(self, rows: Rows) -> Rule:
@@ -171,11 +213,41 @@ class TreeLearner(Learner[Tree]):
             del rows
             yield from (self._model(grown.tree(root), dataset, info) for root in range(len(some)))
 
+    def _start(self, tree: Tree | Start) -> Start:
+        if self._unmatched == "blend":  # Its pruning rebuilds the tree from the top.
+            return super()._start(tree)
+        if not isinstance(tree, Tree | Start):
+            raise refusal("start", tree, "None or a Tree")
+        start = Start(tree._model) if isinstance(tree, Tree) else tree
+        if start.model.info.unmatched != self._unmatched:
+            raise OptionError(
+                f"{type(self).__name__} cannot grow on from a tree of {start.model.info.learner}, since they "
+                "treat missing and unseen values differently. Start from a tree of its own kind."
+            )
+        return start
+
+    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        info = replace(self._info(roles, dataset.encoding.classes), features=start.features(roles))
+        rows = self._rows(dataset, roles, [None])
+        grown, origin = start.grow(rows, self._rule(rows), info.impurity, report)
+        model = self._pruned(*start.restored(self._unpruned(grown, dataset, info), origin))
+        if start.only is None:  # Otherwise this is one step of `split`, which judges its own result.
+            self._warn_about(model)
+            warn_about_zero_rates(model)
+        return Tree(model)
+
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         return Rows.at_roots(dataset, choices)
 
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        return self._pruned(self._unpruned(grown, dataset, info), None)
+
+    def _unpruned(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         return to_model(grown, dataset.encoding, info)
+
+    def _pruned(self, model: Model, is_kept: pl.Series | None) -> Model:
+        """`is_kept` marks the nodes whose splits came from `start`, and so must stay."""
+        return model
 
     def _warn_about(self, model: Model) -> None:
         """Say so where a tree is right for the rows as given, but of no use."""
@@ -187,10 +259,3 @@ class TreeLearner(Learner[Tree]):
                 f"{n_rows:,} rows add up to only {weight:.3g}, which is too small for its leaf size or "
                 "its tests. Rescale the weights to a mean of 1."
             )
-
-
-def _plain(option: Any) -> Any:
-    """An option in JSON's own types, as it will come back from a saved file."""
-    if isinstance(option, Mapping):
-        return {str(key): _plain(value) for key, value in option.items()}
-    return int(option) if is_whole(option) else float(option) if is_number(option) else option

@@ -7,12 +7,13 @@ removes those links with it. What is left in the root's heap is the path.
 """
 
 import heapq
+import math
 
 import polars as pl
 
 from pltree.nodes.model import Model
-from pltree.pruning.collapse import collapse
-from pltree.pruning.risk import TIE, checked_alpha, equalize_ties, risk
+from pltree.pruning.collapse import cheapest_subtree, collapse
+from pltree.pruning.risk import KEPT, TIE, checked_alpha, equalize_ties, risk
 
 
 def prune_cost_complexity(model: Model, alpha: float) -> Model:
@@ -20,6 +21,9 @@ def prune_cost_complexity(model: Model, alpha: float) -> Model:
     alpha = checked_alpha(alpha)
     if alpha == 0:
         return model
+    if KEPT in model.nodes.columns:  # The path leads to the root, so it cannot stop at those splits.
+        as_leaf = model.nodes.select(pl.when(KEPT).then(math.inf).otherwise(risk() + alpha)).to_series()
+        return cheapest_subtree(model, as_leaf.to_list(), [0.0] * len(as_leaf))
     return collapse(model, (weakest_links(model)["alpha"] <= alpha * (1 + TIE)).to_list())
 
 

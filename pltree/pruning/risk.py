@@ -7,6 +7,7 @@ import polars as pl
 from pltree.errors import OptionError
 
 TIE = 1e-10
+KEPT = "is_kept"  # While a tree that grew from a start is pruned, this column marks the start's splits.
 
 
 def risk() -> pl.Expr:

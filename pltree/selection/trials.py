@@ -71,7 +71,7 @@ def open_trials(
     known = {
         name: each.default
         for name, each in inspect.signature(learner.fit).parameters.items()
-        if each.kind == each.KEYWORD_ONLY
+        if each.kind == each.KEYWORD_ONLY and name != "start"  # Its splits would have seen the held-out rows.
     }
     if unknown := [name for name in fit_options if name not in known]:
         raise UnknownOptionError(

@@ -75,7 +75,7 @@ def test_bins_at_their_real_sizes_lose_nothing(rate):
 
 
 @pytest.mark.parametrize("sizes", BUDGETS)
-@settings(max_examples=max(2, settings().max_examples // 10))
+@settings(max_examples=settings().max_examples // 10)
 @given(rows=tables("poisson"), least_rows=st.sampled_from([1, 3]))
 def test_every_node_is_split_as_brute_force_splits_it(sizes, rows, least_rows):
     rows[0]["y"] += 1

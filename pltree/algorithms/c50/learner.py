@@ -52,6 +52,8 @@ class C50(Learner[AnyFitted]):
     costs: CostOption | None = field(default=None, hash=False)
 
     _unmatched: ClassVar[Unmatched] = "blend"
+    _weights_have_mean_1 = True
+    _answers_by_counts = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,7 +14,7 @@ import polars as pl
 from pltree.engine.grow import Stopping
 from pltree.nodes.model import Model
 from pltree.pruning.collapse import collapse
-from pltree.pruning.risk import TIE, equalize_ties, risk
+from pltree.pruning.risk import KEPT, TIE, equalize_ties, risk
 from pltree.runtime.kernels import Columns
 
 _weakest = pl.col("weakest_gain")
@@ -53,6 +53,10 @@ def keep_best_first(model: Model, max_leaf_nodes: int) -> Model:
     """Split the leaf of largest gain, the older on a tie, until the tree has `max_leaf_nodes` leaves."""
     gain = pl.when(pl.col("gain") > TIE * risk()).then("gain").otherwise(0.0)
     gains = model.nodes.select(gain).select(equalize_ties(pl.col("gain"))).to_series().to_list()
+    if KEPT in model.nodes.columns:  # Those splits are made first, however many they are.
+        kept = model.nodes[KEPT].arg_true()
+        max_leaf_nodes = max(max_leaf_nodes, len(kept) + 1)
+        gains = pl.Series(gains).scatter(kept, float("inf")).to_list()
     children: dict[int, list[int]] = {}
     for node, parent in enumerate(model.nodes["parent_id"]):
         children.setdefault(parent, []).append(node)

@@ -25,6 +25,7 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import OF_NUMBERS, Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity
+from pltree.pruning.risk import KEPT
 from pltree.runtime.budget import Budget
 
 _MOST_BINS = 65_000
@@ -76,14 +77,19 @@ class _TwoWayLearner(TreeLearner):
         stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
         return Rule(splitter, stopping, state | BestFirst.STATE)
 
-    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+    def _unpruned(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         grown = with_decreases(grown, float(self.category_penalty))
         if self._impurity() == "poisson":
             grown, dataset = poisson.in_users_unit(grown, dataset)
-        model = super()._model(grown, dataset, info)
+        return super()._unpruned(grown, dataset, info)
+
+    def _pruned(self, model: Model, is_kept: pl.Series | None) -> Model:
+        if is_kept is not None:  # As a column, it follows the nodes when they are numbered afresh.
+            model = Model(model.nodes.with_columns(is_kept.alias(KEPT)), model.info)
         if self.max_leaf_nodes is not None:
             model = keep_best_first(model, self.max_leaf_nodes)
-        return prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
+        model = prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
+        return model if is_kept is None else Model(model.nodes.drop(KEPT), model.info)
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         objective = self._objective(None)
@@ -133,12 +139,12 @@ class CART(_TwoWayLearner):
             return Rows.at_roots(dataset, choices)
         return weigh_classes(Rows.at_roots(dataset, choices, weighted=True), self.class_weight, roles)
 
-    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+    def _unpruned(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         if self.class_weight is not None:
             assert info.classes is not None
             factors = factors_at_root(self.class_weight, grown.classes.filter(node=0), info.classes)
             info = replace(info, class_factors=tuple(factors))
-        return super()._model(grown, dataset, info)
+        return super()._unpruned(grown, dataset, info)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from pltree.algorithms.chaid.chi_square import special_functions
 from pltree.algorithms.chaid.deciles import with_ordinal_codes
 from pltree.algorithms.chaid.grouping import MOST_VALUES, Grouping
 from pltree.algorithms.chaid.splitter import TEST_COLUMNS, GroupSplitter, list_candidates
+from pltree.algorithms.steering.start import Start
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import RoleNames, Roles
 from pltree.engine.grow import Rule, Stopping
@@ -20,6 +21,7 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import Model, TreeInfo
 from pltree.runtime.progress import Report
+from pltree.tree import Tree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,9 @@ class CHAID(TreeLearner):
         for choice in choices:
             yield from super()._learn(with_ordinal_codes(dataset.subset(choice)), roles, [None], report)
 
+    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        return super()._grow_on(start, with_ordinal_codes(dataset), roles, report)
+
     def _rule(self, rows: Rows) -> Rule:
         encoding, most_values = rows.dataset.encoding, min(rows.dataset.budget.counts, MOST_VALUES)
         grouping = Grouping([codes.feature for codes in encoding.features], self.alpha_merge, most_values)
@@ -72,8 +77,8 @@ class CHAID(TreeLearner):
             options.size_limits(self.min_samples_split, self.min_samples_leaf),
         )
 
-    def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
-        nodes = super()._model(grown, dataset, info).nodes
+    def _unpruned(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
+        nodes = super()._unpruned(grown, dataset, info).nodes
         absent = [pl.lit(None, pl.Float64).alias(name) for name in TEST_COLUMNS if name not in nodes.columns]
         return Model(nodes.with_columns(*absent, threshold=_two_way_cuts(nodes)), info)
 
