@@ -1,9 +1,11 @@
 """Exact decision trees, grown in polars."""
 
+from pltree.algorithms.boosting.learner import GradientBoosting, GradientBoostingRegressor
 from pltree.algorithms.c45.learner import C45
 from pltree.algorithms.c50.learner import C50
 from pltree.algorithms.cart.learner import CART, CARTRegressor
 from pltree.algorithms.chaid.learner import CHAID
+from pltree.algorithms.forest.learner import RandomForest, RandomForestRegressor
 from pltree.algorithms.id3 import CLS, ID3
 from pltree.algorithms.incremental.learner import ID4, ID5R, resume
 from pltree.algorithms.scoring import score_features
@@ -38,12 +40,16 @@ __all__ = [
     "CARTRegressor",
     "DataError",
     "Ensemble",
+    "GradientBoosting",
+    "GradientBoostingRegressor",
     "LimitError",
     "MissingExtraError",
     "ModelFileError",
     "OptionError",
     "PltreeError",
     "PltreeWarning",
+    "RandomForest",
+    "RandomForestRegressor",
     "RuleSet",
     "SchemaError",
     "Tree",

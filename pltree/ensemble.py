@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import polars as pl
 import pyarrow as pa
 
 from pltree.errors import OptionError
@@ -27,6 +28,19 @@ class Ensemble(Voting[EnsembleModel]):
         if not isinstance(self._model.members[0], Model):
             raise NoNodesError("This is an ensemble of rule sets, which have no nodes. Use its table.")
         return self.table
+
+    @property
+    def oob_score(self) -> float | None:
+        """A forest's accuracy, or R2, where each row is predicted by the trees that left it out."""
+        return self._model.oob_score
+
+    @property
+    def validation_curve(self) -> pl.DataFrame | None:
+        """With `early_stopping`: the held-out `loss` after each `round`, and whether that round `is_kept`."""
+        if (losses := self._model.validation_losses) is None:
+            return None
+        curve = pl.DataFrame({"round": range(len(losses)), "loss": losses})
+        return curve.with_columns(is_kept=pl.col("round") <= self._model.n_rounds)
 
 
 class NoNodesError(OptionError, AttributeError):

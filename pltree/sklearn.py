@@ -78,8 +78,8 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _learner(self) -> Learner[Any]:
         learner = self._default if self.learner is None else self.learner
-        wants_numbers = isinstance(self._default, CARTRegressor)
-        if not isinstance(learner, Learner) or isinstance(learner, CARTRegressor) != wants_numbers:
+        wants_numbers = self._default._encoding_options().regression
+        if not isinstance(learner, Learner) or learner._encoding_options().regression != wants_numbers:
             raise OptionError(
                 f"{type(self).__name__} takes a learner such as pltree.{type(self._default).__name__}(), "
                 f"not {learner!r}."

@@ -7,7 +7,7 @@ import sys
 from tests.support.datasets import DATA, ROOT
 
 LAYERS = [
-    *["errors", "forks", "buckets", "files", "measures", "nodes", "models", "sources", "runtime"],
+    *["errors", "forks", "buckets", "files", "measures", "nodes", "sources", "runtime", "models"],
     *["dataset", "engine", "analysis", "pruning", "export", "fitted", "tree", "rule_set", "ensemble"],
     *["loading", "algorithms", "selection", "sklearn", "cli"],
 ]

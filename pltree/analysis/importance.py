@@ -28,9 +28,18 @@ def _totals(model: AnyModel) -> pl.LazyFrame:
 
 def _work(model: AnyModel) -> pl.LazyFrame:
     """A split counts by its decrease in weighted impurity, a rule's condition by the rule's cover, and the
-    members of an ensemble equally."""
+    members of an ensemble equally. In gradient boosting a split counts by the loss that it removes."""
+    if isinstance(model, EnsembleModel) and model.is_boosted:
+        heaviest = max(tree.nodes["weight"][0] for tree in model.trees)
+        splits = pl.concat(
+            tree.nodes["feature", "gain"].with_columns(
+                importance=tree.nodes["gain"] * (tree.nodes["weight"][0] / heaviest)
+            )
+            for tree in model.trees
+        )
+        return splits.lazy().drop_nulls("feature").with_columns(n_splits=1)
     if isinstance(model, EnsembleModel):
-        return pl.concat(map(_totals, model.members))
+        return pl.concat(_totals(member).collect(engine="in-memory") for member in model.members).lazy()
     if isinstance(model, RuleModel):
         listed = conditions(model).join(model.rules.select("rule_id", "cover"), on="rule_id")
         return listed.with_columns(importance="cover", n_splits=1).lazy()

@@ -33,6 +33,14 @@ _MEANINGS = {
     "rules": "give a set of rules in place of a tree",
     "winnow": "first drop the features that do not help",
     "costs": """of mistakes by (predicted, actual), as '{("no", "yes"): 5}'""",
+    "n_estimators": "the trees of a forest, or the rounds of boosting",
+    "max_features": "drawn at each node: sqrt, log2, none for all, a number or a fraction",
+    "max_samples": "the rows that a tree chooses its splits from: a number or a fraction",
+    "bootstrap": "draw each tree's rows with replacement",
+    "learning_rate": "the share of its best step that each boosted tree takes",
+    "l2": "draws a boosted tree's steps towards 0",
+    "early_stopping": "stop after this many rounds with no gain on a held-out tenth",
+    "loss": "squared_error or poisson",
     "alpha_merge": "merge categories that differ at a p-value above this",
     "alpha_split": "split only at an adjusted p-value of at most this",
 }
@@ -85,12 +93,16 @@ def learner_options(arguments: Namespace) -> dict[str, Any]:
     return given
 
 
+def takes_seed(algorithm: str) -> bool:
+    return algorithm != AUTO and any(field.name == "seed" for field in fields(algorithms()[algorithm]))
+
+
 def _options() -> dict[str, dict[str, Field[Any]]]:
     """Each option's field in each algorithm that has it."""
     options: dict[str, dict[str, Field[Any]]] = {}
     for name, learner in algorithms().items():
         for field in fields(learner):
-            if field.init:
+            if field.init and field.name != "seed":  # That flag also serves validation.
                 options.setdefault(field.name, {})[name] = field
     return options
 

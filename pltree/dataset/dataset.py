@@ -12,7 +12,7 @@ from pltree.runtime.budget import Budget
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.kernels import Columns, cast_unchecked, joined, keep_rows, positions, repeated, scattered
 from pltree.runtime.keys import unsigned_dtype
-from pltree.runtime.store import Store
+from pltree.runtime.store import Scratch, Store
 
 # From the keys of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
 Choice = Callable[[pl.Series], pl.Series]
@@ -38,6 +38,9 @@ class Shard:
         """What rows are chosen by: the `key` that the roles gave them, or else their numbers."""
         if "key" in self.store:
             return self._column("key", None)
+        return self.row_numbers()
+
+    def row_numbers(self) -> pl.Series:
         return pl.int_range(self.first_row, self.first_row + self.height, dtype=pl.UInt64, eager=True)
 
     def codes(self, feature: int, row: pl.Series | None = None) -> pl.Series:
@@ -56,6 +59,14 @@ class Shard:
         else:
             ordinals = self.encoding.ordinals(feature)
             values = joined([ordinals.slice(0, 1), ordinals])[code]
+        return values.set(code == 0, None) if codes.has_missing else values
+
+    def physical(self, feature: int, row: pl.Series | None = None) -> pl.Series:
+        """An ordered feature's own numbers, or the upper edges of their bins. Null if missing."""
+        codes, code = self.encoding.features[feature], self.codes(feature, row)
+        if codes.kind != "quantile":
+            return codes.values[(code - 1).set(code == 0, None)]
+        values = self._column(raw_name(feature), row)
         return values.set(code == 0, None) if codes.has_missing else values
 
     def weights(self) -> pl.Series:
@@ -84,6 +95,7 @@ class Dataset:
     budget: Budget
     n_rows: int
     is_weighted: bool
+    scratch: Scratch | None = None  # Where a learner may keep what does not fit. None on a cluster.
 
     def subset(self, choice: Choice | None) -> "Dataset":
         """A copy of some rows, encoded as if there had been no others. Quantiles keep their edges."""

@@ -7,11 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from pltree.dataset.binning import in_bins
 from pltree.dataset.categories import Seen
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.edges import Edges, choose_edges
 from pltree.dataset.encode import Draft, Encoder, no_rows
 from pltree.dataset.encoding import code_name, raw_name
+from pltree.dataset.ordinals import physical
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.dataset.sampling import draw_sample
@@ -33,13 +35,16 @@ class EncodingOptions:
     regression: bool = False
     max_bins: int | None = None
     may_weigh_rows: bool = True  # Whether the learner may give the rows weights of its own.
+    has_fixed_bins: bool = False  # Whether `max_bins` must give the same bins under any budget.
 
 
 def load(
     source: Source, roles: Roles, options: EncodingOptions, budget: Budget, scratch: Scratch, client: Any
 ) -> Dataset:
     """The rows that have a target and a weight above zero, in the order of the source's parts."""
-    loader = _Loader(Reader(roles, options.regression), options.max_bins, budget)
+    later_bins = options.max_bins if options.has_fixed_bins else None
+    reader = Reader(roles, options.regression)
+    loader = _Loader(reader, None if later_bins else options.max_bins, budget, bins_later=bool(later_bins))
     slots = [] if client is None else list_slots(client)
     with reading():
         parts = list_parts(source, roles, budget, scratch)
@@ -55,12 +60,14 @@ def load(
             encoder, drafts = loader.part_by_part(parts, scratch)
         shards, encoding, n_rows = encoder.finish(drafts)
     del drafts
+    if later_bins:
+        shards, encoding = in_bins(shards, encoding, n_rows, later_bins, budget)
     if isinstance(shards, Local):
         has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
         shards = Local(_in_this_process(shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
     else:
         shards, budget = shards.map(_compact), replace(budget, threads=1)  # Dask shares out the cores.
-    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None)
+    return Dataset(shards, encoding, budget, n_rows, roles.weight is not None, None if client else scratch)
 
 
 def list_parts(source: Source, roles: Roles, budget: Budget, scratch: Scratch) -> list[Part]:
@@ -73,6 +80,7 @@ class _Loader:
     reader: Reader
     max_bins: int | None
     budget: Budget
+    bins_later: bool
 
     def at_once(self, parts: Sequence[Part]) -> tuple[Encoder, Distributed[Draft]]:
         """A table that fits in memory as it is, and so can be its own sample."""
@@ -81,17 +89,16 @@ class _Loader:
         )
         columns, unlabelled = self.reader.read_and_count(whole)
         threads = self.budget.threads if whole.rows >= _WORTH_THREADS else 1
-        if whole.rows <= self.budget.few_rows and self.max_bins is None:
-            # Sorted lists will grow the whole tree from raw values, so finer codes would never be used.
-            edges = {index: Edges(columns[raw_name(index)].clear(), False) for index in self._ordered}
-            encoder = Encoder(self.reader, edges)
+        # Sorted lists grow the whole of a small tree from raw values, so finer codes would never be used.
+        if self.bins_later or (whole.rows <= self.budget.few_rows and self.max_bins is None):
+            encoder = self._with_no_edges(threads if self.bins_later else 1)
         else:
             encoder = self._encoder(columns, threads, is_whole=True)
         return encoder, Local([encoder.draft_columns(columns, unlabelled)], threads)
 
     def part_by_part(self, parts: Sequence[Part], scratch: Scratch) -> tuple[Encoder, Distributed[Draft]]:
         local = Local(parts, self.budget.readers)
-        encoder = self._encoder(self._sample(parts, local), self.budget.readers, is_whole=False)
+        encoder = self._sampled(parts, local, self.budget.readers)
         size = sum(part.bytes_held + part.rows * self._bytes_per_row(encoder) for part in parts)
         if size > self.budget.row_bytes:
             encoder = replace(encoder, scratch=scratch)
@@ -100,16 +107,25 @@ class _Loader:
     def on_cluster(
         self, parts: Sequence[Part], spread: Distributed[Part]
     ) -> tuple[Encoder, Distributed[Draft]]:
-        encoder = replace(self._encoder(self._sample(parts, spread), 1, is_whole=False), threads=1)
+        encoder = self._sampled(parts, spread, 1)
         return encoder, spread.map(encoder.draft)
 
     @property
     def _ordered(self) -> list[int]:
         return [index for index, feature in enumerate(self.reader.roles.features) if not feature.nominal]
 
-    def _sample(self, parts: Sequence[Part], spread: Distributed[Part]) -> Columns:
+    def _with_no_edges(self, threads: int) -> Encoder:
+        """It gives all present values one code, and keeps the raw ones."""
+        empty = (physical(pl.Series(dtype=self.reader.roles.features[i].dtype)) for i in self._ordered)
+        edges = {index: Edges(values, False) for index, values in zip(self._ordered, empty, strict=True)}
+        return Encoder(self.reader, edges, threads=threads)
+
+    def _sampled(self, parts: Sequence[Part], spread: Distributed[Part], threads: int) -> Encoder:
+        if self.bins_later:
+            return self._with_no_edges(threads)
         heights, names = [part.rows for part in parts], list(map(raw_name, self._ordered))
-        return draw_sample(spread, heights, names, self.reader.read, self.budget.sample_rows)
+        sample = draw_sample(spread, heights, names, self.reader.read, self.budget.sample_rows)
+        return self._encoder(sample, threads, is_whole=False)
 
     def _encoder(self, sample: Columns, threads: int, *, is_whole: bool) -> Encoder:
         def choose(index: int) -> Edges:
@@ -121,7 +137,7 @@ class _Loader:
     def _bytes_per_row(self, encoder: Encoder) -> int:
         target_weight_and_tree, code = 8 + 8 + 12, 2
         with_raw = (edges for edges in encoder.edges.values() if encoder.keeps_raw and edges.is_in_doubt)
-        raw = sum(int(edges.values.head(1).estimated_size()) for edges in with_raw)
+        raw = sum(int(edges.values.clear(64).estimated_size()) // 64 for edges in with_raw)
         key = 0 if self.reader.roles.key is None else 8
         return target_weight_and_tree + key + code * len(self.reader.roles.features) + raw
 

@@ -15,8 +15,11 @@ from functools import partial
 import polars as pl
 
 from pltree.dataset.dataset import Dataset
+from pltree.engine.accelerations.gradients.search import Gradients
 from pltree.engine.accelerations.sorted_lists import handover
+from pltree.engine.accelerations.sorted_lists.drawn import DrawnLists
 from pltree.engine.accelerations.sorted_lists.search import SortedLists
+from pltree.engine.objectives.newton import Newton
 from pltree.engine.output.grown import Grown, GrownParts
 from pltree.engine.routing import route
 from pltree.engine.rows import Rows
@@ -55,11 +58,19 @@ def grow(rows: Rows, rule: Rule, report: Report | None = None, depths: pl.Series
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
     depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
     roots = {"root": positions(rows.n_nodes), "depth": depths}
-    return _grow(rows, roots, rule, Counting(rule.splitter), report).breadth_first()
+    return _grow(rows, roots, rule, report).breadth_first()
 
 
-def _grow(rows: Rows, state: Columns, rule: Rule, search: Search, report: Report | None) -> Grown:
-    grown = GrownParts()
+def _search_for(rows: Rows, splitter: Splitter) -> Search:
+    if isinstance(splitter.objective, Newton):
+        return Gradients(splitter, rows)
+    if not rows.is_in_matrix:
+        return Counting(splitter)
+    return SortedLists(splitter) if splitter.drawing is None else DrawnLists(splitter, rows)
+
+
+def _grow(rows: Rows, state: Columns, rule: Rule, report: Report | None) -> Grown:
+    grown, search = GrownParts(), _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     while True:
         summary = rule.splitter.objective.summarize(rows)
@@ -91,6 +102,8 @@ def _grow(rows: Rows, state: Columns, rule: Rule, search: Search, report: Report
         splitting = splits.tests["node"]
         inherited = take_rows(state, splitting) | rule.stopping.pass_down(nodes[splitting], splits.tests)
         state = take_rows(inherited | {"depth": inherited["depth"] + 1}, test)
+        if rule.splitter.drawing is not None:
+            state["seed"] = rule.splitter.drawing.child_seeds(state["seed"], branch)
         parent = splitting[test] + first_id
         search.follow(splitting[test], branch)
 
@@ -112,4 +125,4 @@ def _finish(
 def _grow_in_lists(
     dataset: Dataset, state: Columns, rule: Rule, report: Report | None, pieces: list[handover.Piece]
 ) -> Grown:
-    return _grow(Rows.here(dataset, handover.join(pieces)), state, rule, SortedLists(rule.splitter), report)
+    return _grow(Rows.here(dataset, handover.join(pieces)), state, rule, report)

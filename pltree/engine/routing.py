@@ -13,7 +13,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import Encoding
-from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.rows import CodeMatrix, Matrix, NodeRows, Rows
 from pltree.engine.splitter import Splits
 from pltree.runtime.kernels import (
     Columns,
@@ -173,7 +173,9 @@ class _Step:
     def _outcomes(self, rows: NodeRows) -> pl.Series:
         table, row, spread = rows.table, rows.columns["row"], rows.runs.spread
         if isinstance(table, Matrix):
-            return self.router.outcomes(table.at(spread(self.feature), row), spread)
+            values = table.at(spread(self.feature), row)
+            outcomes = self.router.outcomes(values, spread)
+            return outcomes.set(values == 0, MISSING) if isinstance(table, CodeMatrix) else outcomes
         order = stable_order(self.feature)
         alike = Runs.of_equal(self.feature[order])
         by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))

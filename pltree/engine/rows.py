@@ -50,6 +50,14 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class CodeMatrix(Matrix):
+    """For a dataset whose values are its codes. As in a shard, 0 marks a missing value."""
+
+    def codes(self, feature: int, row: pl.Series) -> pl.Series:
+        return self.values(feature, row)
+
+
+@dataclass(frozen=True)
 class NodeRows:
     """One shard's share of the rows. Run i of `runs` is the rows at node i."""
 

@@ -7,6 +7,7 @@ cluster. Where the counts would not fit the budget, a few nodes or features are 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import ClassVar
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from pltree.engine.accelerations.bins.refinement import Refinement
 from pltree.engine.accelerations.histograms import BINNED, Histograms
 from pltree.engine.accelerations.ordered_categories import best_subsets
 from pltree.engine.accelerations.subtraction import Subtraction
+from pltree.engine.drawing import DRAWN
 from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
@@ -26,21 +28,43 @@ from pltree.runtime.threads import in_threads
 class Search(ABC):
     """Finds the splits of one depth after another, and may keep what helps with the next."""
 
+    hands_over: ClassVar[bool] = True  # Whether small nodes may be finished in sorted lists.
+
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
         self.counts_per_node = 0.0  # How many counts of bins and codes it scored at the last depth.
+        self.drawn: pl.DataFrame | None = (
+            None  # If only some features are to be searched at each node: DRAWN.
+        )
 
     def best_splits(self, rows: Rows, nodes: pl.DataFrame) -> Splits:
         """`nodes` has the SUMMARY and the state of every node of the depth, and whether it `is_open`."""
         scale = self.scale(rows, nodes)
         for_plan = scale.for_plan(nodes, self.splitter.reads_state)
-        found = [frame for frame in self.candidates(rows, nodes, scale, for_plan) if frame.height]
+        search = self.candidates if self.splitter.drawing is None else self._drawn_candidates
+        found = [frame for frame in search(rows, nodes, scale, for_plan) if frame.height]
         if not found:
             return Splits(SPLITS.to_frame())
         candidates = pl.concat(
             [self.splitter.no_candidates(rows.dataset.encoding.value_dtype), *found], how="diagonal"
         )
         return self.splitter.splits(collect(self.splitter.best(candidates.lazy(), for_plan.lazy())))
+
+    def _drawn_candidates(
+        self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
+    ) -> Iterator[pl.DataFrame]:
+        """Those of the features that each node draws, or if it has none, of its other features."""
+        drawing, seeds, has_none = self.splitter.drawing, nodes["seed"], nodes["is_open"].clone()
+        assert drawing is not None
+        for draw in drawing.drawn, drawing.undrawn:
+            if has_none.any():
+                self.drawn = draw(true_positions(has_none), seeds)
+                searched = frame_of(nodes.to_dict() | {"is_open": has_none.clone()})
+                for found in filter(len, self.candidates(rows, searched, scale, for_plan)):
+                    has_none.scatter(found["node"], False)
+                    yield found.hstack(
+                        [drawing.priorities(seeds[found["node"]], found["feature"]).alias("priority")]
+                    )
 
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
         return Scale.of(nodes, self.splitter.objective, rows.is_weighted)
@@ -83,11 +107,20 @@ class Counting(Search):
         by_value = [feature for feature in every_feature if feature not in histograms.features]
         if by_value:
             counts = count_values(rows, open_nodes, by_value, scale)
+            counts = counts if self.drawn is None else counts.join(self.drawn, on=DRAWN.names(), how="semi")
             self._n_counts += counts.height
             yield collect(plan.candidates(counts.lazy(), for_plan.lazy(), self.splitter))
         groups = _groups_that_fit(histograms, open_nodes, nodes["n_rows"][open_nodes], budget.counts)
         for some_nodes, features in groups:
-            if len(groups) == 1 and rows.accelerates("subtraction"):
+            if self.drawn is not None:
+                wanted = (
+                    pl.col("node").is_between(some_nodes[0], some_nodes[-1]),
+                    pl.col("feature").is_in(features),
+                )
+                if (drawn := self.drawn.filter(wanted)).is_empty():
+                    continue
+                counts = histograms.count_drawn(drawn)
+            elif len(groups) == 1 and rows.accelerates("subtraction"):
                 counts = self._subtraction.count(histograms, nodes)
             else:
                 counts = histograms.count(some_nodes, features)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from pltree.engine.drawing import Drawing
 from pltree.engine.objectives.base import Objective
 from pltree.measures import Column
 from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
@@ -48,7 +49,7 @@ class Splits:
     """The splits of one depth. Columns of `tests` beyond SPLITS go into the node table."""
 
     tests: pl.DataFrame
-    categories: pl.DataFrame = field(default_factory=CATEGORIES.to_frame)
+    categories: pl.DataFrame = field(default_factory=CATEGORIES.to_frame().clone)
     shares: pl.DataFrame | None = None  # SHARES
     # If given, the shares are counted afresh from the rows, with each class's weight times its factor here.
     class_factors: pl.Series | None = None
@@ -73,6 +74,7 @@ class CutRule:
 class Splitter(ABC):
     objective: Objective
     is_nominal: pl.Series  # For each feature, whether it is split by category and never cut.
+    drawing: Drawing | None = field(default=None, kw_only=True)  # If each node may use only a few features.
 
     candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # Those that only some of its candidates have.
     reads_state: ClassVar[tuple[str, ...]] = ()  # Columns of the nodes' state that it needs beside NODES.

@@ -4,7 +4,6 @@ An expression cannot name its parts, so each sum is written out wherever it is n
 `CASE GREATEST(a, b) WHEN a THEN ... WHEN b THEN ... END`, whose first match decides a tie.
 """
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -13,11 +12,11 @@ from pltree.errors import OptionError, warn
 from pltree.export.answers import confidence
 from pltree.export.rules import rule_regions
 from pltree.export.sql import Cases, Output, class_to_give, terms_for, to_sql, warn_about_blends
+from pltree.export.sql_sums import Sums, sum_of
 from pltree.models.ensemble import EnsembleModel, precedence
 from pltree.models.firing import VOTE_OF_THE_DEFAULT, Ballot
 from pltree.models.kinds import AnyModel, deciding
 from pltree.models.rule_set import WHOLE_VOTE, RuleModel
-from pltree.nodes.columns import in_pairs
 from pltree.nodes.model import Model
 from pltree.nodes.shares import class_ids, class_list
 
@@ -44,16 +43,23 @@ def votes_to_sql(model: AnyModel, dialect: str, *, output: Output, label: object
 
 
 def _written(model: RuleModel | EnsembleModel, dialect: str, output: Output, label: object) -> str:
-    terms, wanted, classes = terms_for(model, dialect), class_to_give(model, output, label), class_list(model)
+    terms, wanted = terms_for(model, dialect), class_to_give(model, output, label)
+    if isinstance(model, EnsembleModel) and model.info.classes is None:
+        return terms.typed(Sums(model, terms).number(), pl.Float64())
+    classes = class_list(model)
     if isinstance(model, RuleModel):
         rules = _Rules(model, terms)
         if wanted is not None:
             return terms.typed(rules.proba(wanted), pl.Float64())
         votes = rules.votes
+    elif model.combination != "vote":
+        if wanted is not None:
+            return terms.typed(Sums(model, terms).probability(wanted), pl.Float64())
+        votes = Sums(model, terms).standings()
     else:
         votes = _votes_of_members(model, terms)
         if wanted is not None:
-            return terms.typed(f"{votes[wanted]} / {_sum(votes.values())}", pl.Float64())
+            return terms.typed(f"{votes[wanted]} / {sum_of(votes.values())}", pl.Float64())
     labels = (classes.to_physical() if classes.dtype.is_temporal() else classes).to_list()
     answers = {k: terms.value(labels[k], classes.dtype) for k in votes}
     return terms.typed(_for_the_winner(terms, votes, answers), classes.dtype)
@@ -70,7 +76,7 @@ def _votes_of_members(model: EnsembleModel, terms: "Terms") -> dict[int, str]:
         label, vote = class_ids(member, member.nodes["prediction"]), confidence(member)
         cast.append([trees[-1].sql(vote.set(label != k, 0.0)) for k in order])
     warn_about_blends(trees)
-    return dict(zip(order, map(_sum, zip(*cast, strict=True)), strict=True))
+    return dict(zip(order, map(sum_of, zip(*cast, strict=True)), strict=True))
 
 
 class _Rules:
@@ -79,9 +85,9 @@ class _Rules:
     def __init__(self, model: RuleModel, terms: "Terms") -> None:
         fired = [" AND ".join(map(terms.test, regions)) for regions in rule_regions(model)]
         by_class, self._terms, self._model = Ballot.of(model).by_class, terms, model
-        self._n_fired = _sum(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in fired)
+        self._n_fired = sum_of(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in fired)
         self.votes = {
-            k: _sum(f"CASE WHEN {fired[rule]} THEN {vote} ELSE 0 END" for rule, vote in own)
+            k: sum_of(f"CASE WHEN {fired[rule]} THEN {vote} ELSE 0 END" for rule, vote in own)
             for k, own in by_class.items()
         }
         self._winner = _for_the_winner(terms, self.votes, {k: str(k) for k in self.votes})
@@ -91,7 +97,7 @@ class _Rules:
     def proba(self, k: int) -> str:
         equal = self._number(1 / len(class_list(self._model)))
         own = self._terms.double(self._score(k)) if k in self.votes else self._number(0)
-        return self._unless_none_fire(f"{own} / {_sum(map(self._score, self.votes))}", equal)
+        return self._unless_none_fire(f"{own} / {sum_of(map(self._score, self.votes))}", equal)
 
     def vote_for(self, k: int) -> str:
         """What the set gives this class as a member of an ensemble."""
@@ -122,8 +128,3 @@ class _Rules:
 def _for_the_winner(terms: "Terms", votes: dict[int, str], answers: dict[int, str]) -> str:
     arms = "".join(f"\nWHEN {total} THEN {answers[k]}" for k, total in votes.items())
     return f"CASE {terms.greatest(list(votes.values()))}{arms}\nEND"
-
-
-def _sum(terms: Iterable[str]) -> str:
-    """Added in pairs, as `predict` adds them. A long chain would also pass the limit on nesting."""
-    return in_pairs(lambda one, other: f"({one}\n+ {other})", list(terms) or ["0"])

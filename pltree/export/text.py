@@ -29,7 +29,27 @@ def to_text(model: AnyModel, *, max_depth: int | None = None) -> str:
     if isinstance(model, RuleModel):
         return _rules_text(model)
     members = (f"{index}) {_size(member)}" for index, member in enumerate(model.members))
-    return "\n".join([headline(model), "Each member votes for one class, by its confidence.", "", *members])
+    return "\n".join([headline(model), *_combining(model), "", *members])
+
+
+def _combining(model: EnsembleModel) -> Iterator[str]:
+    """How the members give one answer, and how well that did on rows that were left out."""
+    is_numeric = model.info.classes is None
+    if model.combination == "vote":
+        yield "Each member votes for one class, by its confidence."
+    elif model.combination == "mean":
+        yield f"It gives the mean of the trees' {'predictions' if is_numeric else 'probabilities'}."
+    elif len(model.start) > 1:
+        yield f"The trees add in turn to the scores of the {len(model.start):,} classes."
+    else:
+        score = "the prediction" if model.combination == "sum" else "the logarithm of the prediction"
+        score = score if is_numeric else f"the log odds of {show_label(class_names(model)[-1])}"
+        yield f"The trees add to {score}, which starts at {show_number(model.start[0])}."
+    if model.oob_score is not None:
+        yield f"Out-of-bag {'R2' if is_numeric else 'accuracy'} {model.oob_score:.4f}."
+    if (losses := model.validation_losses) is not None:
+        kept = model.n_rounds
+        yield f"Early stopping kept {kept:,} of {len(losses) - 1:,} rounds. Held-out loss {losses[kept]:.4g}."
 
 
 def _size(model: AnyModel) -> str:
@@ -98,7 +118,9 @@ def _remarks(model: Model) -> Iterator[str]:
         yield "The shares are smoothed towards those of the root."
     if info.costs is not None:
         yield "Each prediction is the class of least expected cost."
-    if is_weighted(model):
+    if "learning_rate" in info.options:
+        yield "Each prediction is what this tree adds to a score of its ensemble."
+    elif is_weighted(model):
         cause = " by class_weight" if info.options.get("class_weight") is not None else ""
         yield f"The {answers} are weighted{cause}, so they are not the plain {answers} of the rows."
 

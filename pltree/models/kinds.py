@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from pltree.models import ensemble, firing, rule_set
+from pltree.models import adding, ensemble, firing, rule_set
 from pltree.models.ensemble import EnsembleModel
+from pltree.models.flat import tested_features
 from pltree.models.rule_set import RuleModel
 from pltree.nodes import predict as trees
 from pltree.nodes.columns import features_named, look_up
@@ -15,12 +16,15 @@ AnyModel = Model | RuleModel | EnsembleModel
 
 def deciding(model: AnyModel) -> AnyModel:
     """The sole member of an ensemble that votes, or else the model itself."""
-    return model.members[0] if isinstance(model, EnsembleModel) and len(model.members) == 1 else model
+    is_sole = isinstance(model, EnsembleModel) and model.combination == "vote" and len(model.members) == 1
+    return model.members[0] if isinstance(model, EnsembleModel) and is_sole else model
 
 
 def predict(model: AnyModel) -> pl.Expr:
     if isinstance(model := deciding(model), Model):
         return trees.predict(model)
+    if isinstance(model, EnsembleModel) and model.combination != "vote":
+        return adding.predict(model).alias("prediction")
     winner = firing.winner(model) if isinstance(model, RuleModel) else ensemble.winner(model)
     return look_up(class_list(model).cast(model.info.target_dtype), winner).alias("prediction")
 
@@ -28,6 +32,8 @@ def predict(model: AnyModel) -> pl.Expr:
 def predict_proba(model: AnyModel) -> pl.Expr:
     if isinstance(model := deciding(model), Model):
         return trees.predict_proba(model)
+    if isinstance(model, EnsembleModel) and model.combination != "vote":
+        return adding.predict_proba(model).alias("proba")
     proba = firing.predict_proba(model) if isinstance(model, RuleModel) else ensemble.predict_proba(model)
     return proba.alias("proba")
 
@@ -43,5 +49,7 @@ def tests_of(model: AnyModel) -> pl.DataFrame:
 
 def used_features(model: AnyModel) -> tuple[Feature, ...]:
     """The features that the model tests. Prediction needs no others."""
+    if isinstance(model, EnsembleModel) and isinstance(model.members[0], Model):
+        return tested_features(model.trees)
     tests = model.nodes if isinstance(model, Model) else tests_of(model)
     return features_named(model.info, tests["feature"])

@@ -12,13 +12,14 @@ from pltree.buckets import StorageOptions, is_url
 from pltree.errors import ModelFileError
 from pltree.files import atomic_path, open_file, write_parquet
 from pltree.forks import refuse_if_forked
-from pltree.models.ensemble import Combination, EnsembleModel
+from pltree.models.ensemble import Combination, EnsembleModel, member_info
 from pltree.models.kinds import AnyModel
 from pltree.models.rule_set import RuleModel, check_rules
+from pltree.models.validation import check_ensemble
 from pltree.nodes.metadata import FORMAT_VERSION, read_info, write_info
 from pltree.nodes.model import Model, TreeInfo
 from pltree.nodes.shares import with_plain_answers
-from pltree.nodes.validation import check_format_1, check_model, require
+from pltree.nodes.validation import check_format_1, check_info, check_model, require
 
 METADATA_KEY = b"pltree"
 
@@ -27,6 +28,7 @@ NODES_PER_BYTE, VALUES_PER_BYTE = 8, 10_000
 
 
 _MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}
+_OF_ADDING = ("start", "oob_score", "validation_losses")
 
 
 def to_arrow(model: AnyModel) -> pa.Table:
@@ -48,6 +50,7 @@ def _taken_apart(model: AnyModel) -> tuple[pl.DataFrame, dict[str, Any]]:
         for i, each in enumerate(tables)
     )
     combined = {"combination": model.combination, "favoured": model.favoured}
+    combined |= {} if model.combination == "vote" else {name: getattr(model, name) for name in _OF_ADDING}
     return pl.concat(numbered), {"kind": "ensemble", "members": members, **combined}
 
 
@@ -65,13 +68,16 @@ def _put_together(table: pl.DataFrame, fields: dict[str, Any], info: TreeInfo) -
     require(ids.dtype == pl.Int64 and ids.is_sorted(), f"its {ids.name} is out of order")
     starts = ids.search_sorted(pl.int_range(count + 1, eager=True), "left")
     require((starts[0], starts[-1]) == (0, len(ids)), f"its {ids.name} names a member that it does not have")
-    is_class = info.classes is not None and type(favoured) is int and 0 <= favoured < len(info.classes)
-    require(is_class, "the class that wins its ties is no class")
+    check_info(info)
+    combination = fields["combination"]
     members: Any = tuple(
-        _put_together(table[starts[i] : starts[i + 1]], member, info)
+        _put_together(table[starts[i] : starts[i + 1]], member, member_info(info, combination))
         for i, member in enumerate(fields["members"])
     )
-    return EnsembleModel(members, fields["combination"], favoured, info)
+    added = () if combination == "vote" else (fields[name] for name in _OF_ADDING)
+    own: list[Any] = [tuple(each) if isinstance(each, list) else each for each in added]
+    check_ensemble(ensemble := EnsembleModel(members, combination, favoured, info, *own))
+    return ensemble
 
 
 def save(model: AnyModel, path: str | os.PathLike[str], storage_options: StorageOptions | None) -> None:

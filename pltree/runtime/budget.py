@@ -40,6 +40,7 @@ class Budget:
     shard_rows: int  # How many encoded rows a thread works on at once, if they have sums.
     counts: int  # The most rows that a counts table may have.
     threads: int
+    model_bytes: int  # Room for an ensemble's trees.
     sample_rows: int = 65_000  # The edges of codes come from this many rows.
     whole_values: int = 25_000_000  # A table of no more values is read at once, and is its own sample.
     few_rows: int = 50_000  # A table of no more rows goes straight to sorted lists.
@@ -84,6 +85,7 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
         shard_rows=min(_MOST_SHARD_ROWS, third // per_row // threads),
         counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
+        model_bytes=4 * third if memory_limit is None else third,  # The default leaves half the machine free.
         sample_rows=max(_LEAST_PART_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )

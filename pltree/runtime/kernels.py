@@ -63,9 +63,9 @@ def is_plain_number(dtype: pl.DataType) -> bool:
     return (dtype.is_integer() or dtype.is_float()) and dtype not in (pl.Int128, pl.UInt128)
 
 
-def cumulative_sum(integers: pl.Series) -> pl.Series:
-    """For sums that are known to fit their type. Arrow's checked kernel is the quicker one, by a third."""
-    return pl.Series(pc.cumulative_sum_checked(integers.to_arrow()))
+def cumulative_sum(integers: pl.Series, *, may_wrap: bool = False) -> pl.Series:
+    """For sums that are known to fit their type, Arrow's checked kernel is the quicker one, by a third."""
+    return pl.Series((pc.cumulative_sum if may_wrap else pc.cumulative_sum_checked)(integers.to_arrow()))
 
 
 def sums_before(integers: pl.Series) -> pl.Series:
@@ -171,6 +171,21 @@ def successors(column: pl.Series) -> pl.Series:
 
 def larger(one: pl.Series, other: pl.Series) -> pl.Series:
     return other.zip_with(other > one, one)
+
+
+def exp(numbers: pl.Series) -> pl.Series:
+    """In half the time that polars takes."""
+    return pl.Series(pc.exp(numbers.rechunk().to_arrow()))
+
+
+def absolute(numbers: pl.Series) -> pl.Series:
+    """`abs`, with no query plan to be made."""
+    return pl.Series(pc.abs(numbers.rechunk().to_arrow()))
+
+
+def add_columns(pieces: list[Columns]) -> Columns:
+    """The sums of several shards as one."""
+    return {name: sum((each[name] for each in pieces[1:]), first) for name, first in pieces[0].items()}
 
 
 def keep_rows(columns: Columns, mask: pl.Series) -> Columns:

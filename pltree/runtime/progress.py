@@ -1,12 +1,21 @@
 """A line on standard error that shows how far a fit has come."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-Report = Callable[[int, int, int], None]
+from functools import partial
+from typing import Protocol
 
 _QUIET_SECONDS = 1.5
+
+
+class Report(Protocol):
+    def __call__(self, depth: int, open_nodes: int, rows: int, stage: str = "") -> None: ...
+
+
+def at_stage(report: Report | None, stage: str) -> Report | None:
+    """For a fit of many trees: the same, with something like "tree 7 of 100" before each line."""
+    return None if report is None else partial(report, stage=f"{stage}, ")
 
 
 @contextmanager
@@ -30,8 +39,8 @@ def progress_line(wanted: bool | None) -> Iterator[Report | None]:
         file=sys.stderr,
     ) as line:
 
-        def report(depth: int, open_nodes: int, rows: int) -> None:
-            line.set_description_str(f"depth {depth}, {open_nodes:,} open nodes", refresh=False)
+        def report(depth: int, open_nodes: int, rows: int, stage: str = "") -> None:
+            line.set_description_str(f"{stage}depth {depth}, {open_nodes:,} open nodes", refresh=False)
             line.update(rows)
 
         yield report

@@ -44,6 +44,17 @@ def client():
         yield client
 
 
+@pytest.mark.parametrize("kind", [pltree.RandomForest, pltree.GradientBoosting])
+def test_dask_gives_the_same_ensemble(kind, client, tmp_path):
+    mixed_table(200).drop("grade", "score").write_parquet(
+        path := tmp_path / "rows.parquet", row_group_size=70
+    )
+    learner = kind(n_estimators=2, max_depth=3, min_samples_leaf=2, max_samples=0.5, max_bins=12)
+    with budget("default", shard_rows=70):
+        on_dask = learner.fit(path, "y", weight="w", client=client)
+    assert on_dask.nodes.equals(learner.fit(path, "y", weight="w").nodes, check_metadata=True)
+
+
 @pytest.mark.parametrize("name", FITS)
 @settings(max_examples=2)
 @given(seed=st.integers(0, 10**6), weight=st.sampled_from([None, "w"]))

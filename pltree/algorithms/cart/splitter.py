@@ -48,8 +48,9 @@ class TwoWaySplitter(Splitter):
         return subsets.in_several_plans(counts, nodes, self.objective, self.category_penalty)
 
     def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+        order = _TIE_ORDER if self.drawing is None else ("priority", *_TIE_ORDER)
         best = plan.first_of_each_node(
-            candidates.filter(plan.is_near_best(pl.col("node"), tolerance=TIE)), *_TIE_ORDER
+            candidates.filter(plan.is_near_best(pl.col("node"), tolerance=TIE)), *order
         )
         if self.least_decrease > 0:
             decrease = (_gain + TIE) * pl.col("impurity") * (pl.col("node_weight") / pl.col("root_weight"))

@@ -167,13 +167,13 @@ def _every_subset(
 
 
 def _admissible(subsets: pl.LazyFrame, penalty: float, shortlist: bool) -> pl.LazyFrame:
-    """Earlier subsets win ties, so one that gains no more than an earlier one cannot win."""
+    """A feature's earlier subsets win ties, so one that gains no more than an earlier one cannot win."""
     subsets = subsets.filter(plan.has_enough_rows())
     if penalty:
         n_rows = pl.col("left_n") + pl.col("right_n")
         gain_left, is_enough = penalized(_gain, penalty, pl.col("n_categories"), n_rows)
         subsets = subsets.filter(is_enough).with_columns(gain=gain_left)
     if shortlist:
-        leads = (_gain > _gain.cum_max().shift().over("node")).fill_null(True)
+        leads = (_gain > _gain.cum_max().shift().over(_TABLE)).fill_null(True)
         subsets = subsets.filter(plan.is_near_best(_node)).filter(leads)
     return subsets

@@ -117,8 +117,18 @@ class Histograms:
 
     def count(self, nodes: pl.Series, features: Sequence[int]) -> pl.DataFrame:
         """HISTOGRAMS."""
+        count = partial(self._step(nodes).in_shard, features, self.rows.dataset.budget.threads)
+        return count_all_shards(self.rows, count)
+
+    def count_drawn(self, drawn: pl.DataFrame) -> pl.DataFrame:
+        """The same for the features that are DRAWN at each node."""
+        by_feature = drawn.partition_by("feature")
+        steps = [partial(self._step(own["node"]).in_shard, [own["feature"][0]], 1) for own in by_feature]
+        return count_all_shards(self.rows, partial(_in_steps, steps, self.rows.dataset.budget.threads))
+
+    def _step(self, nodes: pl.Series) -> "_Count":
         first_keys = (self.places.starts.cast(pl.UInt64) * self.rows.n_classes).to_list()
-        step = _Count(
+        return _Count(
             nodes,
             self.scale.only(nodes),
             self.widths,
@@ -127,7 +137,6 @@ class Histograms:
             self.keys_per_node,
             self.is_dense,
         )
-        return count_all_shards(self.rows, partial(step.in_shard, features, self.rows.dataset.budget.threads))
 
     def binned(self, histograms: pl.DataFrame) -> pl.DataFrame:
         """BINNED, from HISTOGRAMS."""
@@ -222,6 +231,10 @@ class _Count:
 
     def _bins(self, shard: Shard, feature: int, row: pl.Series | None) -> pl.Series:
         return bin_of(shard.codes(feature, row), shard.encoding.features[feature].count, self.widths[feature])
+
+
+def _in_steps(steps: list[partial[pl.DataFrame]], threads: int, rows: NodeRows) -> pl.DataFrame:
+    return pl.concat(in_threads(lambda step: step(rows), steps, threads), rechunk=True)
 
 
 def _width(n_codes: int, most_bins: int) -> int:

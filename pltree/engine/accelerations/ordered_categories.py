@@ -57,7 +57,7 @@ class OrderedCategories:
         """
         runs = Runs.of_equal(sums["run"])
         mean = sums["s"].cast(pl.Float64) / sums["w"].cast(pl.Float64)
-        order = stable_order(_sort_key(sums["run"], mean, sums["code"] == 0))
+        order = order_by_mean(sums["run"], mean, sums["code"] == 0)
         left, right = map(Sums, runs.split_sums(sums["w"][order]), runs.split_sums(sums["s"][order]))
         is_admissible = right.w > 0
         if least_rows is not None:
@@ -101,16 +101,16 @@ def best_subsets(
     return frame_of(keys[runs.ids[at]].to_dict() | {"gain": gain[at]} | ordered.described(at))
 
 
-def _sort_key(run: pl.Series, mean: pl.Series, is_missing: pl.Series) -> pl.Series:
-    """One integer that sorts by run, then by mean, and then with missing values last.
+def order_by_mean(run: pl.Series, mean: pl.Series, is_missing: pl.Series) -> pl.Series:
+    """Positions in order of run, then of mean, and then with missing values last.
 
-    A mean of any size is first squeezed between -1 and 1.
+    The three are sorted as one integer, for which a mean of any size is first squeezed between -1 and 1.
 
     >>> run, mean = pl.Series([1, 0, 0, 0]), pl.Series([-5.0, 1e9, 2.0, 2.0])
-    >>> _sort_key(run, mean, pl.Series([False, False, True, False])).arg_sort().to_list()
+    >>> order_by_mean(run, mean, pl.Series([False, False, True, False])).to_list()
     [3, 2, 1, 0]
     """
     size = mean.zip_with(mean > 0, 0.0 - mean)
     steps = cast_unchecked((mean / (size + 1.0) + 1.0) * _MEAN_STEPS + 0.5, pl.Int64)
     key = cast_unchecked(run, pl.Int64) * 2**36 + steps * 2
-    return (key + 1).zip_with(is_missing, key) if is_missing.any() else key
+    return stable_order((key + 1).zip_with(is_missing, key) if is_missing.any() else key)

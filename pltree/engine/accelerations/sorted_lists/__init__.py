@@ -11,4 +11,5 @@ nothing hashed or sorted.
     depth.py       which cuts are admissible, and the candidates that they stand for
     best.py        each node's best cut in any list
     search.py      putting these together at each depth
+    drawn.py       the same for a forest, whose nodes each search a few features
 """

@@ -28,7 +28,7 @@ from pltree.runtime.threads import in_threads
 
 
 @dataclass(frozen=True)
-class _Contenders:
+class Contenders:
     """The cuts of a block that tie with its best at their node."""
 
     block: Block
@@ -41,17 +41,17 @@ def best_of_nodes(
     depth: Depth, ordered: list[Block], nominal: list[Block], known: list[pl.DataFrame], threads: int
 ) -> Iterator[pl.DataFrame]:
     """The first cuts that tie with the best of their node, which may be a `known` candidate."""
-    found = list(in_threads(partial(_contenders, depth), nominal + ordered, threads))
+    found = list(in_threads(partial(contenders, depth), nominal + ordered, threads))
     best = reduce(larger, (each.best for each in found))
     for candidates in known:
         by_node = best_by_node(depth.for_plan.height, candidates["node"], candidates["gain"])
         best = larger(best, by_node[depth.open_nodes.nodes])
     for kind in found[len(nominal) :], found[: len(nominal)]:
-        if chosen := list(_first_to_reach(depth, kind, best - depth.tolerance)):
+        if chosen := list(first_to_reach(depth, kind, best - depth.tolerance)):
             yield frame_of(join_rows(chosen))
 
 
-def _contenders(depth: Depth, block: Block) -> _Contenders:
+def contenders(depth: Depth, block: Block) -> Contenders:
     n_lists, n_nodes, categories = block.n_lists, depth.open_nodes.count, None
     if depth.is_nominal(block):
         assert isinstance(depth.gains, VarianceGains)
@@ -68,10 +68,10 @@ def _contenders(depth: Depth, block: Block) -> _Contenders:
     at = true_positions(gain >= runs.spread(tiled(floor, n_lists)))
     run = runs.ids[at]
     node = run if n_lists == 1 else tiled(positions(n_nodes), n_lists)[run]
-    return _Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]}, categories)
+    return Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]}, categories)
 
 
-def _first_to_reach(depth: Depth, found: list[_Contenders], floor: pl.Series) -> Iterator[Columns]:
+def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> Iterator[Columns]:
     for each in found:
         cuts = keep_rows(each.cuts, each.cuts["gain"] >= floor[each.cuts["node"]])
         if len(cuts["at"]):

@@ -19,11 +19,11 @@ def count_categories(
     """COUNTS, from lists that are in order of category and class. `sums` are those of each row."""
     runs, sizes = open_nodes.runs(block.n_lists), key_sizes(encoding, True)
     counts = Runs.of_equal(runs.ids, block.ranks)
-    which, node = unpack(runs.ids[counts.starts], [block.n_lists, open_nodes.count])
+    run = runs.ids[counts.starts]
     code, *label = unpack(block.ranks[counts.starts], sizes)
     keys = {
-        "node": open_nodes.nodes[node],
-        "feature": block.features[which],
+        "node": open_nodes.nodes[run % open_nodes.count],
+        "feature": block.features[block.list_of(run, open_nodes.count)],
         "value": code.cast(encoding.value_dtype).set(code == sizes[0] - 1, None),
         "label": label[0] if label else code * 0,
         "n": counts.sizes.cast(pl.Int64),

@@ -50,6 +50,12 @@ class Depth:
         """Whether categories are put in order straight from the running sums, with no table of counts."""
         return self.splitter.orders_categories and self.splitter.objective.is_variance
 
+    @property
+    def labels(self) -> pl.Series | None:
+        """The class of each row, if categories are to be counted by class."""
+        is_wanted = not (self.orders_categories or self.splitter.objective.is_numeric)
+        return self.open_nodes.rows.columns["y"] if is_wanted else None
+
     def is_nominal(self, block: Block) -> bool:
         return bool(self.splitter.is_nominal[block.features[0]])
 
@@ -112,7 +118,7 @@ class Depth:
     def described(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""
         open_nodes, at, run = self.open_nodes, cuts["at"], cuts["run"]
-        which = run // open_nodes.count if block.n_lists > 1 else run * 0
+        which = block.list_of(run, open_nodes.count)
         feature = block.features[which]
         described = {"node": open_nodes.nodes[cuts["node"]], "feature": feature, "gain": cuts["gain"]}
         if categories is not None:

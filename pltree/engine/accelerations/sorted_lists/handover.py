@@ -1,15 +1,18 @@
 """Which open nodes are finished in sorted lists, and bringing their rows together in memory."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
 from pltree.dataset.dataset import Dataset
+from pltree.engine.accelerations.sorted_lists.drawn import RankedMatrix
 from pltree.engine.rows import Matrix, NodeRows, Rows
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.distributed import Local
 from pltree.runtime.kernels import (
+    Columns,
     join_rows,
     joined,
     positions,
@@ -36,7 +39,7 @@ _DEPTHS_TO_REPAY = 4  # With fewer depths left, lists have too little time to re
 
 def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: int | None) -> list[pl.Series]:
     """Groups of open nodes, each of which is to be finished in memory. There may be none."""
-    if not rows.accelerates("sorted_lists"):
+    if not (search.hands_over and rows.accelerates("sorted_lists")):
         return []
     capacity, open_nodes = _capacity(rows), true_positions(nodes["is_open"])
     n_rows = nodes["n_rows"][open_nodes]
@@ -122,6 +125,37 @@ def join(pieces: list[Piece]) -> NodeRows:
     if len(pieces) > 1:
         columns = take_rows(columns, stable_order(joined(Runs.of_sizes(piece.sizes).ids for piece in pieces)))
     pieces.clear()
+    return _with_source(matrix, columns, runs)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """All of a dataset's values in one matrix, from which many trees are grown with no handing over."""
+
+    matrix: Matrix
+    capacity: int  # How many rows of trees may be grown from it at once.
+
+    @classmethod
+    def if_it_fits(cls, dataset: Dataset, *, is_ranked: bool) -> "Whole | None":
+        if not dataset.shards.is_local or len(dataset.shards.items) > 1:
+            return None
+        rows = Rows.at_roots(dataset, weighted=True)
+        if not rows.accelerates("sorted_lists") or dataset.n_rows > _capacity(rows):
+            return None
+        threads = dataset.budget.threads
+        matrix = join(list(rows.collect(partial(take, positions(1), threads)))).table
+        assert isinstance(matrix, Matrix)
+        return cls(
+            RankedMatrix.ranking(matrix, dataset.encoding, threads) if is_ranked else matrix, _capacity(rows)
+        )
+
+    def with_rows(self, rows: Rows) -> Rows:
+        """The same rows, which now point into the matrix."""
+        [here] = rows.collect(lambda all_rows: all_rows)
+        return Rows.here(rows.dataset, _with_source(self.matrix, here.columns, here.runs))
+
+
+def _with_source(matrix: Matrix, columns: Columns, runs: Runs) -> NodeRows:
     return NodeRows(matrix, columns | {"source": repeated(0, runs.n_rows, pl.UInt32)}, runs)
 
 

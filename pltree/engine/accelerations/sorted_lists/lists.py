@@ -46,6 +46,10 @@ class Block:
     def n_lists(self) -> int:
         return len(self.features)
 
+    def list_of(self, run: pl.Series, n_nodes: int) -> pl.Series:
+        """Where each run's feature is in `features`."""
+        return run // n_nodes if self.n_lists > 1 else run * 0
+
 
 class OpenNodes:
     """The open nodes of one depth, and how their rows are laid out in a list."""
@@ -96,7 +100,7 @@ def sort_block(
     if is_nominal := encoding.is_category[lists[0][0]]:
         values = category_keys(values, None if labels is None else labels[entries], encoding)
     order = stable_order(values)
-    ranks = values[order] if is_nominal else _ranks(values[order])
+    ranks = values[order] if is_nominal else ranks_in_order(values[order])
     if runs.count > 1 or missing_last.sum():
         place = runs.ids[order]
         if missing_last.sum():
@@ -119,7 +123,8 @@ def key_sizes(encoding: Encoding, has_labels: bool) -> list[int]:
     return [n_codes, len(encoding.classes)] if has_labels and encoding.classes is not None else [n_codes]
 
 
-def _ranks(in_order: pl.Series) -> pl.Series:
+def ranks_in_order(in_order: pl.Series) -> pl.Series:
+    """From 1 upwards, for sorted values with the missing ones first, which get 0."""
     present = in_order.slice(in_order.null_count())
     distinct = Runs.of_equal(present)
     dtype = unsigned_dtype(distinct.count)

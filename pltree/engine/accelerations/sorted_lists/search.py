@@ -59,8 +59,9 @@ class SortedLists(Search):
             # Each block is let go as soon as its successor has been made.
             new = list(in_threads(lambda i: partition.apply(_taken(old, i)), range(len(old)), threads))
         else:
-            labels = None if depth.orders_categories else open_nodes.rows.columns["y"]
-            sort = partial(lists.sort_block, encoding=depth.encoding, open_nodes=open_nodes, labels=labels)
+            sort = partial(
+                lists.sort_block, encoding=depth.encoding, open_nodes=open_nodes, labels=depth.labels
+            )
             planned = (lists.plan_blocks(depth.lists(kind), open_nodes.n_rows) for kind in (True, False))
             new = list(in_threads(sort, [block for kind in planned for block in kind], threads))
         kinds = ([block for block in new if depth.is_nominal(block) == kind] for kind in (True, False))

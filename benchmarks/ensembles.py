@@ -1,0 +1,165 @@
+"""Boosting beside LightGBM, and forests beside scikit-learn's: `python -m benchmarks.ensembles [CASE ...]`.
+
+Each run has a process of its own and all the cores, and reading is timed. Both sides have the same rounds,
+depth, rate, leaf size, l2 and bins, or the same trees, features and out-of-bag score. The score is on rows
+that were held out: log loss or squared error for boosting, and AUC for forests.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import pltree
+from benchmarks.measure import Result, in_new_process, timed
+from benchmarks.peers import Reader
+from benchmarks.scores import log_loss
+from benchmarks.tables import ROOT, Files, Generated, Public, Settings, standard
+
+M = 1_000_000
+
+
+def boost(files: Files, regression: bool = False, memory_limit: str | None = None) -> Result:
+    with timed() as result:
+        model = _fit(
+            pltree.GradientBoostingRegressor() if regression else pltree.GradientBoosting(),
+            files,
+            memory_limit,
+        )
+    rows = pl.read_parquet(files.held_out)
+    scores = model.evaluate(rows)
+    return replace(result, held_out=scores.rmse**2 if regression else scores.log_loss)
+
+
+def boost_lightgbm(files: Files, regression: bool = False, **_: Any) -> Result:
+    import lightgbm
+
+    # LightGBM imports more when it first meets an Arrow table.
+    lightgbm.train({"verbose": -1}, lightgbm.Dataset(pl.DataFrame({"x": [0.0, 1.0]}).to_arrow(), [0, 1]), 1)
+    reader = Reader(files)
+    with timed() as result:
+        model, classes = _lightgbm(reader, regression)
+    features, truth = reader.frame(files.held_out)
+    predicted = model.predict(features.to_arrow())
+    if regression:
+        return replace(result, held_out=float(((predicted - truth.to_numpy()) ** 2).mean()))
+    proba = predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
+    return replace(result, held_out=log_loss(truth.to_numpy()[:, None] == classes.to_numpy(), proba))
+
+
+def predict(files: Files) -> Result:
+    """Rows that are in memory as they were read, with the plan made within the time."""
+    model, rows = _fit(pltree.GradientBoosting(), files), files.scan().collect()
+    with timed() as result:
+        rows.lazy().select(model.predict_proba()).collect()
+    return result
+
+
+def predict_lightgbm(files: Files) -> Result:
+    """From a matrix that is already encoded."""
+    reader = Reader(files)
+    model, _ = _lightgbm(reader, False)
+    matrix = np.ascontiguousarray(reader.matrix(files.train)[0])
+    with timed() as result:
+        model.predict(matrix)
+    return result
+
+
+def forest(files: Files, memory_limit: str | None = None, **options: Any) -> Result:
+    with timed() as result:
+        model = _fit(pltree.RandomForest(**options), files, memory_limit)
+    rows = pl.read_parquet(files.held_out)
+    proba = rows.lazy().select(model.predict_proba().struct[-1]).collect().to_series()
+    return replace(result, held_out=_auc(rows[files.target], proba))
+
+
+def forest_scikit_learn(files: Files, memory_limit: str | None = None, **options: Any) -> Result:
+    from sklearn.ensemble import RandomForestClassifier
+
+    model, reader = (
+        RandomForestClassifier(oob_score=True, n_jobs=-1, random_state=0, **options),
+        Reader(files),
+    )
+    with timed() as result:
+        model.fit(*reader.matrix(files.train))
+    matrix, truth = reader.matrix(files.held_out)
+    return replace(result, held_out=_auc(truth, model.predict_proba(matrix)[:, 1]))
+
+
+def _fit(learner: Any, files: Files, memory_limit: str | None = None) -> pltree.Ensemble:
+    options = {"features": files.features, "temp_dir": files.work_dir, "progress": False}
+    return learner.fit(files.train, files.target, memory_limit=memory_limit, **options)
+
+
+def _lightgbm(reader: Reader, regression: bool) -> tuple[Any, pl.Series]:
+    import lightgbm
+
+    features, target = reader.frame(reader.files.train)
+    classes, options = target.unique().sort(), {"objective": "regression"}
+    if not regression:
+        target = classes.search_sorted(target)
+        options = (
+            {"objective": "multiclass", "num_class": len(classes)}
+            if len(classes) > 2
+            else {"objective": "binary"}
+        )
+    options |= {"max_depth": 6, "num_leaves": 64, "min_data_in_leaf": 20, "lambda_l2": 1, "verbose": -1}
+    nominal = [name for name in features.columns if name in reader.categories]
+    data = lightgbm.Dataset(features.to_arrow(), target.to_numpy(), categorical_feature=nominal)
+    del features
+    return lightgbm.train(options, data, num_boost_round=100), classes
+
+
+def _auc(truth: Any, proba: Any) -> float:
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(np.asarray(truth), np.asarray(proba)))
+
+
+Work = Callable[..., Result]
+_BOOST, _FOREST = (boost, boost_lightgbm), (forest, forest_scikit_learn)
+CASES: dict[str, tuple[tuple[Work, Work], Generated | Public, dict[str, Any]]] = {
+    "boost-1m": (_BOOST, Generated(standard, M), {}),
+    "boost-10m": (_BOOST, Generated(standard, 10 * M), {"memory_limit": "1GB"}),
+    **{
+        f"boost-{name}": (_BOOST, Public(name, split=True), {"regression": name == "diamonds"})
+        for name in ("adult", "flights_late", "diamonds", "letter")
+    },
+    "predict": ((predict, predict_lightgbm), Generated(standard, M), {}),
+    "forest-adult": (_FOREST, Public("adult", split=True), {}),
+    "forest-300k": (_FOREST, Generated(standard, 300_000), {}),
+    "forest-1m": (_FOREST, Generated(standard, M), {}),
+    "forest-limit": (
+        _FOREST,
+        Generated(standard, 5 * M),
+        {"n_estimators": 10, "max_depth": 10, "memory_limit": "600MB"},
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.ensembles", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("--work-dir", type=Path, default=Path(tempfile.gettempdir(), "pltree-benchmarks"))
+    parser.add_argument("--data-dir", type=Path, default=ROOT.parent / "shared" / "data")
+    arguments = parser.parse_args()
+    arguments.work_dir.mkdir(parents=True, exist_ok=True)
+    print("| Case | pltree, s | Peer, s | Speed | pltree, MB | Peer, MB | Score | Peer's score |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for name in arguments.cases or CASES:
+        sides, table, options = CASES[name]
+        files = table.files(Settings(arguments.work_dir, arguments.data_dir, 1.0))
+        ours, peer = both = [in_new_process(work, files, **options) for work in sides]
+        cells = [f"{each.seconds:.3g}" for each in both] + [f"{peer.seconds / ours.seconds:.2f}"]
+        cells += [f"{each.peak_bytes / 1e6:,.0f}" for each in both]
+        cells += ["" if each.held_out is None else f"{each.held_out:.5g}" for each in both]
+        print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,214 @@
+"""Every row's fit, kept beside its shard from round to round, in memory if there is room.
+
+The work is done in *pieces* of a shard that are short enough for the processor's cache. Whatever is summed
+over the rows is either summed as integers or rounded afterwards, so the pieces do not change the model.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+
+from pltree.algorithms.boosting.losses import Fit, Loss
+from pltree.algorithms.exact_sums import exact_sum, weight_unit
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.errors import DataError
+from pltree.runtime.distributed import Distributed
+from pltree.runtime.kernels import Columns, absolute
+from pltree.runtime.random import RANGE, random_bits
+from pltree.runtime.store import Scratch, Store
+from pltree.runtime.threads import in_threads
+
+Result = TypeVar("Result")
+
+_PIECE_ROWS, _PIECE_VALUES = 2**17, 2**20
+_BYTES_PER_SCORE = 20  # A fit, the one that replaces it, and the leaves.
+_HELD_OUT = RANGE // 10
+
+
+class Totals(NamedTuple):
+    """Of one score, over the rows that are learnt from. They set the scales of the sums that follow."""
+
+    gradient: float  # Of their sizes.
+    hessian: float
+
+
+@dataclass(frozen=True)
+class Setting:
+    loss: Loss
+    weight_unit: float  # Weights are divided by this, so that their sums are finite.
+    held_out_seed: int | None  # None if no rows are held out.
+    threads: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some adjacent rows of a shard, while they are worked on."""
+
+    setting: Setting
+    start: int
+    number: int  # That of its first row in the whole dataset.
+    y: pl.Series
+    w: pl.Series | None
+    is_held_out: pl.Series | None
+    store: Store  # The column `fit{k}` for each score, and between two passes `leaf{k}`.
+
+    @property
+    def fit(self) -> Fit:
+        return [self.store[f"fit{score}"] for score in range(self.setting.loss.n_scores)]
+
+    def derivatives(self, score: int) -> tuple[pl.Series, pl.Series]:
+        """Times the rows' weights, and 0 where a row is held out."""
+        both = self.setting.loss.derivatives(self.store[f"fit{score}"], score, self.y)
+        gradient, hessian = both if self.w is None else (each * self.w for each in both)
+        if self.is_held_out is None:
+            return gradient, hessian
+        return gradient.set(self.is_held_out, 0.0), hessian.set(self.is_held_out, 0.0)
+
+    def weighted_sum(self, values: pl.Series, *, held_out: bool) -> int:
+        """In the unit of `exact_sum`."""
+        values = values if self.w is None else values * self.w
+        if self.is_held_out is not None:
+            values = values.filter(self.is_held_out == held_out)
+        return exact_sum(values)
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Of one shard."""
+
+    shard: Shard
+    setting: Setting
+    piece_rows: int
+    stores: list[Store]
+
+    def each_piece(self, work: Callable[[Piece], Result]) -> Iterator[Result]:
+        setting, shard = self.setting, self.shard
+        y, w = shard.targets(), shard.weights() if "w" in shard.store else None
+
+        def of_piece(index: int) -> Result:
+            rows = slice(start := index * self.piece_rows, start + self.piece_rows)
+            number, held_out = shard.first_row + start, None
+            if setting.held_out_seed is not None:
+                numbers = pl.int_range(number, number + len(y[rows]), eager=True)
+                held_out = random_bits(numbers, setting.held_out_seed, "held out") < _HELD_OUT
+            own_w = None if w is None else w[rows] / setting.weight_unit
+            return work(Piece(setting, start, number, y[rows], own_w, held_out, self.stores[index]))
+
+        return in_threads(of_piece, range(len(self.stores)), setting.threads)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        return sum(store.__sizeof__() for store in self.stores)
+
+
+class Summed(NamedTuple):
+    """Fits, and what was summed over each of their pieces in the pass that made them."""
+
+    fits: Fits
+    totals: list[list[Totals]]
+    held_out_loss: int
+
+
+@dataclass(frozen=True)
+class AllFits:
+    dataset: Dataset
+    setting: Setting
+    by_shard: Distributed[Summed]
+    start: list[float]
+    held_out_weight: int  # In the unit of `exact_sum`.
+
+    @classmethod
+    def first(cls, dataset: Dataset, loss: Loss, held_out_seed: int | None, target: str) -> "AllFits":
+        """The best constant for the rows that are learnt from."""
+        setting, budget = (
+            Setting(loss, weight_unit(dataset), held_out_seed, dataset.budget.threads),
+            dataset.budget,
+        )
+        piece_rows = max(1, min(_PIECE_ROWS, budget.shard_rows // 2, _PIECE_VALUES // loss.n_scores))
+        empty = dataset.shards.map(partial(_empty, setting, piece_rows, _scratch_if_needed(dataset, loss)))
+        by_piece = (each for of_shard in empty.collect(_sums_of_target) for each in of_shard)
+        n_negative, weight, held_out_weight, *sums = map(sum, zip(*by_piece, strict=True))
+        if held_out_seed is not None and not (weight and held_out_weight):
+            raise DataError(
+                f"early_stopping holds out a tenth of the rows, and these {dataset.n_rows:,} are too few for "
+                "that. Leave it out."
+            )
+        if loss.combination == "exp" and (n_negative or not sums[0]):
+            fault = "is negative in some rows" if n_negative else "is 0 in every row that is learnt from"
+            raise DataError(f"loss='poisson' is for counts or rates, but the target {target!r} {fault}.")
+        start = loss.start([each / weight for each in sums])
+        return cls(dataset, setting, empty.map(partial(_started, start)), start, held_out_weight)
+
+    def summary(self) -> tuple[list[Totals], float]:
+        """Each score's totals, and the mean loss of the rows that are held out."""
+        by_shard, losses = zip(*self.by_shard.collect(_summary), strict=True)
+        by_score = zip(*(piece for shard in by_shard for piece in shard), strict=True)
+        totals = [Totals(*(_coarse(sum(each)) for each in zip(*own, strict=True))) for own in by_score]
+        step, hessian = self.setting.loss.units
+        return totals, sum(losses) / (self.held_out_weight or 1) * step * step * hessian
+
+
+def with_fits(new_fit: Callable[[Piece], Fit], fits: Fits) -> Summed:
+    loss = fits.setting.loss
+
+    def work(piece: Piece) -> tuple[Store, list[Totals], int]:
+        fit = new_fit(piece)
+        columns: Columns = {f"fit{score}": column for score, column in enumerate(fit)}
+        piece, scratch = replace(piece, store=Store.of(columns)), piece.store.scratch
+        totals = [_totals(*piece.derivatives(score)) for score in range(loss.n_scores)]
+        held_out_loss = 0
+        if (is_held_out := piece.is_held_out) is not None:
+            own = loss.of_rows([each.filter(is_held_out) for each in fit], piece.y.filter(is_held_out))
+            held_out_loss = exact_sum(own if piece.w is None else own * piece.w.filter(is_held_out))
+        return Store.of(columns, scratch), totals, held_out_loss
+
+    found = list(fits.each_piece(work))
+    stores, totals, losses = ([each[part] for each in found] for part in range(3))
+    return Summed(replace(fits, stores=stores), totals, sum(losses))  # type: ignore[arg-type]
+
+
+def _totals(gradient: pl.Series, hessian: pl.Series) -> Totals:
+    return Totals(float(absolute(gradient).sum()), float(hessian.sum()))
+
+
+def _coarse(total: float) -> float:
+    """Rounded to about 3%, which hides the last bits that depend on the order of a sum. It is never 0.
+
+    The grid is shifted off the powers of two, on which a total may well fall exactly.
+    """
+    return math.exp2(round(math.log2(max(total, 1e-250)) * 16 + 0.3) / 16)
+
+
+def _scratch_if_needed(dataset: Dataset, loss: Loss) -> Scratch | None:
+    held = sum(shard.__sizeof__() for shard in dataset.shards.items)
+    fits = held + dataset.n_rows * loss.n_scores * _BYTES_PER_SCORE <= dataset.budget.row_bytes
+    return None if fits else dataset.scratch
+
+
+def _empty(setting: Setting, piece_rows: int, scratch: Scratch | None, shard: Shard) -> Fits:
+    return Fits(shard, setting, piece_rows, [Store({}, scratch)] * -(-shard.height // piece_rows))
+
+
+def _sums_of_target(fits: Fits) -> list[list[int]]:
+    """For each piece: its negative targets, its weight learnt from and held out, and the target's sums."""
+
+    def work(piece: Piece) -> list[int]:
+        y, n_classes = piece.y.cast(pl.Float64), fits.setting.loss.n_classes
+        ones = y * 0.0 + 1.0
+        amounts = [ones.set(y != each, 0.0) for each in range(n_classes)] or [y]
+        weights = [piece.weighted_sum(ones, held_out=held_out) for held_out in (False, True)]
+        return [int((y < 0).sum()), *weights, *(piece.weighted_sum(each, held_out=False) for each in amounts)]
+
+    return list(fits.each_piece(work))
+
+
+def _started(start: list[float], fits: Fits) -> Summed:
+    return with_fits(lambda piece: fits.setting.loss.first_fit(start, piece.y), fits)
+
+
+def _summary(summed: Summed) -> tuple[list[list[Totals]], int]:
+    return summed.totals, summed.held_out_loss

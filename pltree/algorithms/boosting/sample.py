@@ -1,0 +1,143 @@
+"""The rows from which a round's trees choose their splits.
+
+A large table's splits are nearly as good from a sample, if that favours the rows which matter: those with a
+large gradient, or a large hessian. A row that is drawn with chance p then counts 1 / p times, so that every
+sum is right on average. A small table uses all its rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from pltree.algorithms.boosting.fits import AllFits, Piece, Summed, Totals
+from pltree.dataset.dataset import Shard
+from pltree.engine.objectives.newton import ROOT_SUM
+from pltree.engine.rows import CodeMatrix, NodeRows, Rows
+from pltree.runtime.kernels import (
+    Columns,
+    absolute,
+    add_columns,
+    cast_unchecked,
+    join_rows,
+    joined,
+    positions,
+    repeated,
+    stable_order,
+    take_rows,
+    true_positions,
+)
+from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.random import uniform
+from pltree.runtime.runs import Runs
+
+MOST_ROWS = 2**24  # With more, each row's share of ROOT_SUM would be too few steps.
+
+_LEAST_ROWS, _ONE_IN = 2**15, 64
+_BY_GRADIENT = 2 / 3  # The rest of the sample is drawn by the hessian.
+_ROWS_TOGETHER = 500_000
+_BYTES_PER_ROW, _BYTES_PER_CODE = 200, 6
+_FINE = 2.0**50  # The rows are first given so many steps in all, as their sum is not yet known.
+
+
+@dataclass(frozen=True)
+class Sample:
+    n_rows: int  # About how many are drawn for each tree.
+    is_all: bool
+    seed: int
+
+    @classmethod
+    def of(cls, n_rows: int, wanted: int | None, seed: int) -> "Sample":
+        size = min(MOST_ROWS, max(_LEAST_ROWS, n_rows // _ONE_IN) if wanted is None else wanted)
+        return cls(min(size, n_rows), size >= n_rows, seed)
+
+    def trees_together(self, fits: AllFits) -> int:
+        return max(1, min(_ROWS_TOGETHER, _rows_that_fit(fits)) // self.n_rows)
+
+    def draw(
+        self, fits: AllFits, number: int, scores: range, totals: Sequence[Totals]
+    ) -> tuple[Rows, Columns]:
+        """A root for each of these scores, and what a `gradient` and a `hessian` of 1 come to there."""
+        draw = partial(self._of_shard, number, {score: totals[score] for score in scores})
+        rows = Rows.made(fits.dataset, fits.by_shard, draw, len(scores), weighted=True)
+        if rows.accelerates("dense_counting") and self.n_rows * len(scores) <= _rows_that_fit(fits):
+            rows = Rows.here(fits.dataset, _in_one_matrix(list(rows.collect(_with_codes))))
+        sizes = rows.reduce(_sizes, add_columns)
+        divisors = {name: size // ROOT_SUM + 1 for name, size in sizes.items()}
+        by_root = (
+            pl.Series([_FINE / each for each in own])
+            for own in zip(*totals[scores.start : scores.stop], strict=True)
+        )
+        units = {
+            name: fine / by for name, fine, by in zip(Totals._fields, by_root, divisors.values(), strict=True)
+        }
+        return rows.map(partial(_coarser, divisors)), units
+
+    def _of_shard(self, number: int, totals: dict[int, Totals], summed: Summed) -> NodeRows:
+        by_piece = list(summed.fits.each_piece(partial(self._of_piece, number, totals)))
+        nothing = {"row": positions(0), "y": repeated(0, 0, pl.Int64), "w": repeated(0, 0, pl.Int64)}
+        roots = [join_rows([nothing, *(own[root] for own in by_piece)]) for root in range(len(totals))]
+        sizes = pl.Series([len(root["row"]) for root in roots])
+        return NodeRows(summed.fits.shard, join_rows(roots), Runs.of_sizes(sizes))
+
+    def _of_piece(self, number: int, totals: dict[int, Totals], piece: Piece) -> list[Columns]:
+        roots = []
+        if not self.is_all:
+            luck = uniform(piece.number, len(piece.y), self.seed, "sample", number)
+        for score, total in totals.items():
+            gradient, hessian = piece.derivatives(score)
+            if self.is_all:
+                row = positions(len(gradient))
+                row = row if piece.is_held_out is None else row.filter(~piece.is_held_out)
+                gradient, hessian = gradient[row], hessian[row]
+            else:
+                chance = absolute(gradient) * (_BY_GRADIENT * self.n_rows / total.gradient)
+                chance += hessian * ((1 - _BY_GRADIENT) * self.n_rows / total.hessian)
+                row = true_positions(luck < chance)
+                chance = (own := chance[row]).set(own > 1, 1.0)
+                gradient, hessian = gradient[row] / chance, hessian[row] / chance
+            y, w = gradient * (_FINE / total.gradient), hessian * (_FINE / total.hessian)
+            roots.append({"row": row + piece.start, "y": _whole(y), "w": _whole(w)})
+        return roots
+
+
+def _whole(numbers: pl.Series) -> pl.Series:
+    return cast_unchecked(numbers, pl.Int64)
+
+
+def _rows_that_fit(fits: AllFits) -> int:
+    per_row = _BYTES_PER_ROW + _BYTES_PER_CODE * len(fits.dataset.encoding.features)
+    return fits.dataset.budget.list_bytes // per_row
+
+
+def _with_codes(rows: NodeRows) -> tuple[Columns, list[pl.Series]]:
+    shard, row = rows.table, rows.columns["row"]
+    assert isinstance(shard, Shard)
+    dtype = unsigned_dtype(max(codes.count for codes in shard.encoding.features) - 1)
+    codes = [cast_unchecked(shard.codes(each, row), dtype) for each in range(len(shard.encoding.features))]
+    return rows.columns | {"sizes": rows.runs.sizes}, codes
+
+
+def _in_one_matrix(shards: list[tuple[Columns, list[pl.Series]]]) -> NodeRows:
+    sizes = [columns.pop("sizes") for columns, _ in shards]
+    columns = join_rows([columns for columns, _ in shards])
+    by_feature = zip(*(codes for _, codes in shards), strict=True)
+    matrix = CodeMatrix(joined(codes for feature in by_feature for codes in feature), len(columns["row"]))
+    columns["row"] = positions(matrix.height)
+    if len(sizes) > 1 and len(sizes[0]) > 1:
+        columns = take_rows(columns, stable_order(joined(Runs.of_sizes(each).ids for each in sizes)))
+    return NodeRows(matrix, columns, Runs.of_sizes(sum(sizes[1:], sizes[0])))
+
+
+def _sizes(rows: NodeRows) -> Columns:
+    return {"y": rows.runs.sum(absolute(rows.columns["y"])), "w": rows.runs.sum(rows.columns["w"])}
+
+
+def _coarser(divisors: Columns, rows: NodeRows) -> NodeRows:
+    """Hessians are rounded up, so that no rows can weigh 0."""
+    y, w = (
+        rows.columns[name].cast(pl.Float64) / rows.runs.spread(divisors[name].cast(pl.Float64))
+        for name in "yw"
+    )
+    return replace(rows, columns=rows.columns | {"y": _whole(y), "w": _whole(w) + 1})

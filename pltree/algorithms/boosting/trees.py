@@ -1,0 +1,176 @@
+"""One round's trees: grown from a sample in codes, and then given their steps by all the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Summed, Totals, with_fits
+from pltree.algorithms.cart.splitter import TIE, TwoWaySplitter
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.encoding import Encoding
+from pltree.engine.output.grown import Grown
+from pltree.models.walk import CodedRows, Walk
+from pltree.nodes.model import Feature
+from pltree.runtime.kernels import (
+    Columns,
+    add_columns,
+    cast_unchecked,
+    frame_of,
+    or_else,
+    positions,
+    repeated,
+    scattered,
+    stable_order,
+)
+from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.runs import Runs
+from pltree.runtime.store import Store
+
+LEAF_SUMS = pl.Schema(
+    {
+        "n": pl.Int64,  # Row i describes node i. These are the rows that end there, less those held out.
+        "gradient": pl.Int64,  # These two are as in `Totals`, but with the sign, and a total is WHOLE.
+        "hessian": pl.Int64,
+    }
+)
+WHOLE = 2.0**61
+
+_CODES_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class GradientSplitter(TwoWaySplitter):
+    """CART's splits, of which only those that lower the loss are made."""
+
+    reads_state = ("l2",)
+
+    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+        return super().best(candidates.filter(pl.col("gain") > TIE), nodes)
+
+
+def in_codes(dataset: Dataset) -> Dataset:
+    """The dataset with each code standing for itself, so that no round need look values up."""
+    features = (
+        codes
+        if codes.kind == "category"
+        else replace(
+            codes,
+            feature=Feature(codes.feature.name, pl.UInt32(), False),
+            values=positions(codes.count).slice(1),
+            kind="value",
+        )
+        for codes in dataset.encoding.features
+    )
+    encoding = replace(dataset.encoding, features=tuple(features))
+    return replace(dataset, shards=dataset.shards.map(partial(_with_encoding, encoding)), encoding=encoding)
+
+
+def _with_encoding(encoding: Encoding, shard: Shard) -> Shard:
+    return replace(shard, encoding=encoding)
+
+
+@dataclass(frozen=True)
+class CodedTree:
+    """A grown tree, ready for rows that it has not seen."""
+
+    features: list[int]  # Those that it tests.
+    walk: Walk
+    n_nodes: int
+    depth: int
+
+    @classmethod
+    def of(cls, grown: Grown, encoding: Encoding) -> "CodedTree":
+        """What its sample did not show a branch for goes as the node table will say: to the heavier child."""
+        tests, listed, n_nodes = grown.tests, grown.categories, grown.nodes.height
+        node, features = tests["node"], tests["feature"].unique().sort()
+        left, weight = positions(tests.height) * 2 + 1, grown.nodes["weight"]
+        by_node = partial(scattered, n_nodes, node, default=None)
+        branch = by_node(or_else(tests["missing_branch"], (weight[left + 1] >= weight[left]).cast(pl.UInt32)))
+        is_missing = listed["code"] == 0
+        branch.scatter(listed["node"].filter(is_missing), listed["branch"].filter(is_missing))
+        # A cut between the present and the missing values sends all the former left, seen or not.
+        last = encoding.n_codes[tests["feature"]] - 1
+        cut = last.zip_with(
+            tests["next_value"].is_null() & tests["value"].is_not_null(), tests["value"].cast(pl.UInt32)
+        )
+        columns = {
+            "column": by_node(features.search_sorted(tests["feature"], "left")),
+            "left": by_node(left),
+            "cut": by_node(cut),
+            "missing_right": branch > 0,
+        }
+        listed = listed.filter(listed["branch"] != branch[listed["node"]])
+        walk = Walk(frame_of(columns), listed, encoding.n_codes[features].to_list())
+        return cls(features.to_list(), walk, n_nodes, grown.nodes["depth"][-1])
+
+    def leaves(self, codes: dict[int, pl.Series], start: int, height: int) -> pl.Series:
+        found, step = [], max(1, _CODES_AT_ONCE // (len(self.features) + 1))
+        for first in range(start, start + height, step):
+            count = min(step, start + height - first)
+            rows = CodedRows.of([codes[each].slice(first, count) for each in self.features], count)
+            found.append(self.walk.leaves(rows, positions(count), repeated(0, count, pl.UInt32), self.depth))
+        return cast_unchecked(pl.concat(found, rechunk=True), unsigned_dtype(self.n_nodes))
+
+
+class Arrived:
+    """All the rows at the leaves of a round's trees."""
+
+    def __init__(self, fits: AllFits, trees: Sequence[CodedTree], totals: Sequence[Totals]) -> None:
+        self._fits, self._by_shard = fits, fits.by_shard.map(partial(_arrive, trees, totals))
+
+    def leaf_sums(self) -> list[Columns]:
+        """LEAF_SUMS of each tree."""
+        return self._by_shard.reduce(_sums_of, _add_up)
+
+    def moved(self, steps: Sequence[pl.Series]) -> AllFits:
+        """After each row has taken the step of its leaf in each tree."""
+        changes = list(map(self._fits.setting.loss.changes, steps))
+        return replace(self._fits, by_shard=self._by_shard.map(partial(_move, changes)))
+
+
+def _arrive(
+    trees: Sequence[CodedTree], totals: Sequence[Totals], summed: Summed
+) -> tuple[Fits, list[Columns]]:
+    fits = summed.fits
+    codes = {feature: fits.shard.codes(feature) for feature in {f for tree in trees for f in tree.features}}
+
+    def work(piece: Piece) -> tuple[Store, list[Columns]]:
+        leaves = [tree.leaves(codes, piece.start, len(piece.y)) for tree in trees]
+        sums = [_leaf_sums(piece, k, leaves[k], tree.n_nodes, totals[k]) for k, tree in enumerate(trees)]
+        return piece.store.with_columns({f"leaf{k}": leaf for k, leaf in enumerate(leaves)}), sums
+
+    found = list(fits.each_piece(work))
+    nothing = [{name: repeated(0, tree.n_nodes, pl.Int64) for name in LEAF_SUMS} for tree in trees]
+    return replace(fits, stores=[store for store, _ in found]), _add_up([nothing, *(s for _, s in found)])
+
+
+def _leaf_sums(piece: Piece, score: int, leaf: pl.Series, n_nodes: int, totals: Totals) -> Columns:
+    gradient, hessian = piece.derivatives(score)
+    order = stable_order(leaf)
+    if piece.is_held_out is not None:
+        order = order.filter(~piece.is_held_out[order])
+    leaves = Runs.of_ids(cast_unchecked(leaf[order], pl.UInt32), n_nodes)
+    amounts = zip(totals._fields, totals, (gradient, hessian), strict=True)
+    sums = {
+        name: leaves.sum(cast_unchecked(own * (WHOLE / total), pl.Int64)[order])
+        for name, total, own in amounts
+    }
+    return sums | {"n": leaves.sizes.cast(pl.Int64)}
+
+
+def _sums_of(arrived: tuple[Fits, list[Columns]]) -> list[Columns]:
+    return arrived[1]
+
+
+def _add_up(sums: list[list[Columns]]) -> list[Columns]:
+    return [add_columns(list(of_tree)) for of_tree in zip(*sums, strict=True)]
+
+
+def _move(changes: Sequence[pl.Series], arrived: tuple[Fits, list[Columns]]) -> Summed:
+    def new_fit(piece: Piece) -> list[pl.Series]:
+        by_row = [change[piece.store[f"leaf{score}"]] for score, change in enumerate(changes)]
+        return piece.setting.loss.moved(piece.fit, by_row)
+
+    return with_fits(new_fit, arrived[0])

@@ -1,0 +1,59 @@
+"""What forests and gradient boosting share: their number of trees, their seed, and room for those trees."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from pltree.algorithms import options
+from pltree.algorithms.base import Learner
+from pltree.dataset.roles import Roles
+from pltree.ensemble import Ensemble
+from pltree.errors import LimitError
+from pltree.nodes.model import Unmatched
+from pltree.runtime.budget import Budget
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleLearner(Learner[Ensemble]):
+    n_estimators: int = 100
+    max_samples: int | float | None = None
+    category_penalty: float = 1.0
+    seed: int = 0
+
+    _unmatched: ClassVar[Unmatched] = "follow_missing"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.check_whole(self, "n_estimators", 1)
+        options.check_whole(self, "seed", 0)
+        options.check_number(self, "category_penalty")
+        if self.max_samples is not None:
+            options.check_size(self, "max_samples", 1)
+
+    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
+        """The trees' room comes out of a limit that was given."""
+        whole = super()._budget(roles, memory_limit)
+        if memory_limit is None:
+            return whole
+        smaller = {name: getattr(whole, name) * 2 // 3 for name in ("list_bytes", "counts", "shard_rows")}
+        return replace(whole, **smaller)
+
+    def _rows_wanted(self, n_rows: int) -> int | None:
+        """`max_samples` as a number of rows."""
+        if self.max_samples is None:
+            return None
+        return (
+            int(self.max_samples)
+            if options.is_whole(self.max_samples)
+            else math.ceil(self.max_samples * n_rows)
+        )
+
+
+def check_room(budget: Budget, size: float) -> None:
+    """Refuse as soon as it is clear that trees of `size` bytes in all will not fit."""
+    if size > budget.model_bytes:
+        raise LimitError(
+            f"The trees would take about {size / 1e6:,.0f} MB, and the memory limit leaves "
+            f"{budget.model_bytes / 1e6:,.0f} MB for them. Grow smaller trees, with max_depth or "
+            "min_samples_leaf, or fewer, with n_estimators, or raise memory_limit."
+        )

@@ -1,0 +1,168 @@
+"""The best split of each of some nodes, from their GRADIENT_SUMS. This is `plan.candidates` and `best`.
+
+All features are swept together. An ordered one has a run of its bins with the missing values first, and if it
+has any, another with them last. A nominal one has its categories in order of their mean.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding
+from pltree.engine.accelerations.gradients.histograms import Places, as_floats
+from pltree.engine.accelerations.ordered_categories import order_by_mean
+from pltree.engine.objectives.newton import loss_removed
+from pltree.engine.splitter import Splits, penalized
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    cumulative_sum,
+    frame_of,
+    positions,
+    repeated,
+    stable_order,
+    take_rows,
+    tiled,
+    true_positions,
+)
+from pltree.runtime.keys import pack
+from pltree.runtime.runs import Runs
+
+_NO_CUT = float("-inf")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The runs of one node's sweep."""
+
+    places: Places
+    runs: Runs
+    feature: pl.Series  # Of each run.
+    missing_last: pl.Series  # Of each run, as 0 or 1.
+    is_nominal: pl.Series  # Of each run.
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> "Layout":
+        listed = [
+            (feature, is_last)
+            for feature, codes in enumerate(encoding.features)
+            for is_last in range(1 + (codes.has_missing and codes.kind != "category"))
+        ]
+        feature, missing_last = (pl.Series(column, dtype=pl.UInt32) for column in zip(*listed, strict=True))
+        runs = Runs.of_sizes(encoding.n_codes[feature])
+        return cls(
+            Places(tuple(encoding.n_codes)), runs, feature, missing_last, encoding.is_category[feature]
+        )
+
+    @cached_property
+    def place(self) -> pl.Series:
+        """Of the bin at each position."""
+        runs = self.runs
+        code = (runs.ranks + runs.spread(self.missing_last)) % runs.spread(runs.sizes)
+        return runs.spread(self.places.runs.starts[self.feature]) + code
+
+    @cached_property
+    def nominal_positions(self) -> pl.Series:
+        return true_positions(self.runs.spread(self.is_nominal))
+
+
+class Sweep:
+    def __init__(self, sums: Columns, nodes: pl.DataFrame, layout: Layout, penalty: float) -> None:
+        """`nodes` is NODES, for the nodes that were summed."""
+        self._nodes, self._layout, self._penalty = nodes, layout, penalty
+        self._by_node = Runs.of_one_size(nodes.height, layout.runs.n_rows)
+        self._runs = Runs.of_sizes(tiled(layout.runs.sizes, nodes.height))
+        # Where each position's sums are.
+        self._source = tiled(layout.place, nodes.height) + self._by_node.spread(
+            positions(nodes.height) * layout.places.runs.n_rows
+        )
+        self._categories = self._put_categories_in_order(sums) if len(layout.nominal_positions) else None
+        self._n, self._both = sums["n"][self._source], sums["both"][self._source]
+
+    def splits(self) -> Splits:
+        gain, nodes, by_node = self._gains(), self._nodes, self._by_node
+        tolerance = nodes["tolerance"]
+        floor = by_node.max(gain) - tolerance
+        at = true_positions(gain >= by_node.spread(floor.zip_with(floor > tolerance, tolerance)))
+        # A cut after an empty bin repeats the one before it. Missing values alone on the left mirror
+        # their being alone on the right.
+        cuts = self._described(at.filter(self._n[at] > 0))
+        cuts = take_rows(cuts, true_positions((cuts["code"] > 0) | cuts["is_nominal"]))
+        rank = (cuts["at"] - self._runs.starts[cuts["run"]]).zip_with(cuts["is_nominal"], cuts["code"])
+        sizes = nodes.height, self._layout.runs.count, self._layout.runs.n_rows, 2
+        order = stable_order(pack([cuts["node"], cuts["feature"], rank, cuts["missing_last"] == 0], sizes))
+        cuts = take_rows(cuts, order[Runs.of_equal(cuts["node"][order]).starts])
+        return self._as_splits(cuts, gain[cuts["at"]])
+
+    def _put_categories_in_order(self, sums: Columns) -> tuple[pl.Series, Runs]:
+        """Among the positions of those that have rows. Gives these positions, and their runs."""
+        own, count = self._layout.nominal_positions, self._nodes.height
+        at = tiled(own, count) + Runs.of_one_size(count, len(own)).spread(self._by_node.starts)
+        at = at.filter(sums["n"][self._source[at]] > 0)
+        source, run = self._source[at], self._runs.ends.search_sorted(at, "right")
+        s, w = as_floats(sums["both"][source])
+        self._source.scatter(at, source[order_by_mean(run, s / w, at == self._runs.starts[run])])
+        return at, Runs.of_equal(run)
+
+    def _gains(self) -> pl.Series:
+        nodes, spread = self._nodes, self._by_node.spread
+        (left, whole), (left_n, whole_n) = self._so_far(self._both), self._so_far(self._n)
+        l2, least = spread(nodes["l2"]), cast_unchecked(nodes["least_rows"], pl.UInt32)
+        sides = loss_removed(*as_floats(left), l2) + loss_removed(*as_floats(spread(whole) - left), l2)
+        gain = (sides - spread(loss_removed(*as_floats(whole), nodes["l2"]))) / spread(nodes["node_cost"])
+        # With too few rows on the left, the difference wraps round to a huge number.
+        gain = gain.set(left_n - spread(least) > spread(whole_n - least * 2), _NO_CUT)
+        if self._categories is not None and self._penalty:
+            at, runs = self._categories
+            n_rows = whole_n[at // self._layout.runs.n_rows]
+            less, is_enough = penalized(gain[at], self._penalty, runs.spread(runs.sizes), n_rows)
+            gain = gain.set(self._n == 0, _NO_CUT).scatter(at, less.set(~is_enough, _NO_CUT))
+        return gain
+
+    def _so_far(self, sums: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The running sums of each run, and the total of each node, to which each of its runs comes."""
+        runs = self._runs
+        totals, later = runs.sum(sums), runs.starts.slice(1)
+        restarting = sums.clone().scatter(later, sums[later] - totals.slice(0, runs.count - 1))
+        so_far = cumulative_sum(restarting, may_wrap=True)
+        return so_far, so_far[self._by_node.ends - 1]
+
+    def _described(self, at: pl.Series) -> Columns:
+        layout, run = self._layout, self._runs.ends.search_sorted(at, "right")
+        node = run // layout.runs.count
+        own = run - node * layout.runs.count
+        of_run = {name: getattr(layout, name)[own] for name in ("feature", "missing_last", "is_nominal")}
+        return {"at": at, "run": run, "node": node, "code": self._code(at), **of_run}
+
+    def _code(self, at: pl.Series) -> pl.Series:
+        places = self._layout.places.runs
+        return places.ranks[self._source[at] % places.n_rows]
+
+    def _as_splits(self, cuts: Columns, gain: pl.Series) -> Splits:
+        """The `next_value` is the next code, whether or not a row of the node has it."""
+        node, is_nominal, side = self._nodes["node"][cuts["node"]], cuts["is_nominal"], cuts["missing_last"]
+        starts, ends = self._runs.starts[cuts["run"]], self._runs.ends[cuts["run"]]
+        n_missing = self._n[(ends - 1).zip_with(side > 0, starts)]
+        rest = Runs.of_sizes(ends - cuts["at"] - 1)
+        n_right = rest.sum(self._n[rest.ranks + rest.spread(cuts["at"] + 1)])
+        value = cuts["code"].cast(pl.Int64).set(is_nominal, None)
+        tests = {
+            "node": node,
+            "feature": cuts["feature"],
+            "gain": gain,
+            "n_branches": repeated(2, len(node), pl.UInt32),
+            "value": value,
+            "next_value": (value + 1).set(n_right == n_missing * side, None),
+            "missing_branch": side.set(is_nominal | (n_missing == 0), None),
+        }
+        if not is_nominal.any():
+            return Splits(frame_of(tests))
+        subsets = true_positions(is_nominal)
+        chosen = self._runs.select(cuts["run"][subsets])
+        has_rows = self._n[chosen.positions] > 0
+        at, test = chosen.positions.filter(has_rows), chosen.runs.spread(subsets).filter(has_rows)
+        branch = cast_unchecked(at > cuts["at"][test], pl.UInt32)
+        return Splits(
+            frame_of(tests), frame_of({"node": node[test], "code": self._code(at), "branch": branch})
+        )

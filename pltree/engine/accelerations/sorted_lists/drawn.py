@@ -1,0 +1,136 @@
+"""Lists for a forest, whose nodes each search a few features of their own.
+
+To keep every feature's list in order would cost more than it saves. So the values are ranked once, and at
+each depth a list is sorted afresh, with a run for each drawn feature of each node.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding
+from pltree.engine.accelerations.cuts import NO_CUT
+from pltree.engine.accelerations.sorted_lists.best import contenders, first_to_reach
+from pltree.engine.accelerations.sorted_lists.depth import Depth
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, category_keys, ranks_in_order
+from pltree.engine.fixed_point import Scale
+from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.search import Search
+from pltree.engine.splitter import Splitter
+from pltree.runtime.kernels import (
+    Columns,
+    cast_unchecked,
+    frame_of,
+    inverse,
+    or_else,
+    positions,
+    stable_order,
+    take_rows,
+    true_positions,
+)
+from pltree.runtime.keys import pack
+from pltree.runtime.runs import Runs, batches
+from pltree.runtime.threads import in_threads
+
+BLOCK_VALUES = 250_000
+
+
+@dataclass(frozen=True)
+class RankedMatrix(Matrix):
+    ranks: Matrix  # Of the values within their feature, or the codes of categories. 0 if missing.
+
+    @classmethod
+    def ranking(cls, matrix: Matrix, encoding: Encoding, threads: int) -> "RankedMatrix":
+        def ranks(feature: int) -> pl.Series:
+            values = matrix.stacked.slice(feature * matrix.height, matrix.height)
+            if encoding.features[feature].kind == "category":
+                return cast_unchecked(or_else(values, 0), pl.UInt32)
+            order = stable_order(values)
+            return cast_unchecked(ranks_in_order(values[order]), pl.UInt32)[inverse(order)]
+
+        columns = list(in_threads(ranks, range(len(encoding.features)), threads))
+        return cls(matrix.stacked, matrix.height, Matrix.of(columns))
+
+
+@dataclass(frozen=True)
+class _DrawnBlock(Block):
+    """One list, whose `features` and `missing_last` are those of its runs."""
+
+    @property
+    def n_lists(self) -> int:
+        return 1
+
+    def list_of(self, run: pl.Series, n_nodes: int) -> pl.Series:
+        return run
+
+
+class DrawnLists(Search):
+    def __init__(self, splitter: Splitter, rows: Rows) -> None:
+        super().__init__(splitter)
+        [matrix] = rows.collect(lambda here: here.table)
+        assert isinstance(matrix, Matrix)
+        if not isinstance(matrix, RankedMatrix):
+            matrix = RankedMatrix.ranking(matrix, rows.dataset.encoding, rows.dataset.budget.threads)
+        self._ranks, self._encoding = matrix.ranks, rows.dataset.encoding
+        every = self._encoding.features
+        self._n_runs = pl.Series([1 + (codes.has_missing and codes.kind != "category") for codes in every])
+
+    def follow(self, parent: pl.Series, branch: pl.Series) -> None:
+        """Nothing is kept from depth to depth."""
+
+    def make_room(self) -> None:
+        """The ranks are needed to the end."""
+
+    def candidates(
+        self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
+    ) -> Iterator[pl.DataFrame]:
+        assert self.drawn is not None
+        [here], drawn = rows.collect(lambda all_rows: all_rows), self.drawn.to_dict()
+        drawn["missing_last"] = drawn["node"] * 0
+        if self._n_runs.max() == 2:
+            copies = Runs.of_sizes(self._n_runs[drawn["feature"]])
+            drawn = take_rows(drawn, copies.ids) | {"missing_last": copies.ranks}
+        is_nominal, blocks = self.splitter.is_nominal[drawn["feature"]], []
+        for at in true_positions(~is_nominal), true_positions(is_nominal):
+            sizes = nodes["n_rows"][drawn["node"][at]]
+            blocks += [take_rows(drawn, at[batch]) for batch in batches(sizes, BLOCK_VALUES)]
+        search = partial(self._of_block, rows, here, scale, for_plan)
+        for found in in_threads(search, blocks, rows.dataset.budget.threads):
+            yield from found
+
+    def _of_block(
+        self, rows: Rows, here: NodeRows, scale: Scale, for_plan: pl.DataFrame, drawn: Columns
+    ) -> list[pl.DataFrame]:
+        """A node is open once for each of its runs, so that the other lists' sweeps serve here too."""
+        by_node = Runs.of_equal(drawn["node"])
+        nodes = drawn["node"][by_node.starts]
+        own = for_plan[nodes].replace_column(0, positions(len(nodes)).alias("node"))
+        open_nodes = OpenNodes(here.only(nodes), by_node.ids)
+        depth = Depth(self.splitter, self._encoding, open_nodes, scale.only(nodes), own)
+        block = self._sorted(depth, drawn)
+        if depth.is_nominal(block) and not depth.orders_categories:
+            found = [each.to_dict() for each in depth.by_category([block], rows, 1)]
+        else:
+            tied = contenders(depth, block)
+            floor = by_node.spread(by_node.max(tied.best))
+            found = list(first_to_reach(depth, [tied], (floor - depth.tolerance).set(floor == NO_CUT, 0.0)))
+        return [frame_of(each | {"node": nodes[each["node"]]}) for each in found]
+
+    def _sorted(self, depth: Depth, drawn: Columns) -> Block:
+        open_nodes, encoding = depth.open_nodes, self._encoding
+        runs, entries, columns = open_nodes.runs(1), open_nodes.entries, open_nodes.rows.columns
+        ranks = keys = self._ranks.at(runs.spread(drawn["feature"]), columns["row"][entries])
+        is_missing, n_keys = ranks == 0, self._ranks.height + 2
+        has_missing = bool(is_missing.any())
+        if self.splitter.is_nominal[drawn["feature"][0]]:
+            labels = None if depth.labels is None else depth.labels[entries]
+            ranks = keys = category_keys(
+                ranks.set(is_missing, None) if has_missing else ranks, labels, encoding
+            )
+            n_keys = int(max(keys.top_k(1))) + 1
+        elif has_missing:
+            keys = ranks.set(is_missing & (runs.spread(drawn["missing_last"]) > 0), n_keys - 1)
+        order = stable_order(pack([runs.ids, keys], [runs.count, n_keys]))
+        return _DrawnBlock(drawn["feature"], drawn["missing_last"], has_missing, entries[order], ranks[order])

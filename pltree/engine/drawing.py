@@ -1,0 +1,64 @@
+"""The features that a node of a forest may split on, which are drawn at random for each node.
+
+Each node has a `seed` in its state, made from its parent's and its branch. So its draw does not depend on
+when or where it is searched. The plan's candidates are those of the drawn features, or if they have none,
+those of the others. The seed also decides a tie between features, so that the first is not favoured.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from pltree.runtime.kernels import cast_unchecked, keep_rows, positions, tiled
+from pltree.runtime.random import random_bits, stream
+from pltree.runtime.runs import Runs
+
+DRAWN = pl.Schema(
+    {
+        "node": pl.UInt32,  # As in COUNTS. The rows are in order of node and feature.
+        "feature": pl.UInt32,  # One that is searched there.
+    }
+)
+
+_MOST_SUBSETS, _MOST_LISTED = 4096, 2**18
+
+
+@dataclass(frozen=True)
+class Drawing:
+    n_features: int
+    n_drawn: int
+    seed: int
+
+    def root_seeds(self, trees: range) -> pl.Series:
+        return random_bits(pl.Series(trees), self.seed, "root")
+
+    def child_seeds(self, of_parents: pl.Series, branch: pl.Series) -> pl.Series:
+        return random_bits(random_bits(of_parents, "child") + cast_unchecked(branch, pl.UInt32), "branch")
+
+    def drawn(self, nodes: pl.Series, seeds: pl.Series) -> pl.DataFrame:
+        """DRAWN, for these nodes, where `seeds` has those of all nodes."""
+        runs = Runs.of_one_size(len(self._subsets) // self.n_drawn, self.n_drawn)
+        chosen = runs.select(seeds[nodes] % runs.count)
+        return pl.DataFrame({"node": chosen.runs.spread(nodes), "feature": chosen.of(self._subsets)})
+
+    def undrawn(self, nodes: pl.Series, seeds: pl.Series) -> pl.DataFrame:
+        """The same for the other features."""
+        runs, drawn = (
+            Runs.of_one_size(len(nodes), self.n_features),
+            self.drawn(positions(len(nodes)), seeds[nodes]),
+        )
+        is_left = (runs.ids < runs.count).scatter(runs.starts[drawn["node"]] + drawn["feature"], False)
+        every = {"node": runs.spread(nodes), "feature": tiled(positions(self.n_features), len(nodes))}
+        return pl.DataFrame(keep_rows(every, is_left))
+
+    def priorities(self, seeds: pl.Series, feature: pl.Series) -> pl.Series:
+        """Of two features that tie at a node with this seed, the lower wins."""
+        return random_bits(seeds + feature, "tie")
+
+    @cached_property
+    def _subsets(self) -> pl.Series:
+        """Subsets end to end. To pick one of some thousands is far quicker than to shuffle at every node."""
+        source, count = stream(self.seed, "features"), min(_MOST_SUBSETS, _MOST_LISTED // self.n_drawn + 64)
+        subsets = (sorted(source.sample(range(self.n_features), self.n_drawn)) for _ in range(count))
+        return pl.Series([feature for subset in subsets for feature in subset], dtype=pl.UInt32)

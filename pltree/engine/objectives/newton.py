@@ -1,0 +1,92 @@
+"""The objective of gradient boosting: a loss to second order, from each row's gradient and hessian.
+
+A row's `y` is its gradient, with the sign that lowers the loss, and its `w` is its hessian. Both are integers
+already: under each root they add up, in size, to about ROOT_SUM. A leaf's best step is s / (w + l2), where
+`s` and `w` are their sums, and it lowers twice the loss by s ** 2 / (w + l2).
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.engine.fixed_point import Scale
+from pltree.engine.objectives.base import NO_CLASSES, Bins, Costs, Objective, Side, Summary, Sums
+from pltree.engine.rows import NodeRows, Rows
+from pltree.measures import Column
+from pltree.runtime.kernels import Columns, add_columns, cast_unchecked, frame_of, larger, positions
+
+ROOT_SUM = 2**30  # So both sums of any rows fit side by side in one Int64.
+
+_LEAST_COST = 1e-4  # Of a node's uncentred cost. Gains are shares of the cost, so it must exceed rounding.
+
+
+def loss_removed(s: Column, w: Column, l2: Column) -> Column:
+    s = s.cast(pl.Float64)
+    return s * s / (w.cast(pl.Float64) + l2)
+
+
+@dataclass(frozen=True)
+class Newton(Objective):
+    """Each node needs `l2` in its state, in the unit of `w`. Its features must be in final bins."""
+
+    n_classes: int | None = 1
+
+    is_numeric = True
+
+    def summarize(self, rows: Rows) -> Summary:
+        """The `mean` and `impurity` are those of the steps that rows would take alone, y / w.
+
+        The `node_cost` is the number of rows times what one cut gains by chance, as the category penalty
+        assumes. For squared error it is the usual one.
+        """
+        sums = rows.reduce(_sums, add_columns)
+        n, w, s, q, alone = (column.cast(pl.Float64) for column in sums.values())
+        summary = {
+            "n_rows": sums["n"],
+            "weight": w,
+            "impurity": (alone - s * s / w) / w,
+            "is_pure": sums["q"] == 0,
+            "mean": s / w,
+            "node_cost": larger(n * q - s * s, n * q * _LEAST_COST) / w,
+        }
+        return Summary(frame_of(summary), NO_CLASSES)
+
+    def left_sums(self) -> dict[str, pl.Expr]:
+        return {"s": pl.col("s")}
+
+    def cost(self, side: Side) -> pl.Expr:
+        return -loss_removed(pl.col(f"{side}_s"), pl.col(f"{side}_w"), pl.col("l2"))
+
+    def removed(self, left: Sums, right: Sums) -> pl.Series:
+        raise NotImplementedError
+
+    def costs(self, bins: Bins) -> Costs:
+        raise NotImplementedError
+
+    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RootScale(Scale):
+    """The rows' integers as they are. Every node keeps the scale of its root."""
+
+    def only(self, nodes: pl.Series) -> "RootScale":
+        return self
+
+    def row_sums(self, rows: NodeRows) -> Columns:
+        return {"w": rows.columns["w"], "s": rows.columns["y"]}
+
+    def for_plan(self, nodes: pl.DataFrame, state: Iterable[str]) -> pl.DataFrame:
+        weight, number = nodes["weight"], positions(nodes.height)
+        own = {"node": number, "node_weight": weight, "total_w": weight, "n_classes": number * 0 + 1}
+        kept = {name: nodes[name] for name in ("impurity", "node_cost", "least_rows", "tolerance", *state)}
+        return frame_of(own | kept)
+
+
+def _sums(rows: NodeRows) -> Columns:
+    runs, y, w = rows.runs, rows.columns["y"], rows.columns["w"]
+    alone = cast_unchecked((squares := y * y) / w, pl.Int64)
+    by_row = {"w": w, "s": y, "q": squares, "alone": alone}
+    return {"n": runs.sizes.cast(pl.Int64)} | {name: runs.sum(column) for name, column in by_row.items()}

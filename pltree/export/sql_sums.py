@@ -1,0 +1,74 @@
+"""A forest or boosted trees as one SQL expression, which adds up a CASE expression for each tree."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from pltree.export.answers import class_share
+from pltree.export.sql import Cases
+from pltree.models.adding import HEAD_START
+from pltree.models.ensemble import EnsembleModel
+from pltree.nodes.columns import in_pairs
+
+if TYPE_CHECKING:
+    from pltree.export.sql_terms import Terms
+
+_LARGEST_EXPONENT = 300.0  # PostgreSQL fails where a result would be too large or too small for a double.
+
+
+class Sums:
+    def __init__(self, model: EnsembleModel, terms: "Terms") -> None:
+        self._model, self._terms = model, terms
+        self._trees = [Cases(tree, terms) for tree in model.trees]
+
+    def number(self) -> str:
+        """The prediction of a regression."""
+        return self._exp(self._score(0)) if self._model.combination == "exp" else self._score(0)
+
+    def probability(self, k: int) -> str:
+        n_scores, one = len(self._model.start), self._literal(1)
+        if self._model.combination == "mean":
+            return self._score(k)
+        if n_scores > 1:
+            odds = [self._exp(self._score(each)) for each in range(n_scores)]
+            return f"{odds[k]} / {sum_of(odds)}"
+        if self._n_classes == 1:
+            return one
+        return f"{one} / ({one} + {self._exp(('-' if k else '') + self._score(0))})"
+
+    def standings(self) -> dict[int, str]:
+        """For each class, a number that is largest for the one that is predicted."""
+        if self._model.is_boosted and self._n_classes <= 2:
+            scores = [self._literal(0), self._score(0)][: self._n_classes]
+        else:
+            scores = list(map(self._score, range(self._n_classes)))
+        return {k: f"({score} - {self._literal(k * HEAD_START)})" for k, score in enumerate(scores)}
+
+    @property
+    def _n_classes(self) -> int:
+        return 0 if self._model.info.classes is None else len(self._model.info.classes)
+
+    def _score(self, k: int) -> str:
+        """In a forest, the mean."""
+        model = self._model
+        if model.is_boosted:
+            own = (tree.sql(tree.model.nodes["prediction"]) for tree in self._trees[k :: len(model.start)])
+            return self._terms.double(sum_of([self._literal(model.start[k]), *own]))
+        answers = (
+            class_share(tree, k) if self._n_classes else tree.nodes["prediction"] for tree in model.trees
+        )
+        total = sum_of([tree.sql(own) for tree, own in zip(self._trees, answers, strict=True)])
+        return f"({self._terms.double(total)} / {len(self._trees)})"
+
+    def _exp(self, exponent: str) -> str:
+        most = self._terms.least([exponent, self._literal(_LARGEST_EXPONENT)])
+        return f"EXP({self._terms.greatest([most, self._literal(-_LARGEST_EXPONENT)])})"
+
+    def _literal(self, number: float) -> str:
+        return self._terms.value(float(number), pl.Float64())
+
+
+def sum_of(terms: Iterable[str]) -> str:
+    """Added in pairs, as votes are in `predict`. A long chain would also pass the limit on nesting."""
+    return in_pairs(lambda one, other: f"({one}\n+ {other})", list(terms) or ["0"])
