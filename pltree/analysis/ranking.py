@@ -15,7 +15,7 @@ import polars as pl
 from pltree.analysis.totals import Totals
 
 # So many pairs of a class and a probability are kept apart, and more if there are very many classes.
-MOST_LEVELS, LEVELS_FOR_EACH_CLASS = 2**19, 2**10
+MOST_LEVELS, LEVELS_FOR_EACH_CLASS = 2**19, 2**9
 
 _HALF = 0x3FE0_0000_0000_0000  # The bits of 0.5.
 _class_id, _level, _own, _others = map(pl.col, ("class_id", "level", "own", "others"))

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
-from pltree.cli.inputs import add_tree, as_tree, flag_of, load_model
+from pltree.cli.inputs import add_positive, add_tree, as_tree, flag_of, load_model
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import depth
 from pltree.ensemble import Ensemble
 from pltree.errors import OptionError
+from pltree.export.dot import to_dot
+from pltree.export.html import to_html
+from pltree.export.svg import to_svg
 from pltree.export.text import to_text
 from pltree.loading import AnyFitted
 from pltree.models.storage import to_arrow
@@ -18,6 +21,7 @@ from pltree.models.storage import to_arrow
 SUMMARY = "Write a tree as rules, SQL, JSON, a picture, a web page or its node table."
 EXAMPLES = """
   pltree export tree.parquet --output tree.html
+  pltree export tree.parquet --positive Chinstrap --output tree.svg
   pltree export tree.parquet --format sql --dialect postgres
   pltree export tree.parquet --format rules --output rules.csv"""
 
@@ -33,6 +37,7 @@ _SUFFIXES = {
 }
 _FORMATS_OF_OPTION = {
     "max_depth": ["text", "dot", "svg"],
+    "positive": ["dot", "svg", "html"],
     "dialect": ["sql"],
     "proba": ["sql"],
     "leaf_id": ["sql"],
@@ -46,6 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-depth", metavar="N", type=depth, help="for text, dot and svg: stop at this depth"
     )
+    add_positive(parser, "for dot, svg and html: show this class's rate, and colour by it")
     sql = parser.add_argument_group("SQL")
     sql.add_argument(
         "--dialect", metavar="NAME", help="duckdb (default), sqlite, postgres or another of sqlglot's"
@@ -104,11 +110,11 @@ def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
         case "json":
             return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
         case "dot":
-            return tree.to_dot(max_depth=arguments.max_depth)
+            return to_dot(tree._model, max_depth=arguments.max_depth, positive=arguments.positive)
         case "svg":
-            return tree.to_svg(max_depth=arguments.max_depth)
+            return to_svg(tree._model, max_depth=arguments.max_depth, positive=arguments.positive)
         case "html":
-            return tree.to_html()
+            return to_html(tree._model, positive=arguments.positive)
     return to_text(tree._model, max_depth=arguments.max_depth)
 
 

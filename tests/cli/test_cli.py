@@ -16,6 +16,9 @@ from polars.testing import assert_frame_equal
 import pltree
 from pltree import cli
 from pltree.cli.algorithms import algorithms
+from pltree.export.dot import to_dot
+from pltree.export.html import to_html
+from pltree.export.svg import to_svg
 from pltree.sources.opening import open_source
 from tests.support.datasets import DATA
 
@@ -216,6 +219,12 @@ def test_export_text_formats(run, tree):
     )
 
 
+def test_export_pictures_of_one_class(run, tree):
+    for format, draw in ("dot", to_dot), ("svg", to_svg), ("html", to_html):
+        drawn = run(f"export tree.parquet -f {format} --positive Chinstrap").rstrip()
+        assert drawn == draw(tree._model, positive="Chinstrap").rstrip() != draw(tree._model).rstrip()
+
+
 def test_export_tables(run, tree):
     assert_frame_equal(pl.read_csv(io.StringIO(run("export tree.parquet -f rules"))), tree.rules())
     run("export tree.parquet -o nodes.parquet")
@@ -267,6 +276,8 @@ def test_score_features(run):
         ("export tree.parquet", 2, "--format"),
         ("export tree.parquet -o tree.parquet", 2, "is an input"),
         ("export tree.parquet -f html --max-depth 0", 2, "goes with --format"),
+        ("export tree.parquet -f sql --positive Gentoo", 2, "--positive goes with --format dot"),
+        ("export tree.parquet -f svg --positive Emperor", 2, "--positive must be one of"),
         ("export tree.parquet -f sql --proba Emperor", 2, "Emperor"),
     ],
 )
