@@ -58,6 +58,25 @@ def test_the_learners_of_old_files_members_and_chosen_trees():
 
 
 @pytest.mark.parametrize(
+    "learner",
+    [
+        pltree.RandomForest(n_estimators=2, max_depth=2, class_weight={1: 2}),
+        pltree.GradientBoosting(n_estimators=1, max_depth=2),
+    ],
+    ids=["forest", "boosting"],
+)
+def test_a_member_has_its_ensembles_learner_and_can_only_be_a_start(learner, tmp_path):
+    member = reloaded(learner.fit(TABLE, "grade", features=ORDERED_AND_NOMINAL), tmp_path).members[1]
+    assert member.learner == learner
+    with pytest.raises(pltree.OptionError, match="cannot be changed on its own"):
+        member.refit(TABLE)
+    with pytest.raises(pltree.OptionError, match="cannot grow on"):
+        learner.fit(TABLE, "grade", start=member)
+    tree = valid(pltree.CART(max_depth=0).fit(TABLE, "grade", start=member))
+    assert TABLE.select(tree.leaf_id()).equals(TABLE.select(member.leaf_id()))
+
+
+@pytest.mark.parametrize(
     "changes", [{"learner": "load"}, {"options": {"colour": 1}}, {"options": {"max_depth": -1}}]
 )
 def test_a_learner_that_this_version_lacks_is_reported(changes):

@@ -26,7 +26,6 @@ from pltree.engine.rows import Rows
 from pltree.nodes.model import OF_NUMBERS, Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity
 from pltree.pruning.risk import KEPT
-from pltree.runtime.budget import Budget
 
 _MOST_BINS = 65_000
 
@@ -52,13 +51,6 @@ class _TwoWayLearner(TreeLearner):
         options.check_number(self, "category_penalty")
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
         options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
-
-    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
-        budget = super()._budget(roles, memory_limit)
-        if self._impurity() == "poisson" and any(feature.nominal for feature in roles.features):
-            # The lists of a nominal feature take any target that is not scored by its variance for a class.
-            return replace(budget, accelerations=budget.accelerations - {"sorted_lists"})
-        return budget
 
     def _rule(self, rows: Rows) -> Rule:
         encoding = rows.dataset.encoding
