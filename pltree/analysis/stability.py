@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from pltree.analysis.totals import rest
+
 
 def psi_terms(stats: pl.DataFrame, n_training_rows: int) -> pl.Series:
     """Each leaf's term, from the recounted node table. The column adds up to the index.
@@ -11,18 +13,13 @@ def psi_terms(stats: pl.DataFrame, n_training_rows: int) -> pl.Series:
     amounts = "n_rows", "share", "training_share"
     below = stats.group_by(node_id="parent_id").agg(pl.sum(*amounts))
     ending = stats.join(below, on="node_id", how="left", suffix="_below", maintain_order="left").select(
-        "is_leaf", *(_rest(pl.col(name), pl.col(f"{name}_below").fill_null(0)) for name in amounts)
+        "is_leaf", *(rest(pl.col(name), pl.col(f"{name}_below").fill_null(0)) for name in amounts)
     )
     n_rows, now, then = stats["n_rows"][0], pl.col("share"), pl.col("training_share")
     now, then = _never_empty(now, then, n_rows), _never_empty(then, now, n_training_rows)
     term = pl.when(now == then).then(0.0).otherwise((now - then) * (now / then).log())
     is_group = pl.col("is_leaf") | (pl.col("n_rows") > 0)
     return ending.select(psi=pl.when(is_group, pl.lit(n_rows > 0)).then(term)).to_series()
-
-
-def _rest(whole: pl.Expr, part: pl.Expr) -> pl.Expr:
-    """What is left, or exactly 0 if that is only an error of rounding."""
-    return (whole - part) * (part < whole * (1 - 1e-12))
 
 
 def _never_empty(share: pl.Expr, other: pl.Expr, n_rows: int) -> pl.Expr:

@@ -31,6 +31,11 @@ class Totals:
         return pl.concat(self._parts).group_by(self._keys).sum()
 
 
+def rest(whole: pl.Expr, part: pl.Expr) -> pl.Expr:
+    """What is left, or exactly 0 if that is only an error of rounding."""
+    return (whole - part) * (part < whole * (1 - 1e-12))
+
+
 def answers_by_node(model: AnyModel) -> Model | None:
     """The model, if it is a tree in which the node where a row ends decides its whole answer."""
     return model if isinstance(model, Model) and model.info.unmatched != "blend" else None

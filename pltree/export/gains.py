@@ -3,7 +3,7 @@
 import polars as pl
 
 from pltree.analysis.observations import labelled_batches
-from pltree.analysis.totals import count_ends
+from pltree.analysis.totals import count_ends, rest
 from pltree.analysis.training import lacks_factors, training_counts
 from pltree.errors import OptionError, warn
 from pltree.export.rules import rules
@@ -34,7 +34,8 @@ def gains(model: Model, source: Source | None, *, positive: object, weight: str 
         counted = sizes.join(_segments(model, ends, class_id), on="leaf_id")
     else:
         _check_training_counts(model, weight)
-        counted = _leaf_sizes(model).join(trained, on="leaf_id", how="left")
+        leaves = _leaf_sizes(model).join(trained, on="leaf_id", how="left")
+        counted = pl.concat([leaves, _stopped(model, trained)])
     return (
         _ranked(model, trained)
         .join(counted, on="leaf_id", how="left", maintain_order="left")
@@ -87,3 +88,15 @@ def _leaf_sizes(model: Model) -> pl.DataFrame:
         so_far = (pl.col("weight").cum_sum() / pl.col("weight").sum() * n_rows).round().cast(pl.Int64)
         size = so_far - so_far.shift(fill_value=0)
     return leaves.select(leaf_id="node_id", n_rows=size)
+
+
+def _stopped(model: Model, trained: pl.DataFrame) -> pl.DataFrame:
+    """The rows that an inner node has and its children lack, as when `refit` meets an unseen label."""
+    amounts = "n_rows", "positives", "negatives"
+    nodes = model.nodes.select("parent_id", "n_rows", leaf_id="node_id").join(trained, on="leaf_id")
+    below = nodes.group_by(leaf_id="parent_id").agg(pl.sum(*amounts))
+    stopped = nodes.join(below, on="leaf_id", suffix="_below").select(
+        "leaf_id", *(rest(pl.col(name), pl.col(f"{name}_below")) for name in amounts)
+    )
+    # ID4's children lack the rows that came before their split, which did not stop.
+    return stopped.filter(pl.col("n_rows") > 0, pl.lit(model.info.learner != "ID4"))

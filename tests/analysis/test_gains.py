@@ -62,6 +62,20 @@ def test_new_rows_keep_the_order_of_training_and_are_all_accounted_for(tree):
     assert table["woe"].to_list() == [-math.inf, pytest.approx(math.log(1.5)), None, math.inf]
 
 
+def test_training_rows_that_stopped_are_counted_too(tree):
+    rows = segments(a=(2, 1), b=(1, 4), c=(1, 1), new=(0, 2))
+    refitted = tree.refit(rows)
+    assert_frame_equal(gains(refitted, positive="bad"), gains(refitted, rows, positive="bad"))
+
+
+def test_rows_that_id4_forgot_are_not_taken_to_have_stopped():
+    growing = pltree.ID4().start("y", features=["flag", "level"])
+    for rows in HELD_OUT.iter_slices(10):
+        growing.update(rows)
+    table = gains(growing.tree, positive="yes")
+    assert len(table) == growing.tree.n_leaves and table["n_rows"].sum() < len(HELD_OUT)
+
+
 def test_without_a_positive_row_nothing_is_captured(tree):
     table = gains(tree, segments(a=(0, 1), b=(0, 1), c=(0, 2)), positive="bad")
     assert table["rate", "lift", "woe", "cumulative_captured"].rows() == [(0, None, None, None)] * 3

@@ -24,6 +24,8 @@ LEARNERS = {
     "blends": pltree.C45(),
     "rules": pltree.C50(rules=True),
     "ensemble": pltree.C50(trials=3),
+    "forest": pltree.RandomForest(n_estimators=3, max_depth=2),
+    "boosting": pltree.GradientBoosting(n_estimators=3, max_depth=2),
 }
 
 
