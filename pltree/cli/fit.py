@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
-from pltree.cli.algorithms import AUTO, add_learner, algorithms, learner_options
+from pltree.cli.algorithms import AUTO, add_learner, algorithms, learner_options, takes_seed
 from pltree.cli.inputs import add_data, add_names, add_roles, column_names, flag_of, open_data, role_options
 from pltree.cli.outputs import add_output, open_output
 from pltree.errors import OptionError, import_extra
@@ -20,7 +20,8 @@ EXAMPLES = """
   pltree fit data/penguins.parquet --target species --max-depth 3 --output tree.parquet
   pltree fit data/loan.csv --target approved --algorithm id3
   pltree fit data/penguins.parquet --target body_mass_g --algorithm cart-regressor --cv 5
-  pltree fit data/penguins.parquet --target species --algorithm c50 --rules"""
+  pltree fit data/penguins.parquet --target species --algorithm c50 --rules
+  pltree fit data/penguins.parquet --target species --algorithm gradient-boosting --n-estimators 5"""
 
 _CONNECT_SECONDS = 10
 # From a flag's name to the keyword that it gives.
@@ -48,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--task", choices=get_args(Task), help="with auto: by default, the target's values decide")
     add_names(group, "--groups", "rows that agree in these columns are held out together")
     add("--time", metavar="NAME", help="validate on rows that are later in this column")
-    add("--seed", metavar="N", type=int, help="deals rows to folds (default: 0)")
+    add("--seed", metavar="N", type=int, help="deals rows to folds, or draws them for an ensemble (default: 0)")
 
     add = parser.add_argument_group("large data").add_argument
     add("--memory-limit", metavar="SIZE", help="such as 1GB (default: half the available memory)")
@@ -59,6 +60,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     own, validating = learner_options(arguments), _validation_options(arguments)
+    if takes_seed(arguments.algorithm) and arguments.cv is None:
+        own, validating = own | validating, {}
     learner = None if arguments.algorithm == AUTO else algorithms()[arguments.algorithm](**own)
     if arguments.output == "-":
         raise OptionError("A tree is saved as Parquet, so --output needs a file's name.")
@@ -90,6 +93,8 @@ def _validation_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `fit` or of `fit_pruned` that flags give."""
     is_auto = arguments.algorithm == AUTO
     taken = _OF_AUTO if is_auto else _OF_CV if arguments.cv is not None else {}
+    if takes_seed(arguments.algorithm):
+        taken = taken | {"seed": "seed"}
     given = {name: value for name in _OF_CV | _OF_AUTO if (value := getattr(arguments, name)) is not None}
     for name in given:
         if name in taken:

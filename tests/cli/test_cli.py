@@ -64,11 +64,13 @@ def test_fit_prints_and_saves_the_tree_that_python_grows(run, tree):
 
 @pytest.mark.parametrize("name", algorithms())
 def test_every_learner(name, run):
-    learner = algorithms()[name](max_depth=1)
-    target = "body_mass_g" if name == "cart-regressor" else "species"
+    is_ensemble = "forest" in name or "boosting" in name
+    learner = algorithms()[name](max_depth=1, **({"n_estimators": 2, "seed": 7} if is_ensemble else {}))
+    target = "body_mass_g" if name.endswith("-regressor") else "species"
     data = PENGUINS.drop_nulls(target)
     data.write_parquet("known.parquet")
-    printed = run(f"fit known.parquet -t {target} -a {name} --max-depth 1 --features island,sex year")
+    flags = "--max-depth 1" + " --n-estimators 2 --seed 7" * is_ensemble
+    printed = run(f"fit known.parquet -t {target} -a {name} {flags} --features island,sex year")
     assert printed == f"{learner.fit(data, target, features=['island', 'sex', 'year'])}\n"
 
 
