@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from pltree.errors import OptionError, first_few
-from pltree.export.answers import class_share, confidence, is_weighted
+from pltree.errors import OptionError
+from pltree.export.answers import class_share, confidence, is_weighted, with_training_rates
 from pltree.export.drawing.colours import Scale, class_colour, ramp_colour
 from pltree.export.drawing.lettering import label_text, number, percent, printable, telling_digits
+from pltree.models.one_class import class_position
 from pltree.nodes.model import Model
-from pltree.nodes.shares import class_names
 
 MOST_SHARES = 12
 OR_MISSING = " or missing"
@@ -49,6 +49,7 @@ class Deck:
     measure: str  # What a card's value is, if it is a rate or a mean. Otherwise cards go by class.
     ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their values.
     unit: str  # Of a size: "rows" or "weight".
+    shares_of: str  # The same for the classes' shares. Empty if they are probabilities and no plain rates.
 
     def lines(self, card: Card) -> list[str]:
         """The text on a card, with its headline first."""
@@ -57,7 +58,7 @@ class Deck:
             f"weight {amount}" if self.unit == "weight" else f"{amount} {'row' if amount == '1' else 'rows'}"
         )
         if not card.size:
-            return [card.figure if self.measure else card.prediction, "no rows"]
+            return [card.prediction, "no rows"]
         if self.measure:
             return [card.figure, rows, f"{percent(card.flow)} of all"]
         return [card.prediction, f"{card.figure} of {rows}"]
@@ -67,7 +68,9 @@ def deal(model: Model, max_depth: int | None = None, positive: object = None) ->
     """The cards of the nodes down to `max_depth`."""
     if max_depth is not None and (type(max_depth) is not int or max_depth < 0):
         raise OptionError(f"max_depth must be None or a whole number from 0 up, not {max_depth!r}.")
-    classes, target, chosen = model.info.classes, printable(model.info.target), _class_id(model, positive)
+    chosen = None if positive is None else class_position(model, positive, "positive")
+    model = model if chosen is None else with_training_rates(model)
+    classes, target = model.info.classes, printable(model.info.target)
     index = {} if classes is None else {label: i for i, label in enumerate(classes)}
     key = [(label_text(label), class_colour(i)) for label, i in index.items()]
     if classes is None:
@@ -84,14 +87,15 @@ def deal(model: Model, max_depth: int | None = None, positive: object = None) ->
         size=sizes,
         leaves=pl.Series(_leaves_below(model)),
     ).filter(max_depth is None or pl.col("depth") <= max_depth)
-    drawn, total = nodes["value"].sort(), sizes[0]
+    drawn, total = nodes.filter(pl.col("size") > 0)["value"].sort(), sizes[0]
     scale = Scale(drawn[0], values[0], drawn[-1], is_rate=classes is not None)
     show = percent if scale.is_rate else partial(number, digits=telling_digits(scale.low, scale.high))
 
     has_variance = model.info.impurity == "squared_error"
 
     def card(node: dict[str, Any]) -> Card:
-        value, proba = node["value"], node["proba"] if index and node["size"] else []
+        value = node["value"] if node["size"] else scale.overall
+        proba = node["proba"] if index and node["size"] else []
         shares = [(index[each["label"]], each["probability"]) for each in proba]
         return Card(
             node_id=node["node_id"],
@@ -115,7 +119,7 @@ def deal(model: Model, max_depth: int | None = None, positive: object = None) ->
     positions = [0, 0.25] * (scale.low < scale.overall) + [0.5] + [0.75, 1] * (scale.overall < scale.high)
     ticks = [(position, show(scale.value(position))) for position in positions if has_range]
     cards = [card(node) for node in nodes.iter_rows(named=True)]
-    return Deck(cards, target, _facts(model), key, chosen, measure, ticks, unit)
+    return Deck(cards, target, _facts(model), key, chosen, measure, ticks, unit, _shares_of(model))
 
 
 def counted(n: int, one: str, many: str) -> str:
@@ -126,19 +130,10 @@ def size_text(size: float) -> str:
     return f"{size:.2g}" if size < 1 else f"{size:,.1f}".removesuffix(".0")
 
 
-def _class_id(model: Model, positive: object) -> int | None:
-    """The class that `positive` is, or is the text of."""
-    if positive is None:
-        return None
-    if (classes := model.info.classes) is None:
-        raise OptionError(
-            "A regression tree has no classes, and is coloured by its mean. Leave positive out."
-        )
-    for class_id, spellings in enumerate(zip(classes, class_names(model), strict=True)):
-        if positive in spellings:
-            return class_id
-    listed = first_few(classes.to_list())
-    raise OptionError(f"positive must be one of the classes, not {positive!r}. They are {listed}.")
+def _shares_of(model: Model) -> str:
+    if model.info.strength or model.info.is_smoothed or model.info.options.get("class_weight") is not None:
+        return ""
+    return "weight" if is_weighted(model) else "rows"
 
 
 def _facts(model: Model) -> str:

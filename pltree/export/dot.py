@@ -30,12 +30,14 @@ def to_dot(model: Model, *, max_depth: int | None = None, positive: object = Non
 
 def _legend(deck: Deck) -> str:
     # Graphviz reads escapes such as \\N even in a table.
-    measure = escape(clip(deck.measure, 10, 400)).replace("\\", "\\\\")
+    facts, measure = (
+        escape(clip(text, 10, 400)).replace("\\", "\\\\") for text in (deck.facts, deck.measure)
+    )
     cells = "".join(
         f'<td bgcolor="{ramp_colour(position)}">{escape(text)}{" overall" * (position == 0.5)}</td>'
         for position, text in deck.ticks
     )
-    table = f'<table border="0" cellpadding="4"><tr><td>{measure}</td>{cells}</tr></table>'
+    table = f'<table border="0" cellpadding="4"><tr><td>{measure}</td>{cells}<td>{facts}</td></tr></table>'
     return f'  graph [labelloc=t, labeljust=l, fontname="Helvetica", fontsize=11, label=<{table}>];'
 
 

@@ -25,6 +25,7 @@ def to_html(model: Model, *, positive: object = None) -> str:
         "measure": deck.measure,
         "ticks": [(position, text, ramp_colour(position)) for position, text in deck.ticks],
         "unit": deck.unit,
+        "sharesOf": deck.shares_of,
         "dividesRows": model.info.unmatched == "blend",
         "fields": list(nodes[0]),
         "nodes": [list(node.values()) for node in nodes],

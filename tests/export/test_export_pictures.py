@@ -148,6 +148,20 @@ def test_nodes_show_the_rate_of_the_positive_class_and_a_legend_explains_it(draw
     assert "no" not in said
 
 
+def test_a_rate_is_that_of_the_rows_whatever_the_class_weights_and_shrinkage():
+    rows = pl.DataFrame({"x": [1] * 16 + [2] * 4, "y": ["no"] * 19 + ["yes"]})
+    tree = pltree.CART(class_weight="balanced").fit(rows, "y").shrink(5)
+    said = texts(to_svg(tree._model, positive="yes"))
+    assert {"5% overall", "0%", "25%"} <= set(said) and said[0].endswith("depth 1")
+    assert texts(to_svg(tree._model))[0].endswith("weighted · shrunk")
+
+
+def test_a_poisson_tree_gives_no_deviance_as_a_standard_deviation():
+    rows = pl.DataFrame({"x": [1, 2], "y": [1, 5]})
+    assert "sd 2" in to_svg(fit("CARTRegressor", rows))
+    assert "sd " not in to_svg(fit("CARTRegressor", rows, criterion="poisson"))
+
+
 def test_rates_of_a_rare_class_get_colours_apart_even_beside_a_pure_leaf():
     sizes = {
         "none": (0, 90_000),
@@ -178,7 +192,7 @@ def test_positive_is_a_class_or_its_text(kind):
     assert "Rate of false" in drawn(model, kind, positive=False)
     with pytest.raises(OptionError, match=r"positive.*'maybe'.*False, True"):
         drawn(model, kind, positive="maybe")
-    with pytest.raises(OptionError, match="regression"):
+    with pytest.raises(OptionError, match=r"positive.*predicts a number"):
         drawn(as_regression(build([2.5], [X])), kind, positive=2.5)
 
 
@@ -238,7 +252,7 @@ def ragged():
         if depth == 3 or (depth and rng.random() < 0.7):
             return rng.choices("ab", k=3)
         return categories(
-            "c", **{"v" * rng.randint(1, 30) + str(i): grow(depth + 1) for i in range(rng.randint(2, 11))}
+            "c", **{"v" * rng.randint(1, 30) + str(i): grow(depth + 1) for i in range(rng.randint(2, 14))}
         )
 
     return build(categories("c", p=grow(0), q=grow(0)), [Feature("c", pl.String(), True)], "stop")

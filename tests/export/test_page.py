@@ -127,6 +127,14 @@ def test_the_table_sorts_filters_and_leads_to_the_node(show):
     assert column(page, "value") == ["100%"]
 
 
+def test_shrunk_shares_are_not_called_rates(show):
+    page = show(grown().shrink(10)._model)
+    assert page.inner_text("#classes h3") == "Probabilities"
+    page.click("#show-leaves")
+    page.select_option("#rate-of", label="2")
+    assert page.inner_text("th.value") == "Probability of 2"
+
+
 def test_the_table_finds_the_dearest_leaf_and_the_leaves_of_a_category(show):
     rows = pl.DataFrame(
         {"sex": ["male", "female"] * 3, "x": [1, 1, 2, 2, 2, 2], "y": [9, -5, 100, 20, 100, 20]}

@@ -3,6 +3,7 @@
 import colorsys
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 INK, MUTED, GREY, WHITE = "#1f2733", "#505a68", "#aab2bd", "#ffffff"
 _FIRST_COLOURS = "#3b78c3 #ec8a2f #2f9e79 #d1495b #8763c4 #d9b526 #45b5d1 #e07ab4 #8c6242 #86a83c".split()  # noqa: SIM905
@@ -43,6 +44,7 @@ class Scale:
         return self.is_rate and end > self.overall > 1e-300
 
 
+@lru_cache(maxsize=4096)
 def ramp_colour(position: float) -> str:
     place = position * (len(_RAMP) - 1)
     step = min(int(place), len(_RAMP) - 2)

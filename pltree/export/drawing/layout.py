@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from itertools import groupby
 
-_MOST_IN_A_ROW = 6
+_MOST_IN_A_ROW = 9
 _SIBLING_GAP, _COUSIN_GAP = 14, 22
 
 

@@ -18,6 +18,7 @@ def label_text(label: object) -> str:
     return str(label).lower() if isinstance(label, bool) else printable(str(label))
 
 
+@lru_cache(maxsize=4096)  # The small leaves of a large tree have few different shares.
 def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%.
 

@@ -28,7 +28,7 @@ function describeChosen() {
 
   const shares = [...chosen.shares].sort((a, b) => b[1] - a[1]).map((share) =>
     element("div", "share", [span("", data.classes[share[0]][0]), bar([share]), span("", share[2])]));
-  const heading = element("h3", "", [`Classes, as % of this node's ${data.unit}`]);
+  const heading = element("h3", "", [data.sharesOf ? `Classes, as % of this node's ${data.sharesOf}` : "Probabilities"]);
   byId("classes").replaceChildren(...(shares.length ? [heading, ...shares] : []));
 
   // The links are kept while the trail is, so that one which has the focus keeps it.

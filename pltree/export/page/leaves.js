@@ -13,10 +13,10 @@ function measureShown() {
   if (picked === "" || Number(picked) === data.positive) {
     return data.measure
       ? [data.measure, (leaf) => leaf.value, chip]
-      : ["% in that class", (leaf) => leaf.value, (leaf) => leaf.figure];
+      : [ownClassName, (leaf) => leaf.value, (leaf) => leaf.figure];
   }
   const shareOf = (leaf) => leaf.shares.find(([index]) => index === Number(picked)) ?? [picked, 0, "0%"];
-  return [`Rate of ${data.classes[picked][0]}`, (leaf) => shareOf(leaf)[1], (leaf) => shareOf(leaf)[2]];
+  return [`${rateName} of ${data.classes[picked][0]}`, (leaf) => shareOf(leaf)[1], (leaf) => shareOf(leaf)[2]];
 }
 
 // The heading, the sort key and the content of each column, by its class.
@@ -98,9 +98,10 @@ for (const [name, [, key]] of Object.entries(leafColumns())) {
   byId("table").tHead.rows[0].append(heading);
 }
 byId("table").style.setProperty("--figures", Object.keys(leafColumns()).length - 1);
+byId("rate-option").firstChild.data = `${rateName} of`;
 byId("least-size-name").textContent = `${sizeName} at least`;
-byId("least-value-name").textContent = isRegression ? "Mean at least" : "Rate at least (%)";
-byId("most-value-name").textContent = isRegression ? "Mean at most" : "Rate at most (%)";
+byId("least-value-name").textContent = isRegression ? "Mean at least" : `${rateName} at least (%)`;
+byId("most-value-name").textContent = isRegression ? "Mean at most" : `${rateName} at most (%)`;
 byId("leaves-view").oninput = drawLeavesAfresh;
 byId("more").textContent = `Show ${PAGE_OF_LEAVES} more`;
 byId("more").onclick = () => {

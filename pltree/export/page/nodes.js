@@ -4,6 +4,9 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const isRegression = !data.classes.length;
 const sizeName = data.unit === "rows" ? "Rows" : "Weight";
+// Shrinkage and class weights make the shares something other than the rates of the rows.
+const rateName = data.sharesOf ? "Rate" : "Probability";
+const ownClassName = data.sharesOf ? "% in that class" : "Probability";
 const ofAllName = `% of all ${data.unit}`;
 
 const nodes = [];

@@ -9,7 +9,7 @@ const outlineColumns = [
   !data.measure && ["mix", "Classes", unlessEmpty((node) => [bar(node.shares)])],
   data.measure
     ? ["figure value", data.measure, unlessEmpty((node) => [chip(node)])]
-    : ["figure value", "% in that class", unlessEmpty((node) => [node.figure])],
+    : ["figure value", ownClassName, unlessEmpty((node) => [node.figure])],
   root.deviation && ["figure deviation", "Standard deviation", unlessEmpty((node) => [node.deviation])],
   ["figure size", sizeName, (node) => [node.sizeText]],
   ["figure of-all", ofAllName, (node) => [node.ofAll]],
