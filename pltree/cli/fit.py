@@ -49,7 +49,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--task", choices=get_args(Task), help="with auto: by default, the target's values decide")
     add_names(group, "--groups", "rows that agree in these columns are held out together")
     add("--time", metavar="NAME", help="validate on rows that are later in this column")
-    add("--seed", metavar="N", type=int, help="deals rows to folds, or draws them for an ensemble (default: 0)")
+    add(
+        "--seed",
+        metavar="N",
+        type=int,
+        help="deals rows to folds, or draws them for an ensemble (default: 0)",
+    )
 
     add = parser.add_argument_group("large data").add_argument
     add("--memory-limit", metavar="SIZE", help="such as 1GB (default: half the available memory)")

@@ -21,7 +21,6 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     the schema describe a node's split, so like `feature` they are cleared at a leaf. Nodes that come
     with no `proba` get the answers that their counts give.
     """
-    schema = node_schema(info)
     ids = nodes["node_id"]
     if ids.is_sorted() and ids[0] == 0 and ids[-1] == len(ids) - 1:
         parent = nodes["parent_id"].cast(pl.UInt32)
@@ -31,8 +30,14 @@ def assemble(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     if not parent.is_sorted():
         order = breadth_first(parent)
         nodes, parent = nodes[order], order.arg_sort()[parent[order]]
+    return completed(nodes, parent, info)
+
+
+def completed(nodes: pl.DataFrame, parent: pl.Series, info: TreeInfo) -> Model:
+    """The rest of `assemble`, for nodes that are in order. They may be those of several trees, end to end."""
+    schema = node_schema(info)
     parent_id, node_id = parent.cast(pl.Int64), pl.int_range(nodes.height, eager=True)
-    is_leaf = pl.zeros(nodes.height, pl.UInt8, eager=True).scatter(parent.slice(1), 1) == 0
+    is_leaf = pl.zeros(nodes.height, pl.UInt8, eager=True).scatter(parent.drop_nulls(), 1) == 0
 
     columns = nodes.to_dict() | {"node_id": node_id, "parent_id": parent_id, "is_leaf": is_leaf}
     extras = [name for name in nodes.columns if name not in schema]
@@ -65,9 +70,10 @@ def breadth_first(parent: pl.Series) -> pl.Series:
 
 def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl.Series:
     """The text of `show_branch`. A deep tree has millions of plain cuts, so those are written all at once."""
-    if len(tested) == 1:
-        return pl.Series([None], dtype=pl.String)
-    branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).slice(1)
+    has_parent = tested.is_not_null()
+    if not has_parent.any():
+        return pl.Series(dtype=pl.String).clear(len(tested))
+    branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).filter(has_parent)
     branches = _with_shown_bounds(branches, info)
     for feature in filter(is_ordered_enum, info.features):
         branches = _with_labels_as_bounds(branches, feature)
@@ -83,7 +89,7 @@ def _conditions(tested: pl.Series, branches: pl.DataFrame, info: TreeInfo) -> pl
         "name", lower, upper, first, "takes_missing", n_unlisted=labels.list.len() - first.list.len()
     )
     rest = [show_branch(*row) for row in shortened[others].iter_rows()]
-    return pl.concat([texts.clear(1), texts.scatter(others, rest)], rechunk=True)
+    return texts.scatter(others, rest)[(has_parent.cum_sum() - 1).set(~has_parent, None)]
 
 
 def _with_labels_as_bounds(branches: pl.DataFrame, feature: Feature) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 from pltree.algorithms import options
 from pltree.algorithms.boosting.fits import AllFits, Totals
 from pltree.algorithms.boosting.losses import Loss, ManyClassLoss, PoissonLoss, SquaredLoss, TwoClassLoss
-from pltree.algorithms.boosting.members import Member
+from pltree.algorithms.boosting.members import Member, node_tables
 from pltree.algorithms.boosting.sample import Sample
 from pltree.algorithms.boosting.trees import Arrived, CodedTree, GradientSplitter, in_codes
 from pltree.algorithms.ensembles import EnsembleLearner, check_room
@@ -91,10 +91,8 @@ class _Boosting(EnsembleLearner):
                 break
 
         info = self._info(roles, encoding.classes)
-        of_members = member_info(info, loss.combination)
-        trees = (
-            each.model(encoding, fits.setting, l2, of_members) for each in members[: n_rounds * loss.n_scores]
-        )
+        del members[n_rounds * loss.n_scores :]
+        trees = node_tables(members, encoding, fits.setting, l2, member_info(info, loss.combination))
         curve = None if self.early_stopping is None else tuple(losses)
         start = tuple(loss.as_given(fits.start))
         return Ensemble(EnsembleModel(tuple(trees), loss.combination, 0, info, start, None, curve))

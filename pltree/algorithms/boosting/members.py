@@ -5,6 +5,7 @@ hessian as the row's weight. A node's `mean` is that of those steps. Its `predic
 score: the same, drawn towards 0 by `l2` and times the learning rate.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -14,9 +15,12 @@ from pltree.algorithms.boosting.trees import WHOLE
 from pltree.dataset.encoding import Encoding
 from pltree.engine.objectives.newton import loss_removed
 from pltree.engine.output.grown import Grown
-from pltree.engine.output.table import to_model
+from pltree.engine.output.table import to_model, trees_of
 from pltree.nodes.model import Model, TreeInfo
-from pltree.runtime.kernels import Columns, positions, repeated
+from pltree.runtime.kernels import Columns, join_rows, joined, repeated, true_positions
+from pltree.runtime.runs import Runs, batches
+
+_NODES_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,29 +53,41 @@ class Member:
             grown, sums, (sums["gradient"] / (sums["hessian"] + l2) * rate).clip(-largest, largest), unit
         )
 
-    def model(self, encoding: Encoding, setting: Setting, l2: float, info: TreeInfo) -> Model:
-        """`encoding` is that of the dataset as it was read."""
-        (step, hessian), sums, tests = setting.loss.units, self.sums, self.grown.tests
-        weight, mean = sums["hessian"], sums["gradient"] / sums["hessian"]
-        removed = loss_removed(sums["gradient"], weight, repeated(l2, 1, pl.Float64)) / weight[0]
-        left = positions(tests.height) * 2 + 1
-        gain = (removed[left] + removed[left + 1] - removed[tests["node"]]).clip(0.0)
-        # All the rows went left up to the cut's own code, and not only those of the sample.
-        code, feature = tests["value"].cast(pl.UInt32), tests["feature"]
-        values = {
-            name: encoding.edge_of(feature, own.fill_null(0))
-            for name, own in [
-                ("value", code),
-                ("next_value", (code + 1).set(tests["next_value"].is_null(), None)),
-            ]
-        }
-        grown = replace(self.grown, tests=tests.with_columns(**values, gain=gain))
-        model = to_model(grown, replace(encoding, classes=None, target_scale=step), info)
-        counted = {
-            "n_rows": sums["n"],
-            "weight": weight * (hessian * setting.weight_unit),
-            "impurity": model.nodes["impurity"].clip(0.0) * self.unit * self.unit,
-            "mean": mean * step,
-            "prediction": self.steps * step,
-        }
-        return Model(model.nodes.with_columns(**counted), info)
+
+def node_tables(
+    members: Sequence[Member], encoding: Encoding, setting: Setting, l2: float, info: TreeInfo
+) -> Iterator[Model]:
+    """`encoding` is that of the dataset as it was read."""
+    for batch in batches(pl.Series([len(member.steps) for member in members]), _NODES_AT_ONCE):
+        yield from trees_of(_node_table(members[batch], encoding, setting, l2, info))
+
+
+def _node_table(
+    members: Sequence[Member], encoding: Encoding, setting: Setting, l2: float, info: TreeInfo
+) -> Model:
+    grown, sums = (
+        Grown.end_to_end([each.grown for each in members]),
+        join_rows([each.sums for each in members]),
+    )
+    trees, tests = Runs.of_sizes(pl.Series([len(each.steps) for each in members])), grown.tests
+    (step, hessian), weight = setting.loss.units, sums["hessian"]
+    removed = loss_removed(sums["gradient"], weight, repeated(l2, 1, pl.Float64))
+    removed /= trees.spread(weight[trees.starts])
+    left = true_positions((grown.nodes["branch"] == 0).fill_null(False))
+    gain = (removed[left] + removed[left + 1] - removed[tests["node"]]).clip(0.0)
+    # All the rows went left up to the cut's own code, and not only those of the sample.
+    code = tests["value"].cast(pl.UInt32)
+    codes = {"value": code, "next_value": (code + 1).set(tests["next_value"].is_null(), None)}
+    values = {name: encoding.edge_of(tests["feature"], own.fill_null(0)) for name, own in codes.items()}
+    # The sample's weights stay until the table is written, as they decide where unseen values go.
+    grown = replace(grown, tests=tests.with_columns(**values, gain=gain))
+    nodes = to_model(grown, replace(encoding, classes=None, target_scale=step), info).nodes
+    unit = trees.spread(pl.Series([each.unit for each in members]))
+    counted = {
+        "n_rows": sums["n"],
+        "weight": weight * (hessian * setting.weight_unit),
+        "impurity": nodes["impurity"].clip(0.0) * unit * unit,
+        "mean": sums["gradient"] / weight * step,
+        "prediction": joined(each.steps for each in members) * step,
+    }
+    return Model(nodes.with_columns(**counted), info)

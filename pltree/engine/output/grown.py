@@ -1,5 +1,6 @@
 """Trees as the loop leaves them: in codes and ordinals, before they are written out as node tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -15,6 +16,7 @@ from pltree.runtime.kernels import (
     stable_order,
     true_positions,
 )
+from pltree.runtime.runs import Runs
 
 GROWN_NODES = pl.Schema(
     {
@@ -38,6 +40,20 @@ class Grown:
     classes: pl.DataFrame  # CLASSES
     tests: pl.DataFrame  # SPLITS
     categories: pl.DataFrame  # CATEGORIES
+
+    @classmethod
+    def end_to_end(cls, trees: Sequence["Grown"]) -> "Grown":
+        firsts = Runs.of_sizes(pl.Series([tree.nodes.height for tree in trees])).starts
+
+        def as_one(name: str, number: str) -> pl.DataFrame:
+            tables = [getattr(tree, name) for tree in trees]
+            whole = pl.concat([each for each in tables if each.height] or tables[:1], rechunk=True)
+            shift = Runs.of_sizes(pl.Series(list(map(len, tables)))).spread(firsts)
+            return _with(whole, **{number: whole[number] + shift})
+
+        return cls(
+            as_one("nodes", "parent"), *(as_one(name, "node") for name in ("classes", "tests", "categories"))
+        )
 
     def breadth_first(self) -> "Grown":
         """With the roots first, and siblings adjacent in order of branch."""

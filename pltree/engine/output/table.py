@@ -7,12 +7,13 @@ from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
-from pltree.nodes.assemble import assemble
+from pltree.nodes.assemble import completed
 from pltree.nodes.columns import is_ordered_enum
 from pltree.nodes.model import Feature, Model, TreeInfo
 from pltree.runtime.kernels import (
     Columns,
     chained,
+    joined,
     positions,
     repeated,
     scattered,
@@ -28,7 +29,7 @@ _NO_LABELS = pl.Series([[]], dtype=pl.List(pl.String))
 
 
 def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
-    """`grown` is one tree, in breadth-first order."""
+    """`grown` is one tree in breadth-first order, or several such, end to end, for `trees_of`."""
     nodes, tests, scale = grown.nodes, grown.tests, encoding.target_scale
     test = scattered(nodes.height, tests["node"], positions(tests.height), None)  # Null at a leaf.
     names = pl.Series([codes.feature.name for codes in encoding.features], dtype=pl.String)
@@ -60,7 +61,16 @@ def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
     else:
         slack = _EQUAL_WHEN_BLENDING if info.unmatched == "blend" else _EQUAL_WEIGHTS
         columns |= _class_answers(grown, encoding.classes, slack)
-    return assemble(pl.DataFrame(columns), info)
+    return completed(pl.DataFrame(columns), nodes["parent"], info)
+
+
+def trees_of(model: Model) -> list[Model]:
+    """Each of several trees whose node table was written at once, which shares the fixed cost of that."""
+    trees = Runs(
+        joined([true_positions(model.nodes["parent_id"].is_null()), positions(len(model.nodes) + 1)[-1:]])
+    )
+    nodes = model.nodes.with_columns(pl.col("node_id", "parent_id") - trees.spread(trees.starts))
+    return [Model(nodes.slice(*rows), model.info) for rows in zip(trees.starts, trees.sizes, strict=True)]
 
 
 def _thresholds(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
