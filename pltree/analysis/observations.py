@@ -7,6 +7,7 @@ import polars as pl
 
 from pltree.dataset.twins import KnownLabels
 from pltree.errors import DataError, SchemaError, unknown_column, warn
+from pltree.measures import poisson_deviance
 from pltree.models.kinds import AnyModel, tests_of, used_features
 from pltree.nodes.columns import as_trained, check_columns, column, is_missing, is_text
 from pltree.nodes.model import Feature
@@ -100,10 +101,14 @@ def _counts(weights: pl.Series, name: str | None) -> pl.Series:
     return weights > 0
 
 
-def pooled_moments() -> dict[str, pl.Expr]:
-    """Pool parts that each have a `weight`, `mean` and `variance`, so that a large mean cancels nothing."""
+def pooled_moments(*, is_poisson: bool = False) -> dict[str, pl.Expr]:
+    """Pool parts that each have a `weight`, `mean` and `variance`, so that a large mean cancels nothing.
+
+    With `is_poisson`, each `variance` is half a mean deviance.
+    """
     share, mean = pl.col("weight") / pl.col("weight").sum(), pl.col("mean")
     offset = mean - mean.first()
     shift = (share * offset).sum()
-    variance = (share * (pl.col("variance") + (offset - shift) ** 2)).sum()
+    between = poisson_deviance(mean, mean.first() + shift) if is_poisson else (offset - shift) ** 2
+    variance = (share * (pl.col("variance") + between)).sum().clip(0.0)
     return {"mean": mean.first() + shift, "variance": variance}

@@ -23,13 +23,10 @@ def node_stats(model: Model, data: Data, *, weight: str | None = None) -> pl.Dat
     labelled = model.info.target in source.schema
     by_class, by_mean = labelled and model.info.classes is not None, labelled and model.info.classes is None
     keys = ["node_id", "actual"] if by_class else ["node_id"]
+    moments = pooled_moments(is_poisson=model.info.impurity == "poisson") if by_mean else {}
 
     def add_up(parts: list[pl.DataFrame]) -> pl.DataFrame:
-        return (
-            pl.concat(parts)
-            .group_by(keys)
-            .agg(_n_rows.sum(), _weight.sum(), **(pooled_moments() if by_mean else {}))
-        )
+        return pl.concat(parts).group_by(keys).agg(_n_rows.sum(), _weight.sum(), **moments)
 
     parts: list[pl.DataFrame] = []
     for arrivals in _arrivals(model, source.schema, observations(model, source, weight, labelled=labelled)):

@@ -16,7 +16,8 @@ AUTO = "auto"
 _OF_AUTO = ("max_depth", "max_leaf_nodes")
 _MEANINGS = {
     "max_depth": "the most splits on a path",
-    "criterion": "gini or entropy for cart; gain or gain_ratio for the ID3 family",
+    "criterion": "gini or entropy for cart; squared_error or poisson for cart-regressor; "
+    "gain or gain_ratio for the ID3 family",
     "min_samples_split": "the fewest rows in a node that is split",
     "min_samples_leaf": "the fewest rows in a leaf",
     "min_impurity_decrease": "the least decrease in impurity that earns a split",

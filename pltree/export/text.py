@@ -82,7 +82,8 @@ def _tree_text(model: Model, max_depth: int | None) -> str:
     facts = nodes.select("depth", "condition", "n_rows", "is_leaf").rows()
     answers = _answers(model, nodes)
 
-    detail = "standard deviation" if model.info.classes is None else "share"
+    details = {"squared_error": "standard deviation", "poisson": "half the mean deviance"}
+    detail = details.get(model.info.impurity, "share")
     lines = [
         headline(model),
         *_remarks(model),
@@ -127,6 +128,8 @@ def _remarks(model: Model) -> Iterator[str]:
 
 def _answers(model: Model, nodes: pl.DataFrame) -> list[str]:
     """Of the model's first `nodes`."""
+    if model.info.impurity == "poisson":
+        return [f"{show_number(rate)} ({loss:.3g})" for rate, loss in nodes["prediction", "impurity"].rows()]
     if model.info.classes is None:
         moments = nodes.select("prediction", pl.col("impurity").clip(0).sqrt()).rows()
         return [f"{show_number(mean)} (sd {spread:.3g})" for mean, spread in moments]

@@ -162,3 +162,10 @@ def test_reduced_error_pruning_goes_by_the_deviance():
     tree = learner().fit(pl.DataFrame({"x": [0, 1], "y": [0.01, 2.0]}), "y")
     assert tree.prune_reduced_error(pl.DataFrame({"x": [0, 1], "y": [1.0, 2.1]})).n_leaves == 1
     assert tree.prune_reduced_error(pl.DataFrame({"x": [0, 1], "y": [0.0, 2.1]})).n_leaves == 2
+
+
+def test_node_stats_and_the_printed_tree_give_the_deviance():
+    tree = learner(max_depth=2).fit(CLAIMS, "y", weight="w")
+    impurity = nodes_of(tree)["impurity"]
+    assert tree.node_stats(CLAIMS, weight="w")["impurity"].to_list() == pytest.approx(impurity.to_list())
+    assert "(half the mean deviance)" in str(tree) and f"({impurity[0]:.3g})" in str(tree)

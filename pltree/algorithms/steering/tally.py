@@ -8,7 +8,7 @@ import polars as pl
 from pltree.analysis.observations import Batch, observations, pooled_moments
 from pltree.dataset.categories import MOST_CATEGORIES, MOST_CLASSES
 from pltree.errors import DataError, LimitError
-from pltree.measures import entropy_of_weights, gini_of_weights, poisson_deviance
+from pltree.measures import entropy_of_weights, gini_of_weights
 from pltree.nodes.model import OF_NUMBERS, Impurity, Model, TreeInfo
 from pltree.pruning.held_out import Walk
 from pltree.sources.opening import Source
@@ -27,7 +27,7 @@ TALLY = pl.Schema(
 
 _KEYS = ("node", "outcome", "label")
 _MOST_WAITING = 100_000  # So many rows of partial tallies are held before they are pooled.
-_weight, _mean = pl.col("weight"), pl.col("mean")
+_weight = pl.col("weight")
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,11 @@ def pooled(tally: pl.DataFrame, impurity: Impurity) -> pl.DataFrame:
     """With one row for each node, outcome and class, in that order."""
     keys, sums = [name for name in _KEYS if name in tally.columns], {}
     if impurity in OF_NUMBERS:
-        moments, tally = pooled_moments(), tally.rename({"impurity": "variance"})
-        deviance = (pl.col("variance") + poisson_deviance(_mean, moments["mean"])) * (_weight / _weight.sum())
-        within = deviance.sum().clip(0.0) if impurity == "poisson" else moments["variance"]
-        sums = {"mean": moments["mean"], "impurity": within}
+        moments, tally = (
+            pooled_moments(is_poisson=impurity == "poisson"),
+            tally.rename({"impurity": "variance"}),
+        )
+        sums = {"mean": moments["mean"], "impurity": moments["variance"]}
     return tally.group_by(keys).agg(pl.sum("n_rows", "weight"), **sums).sort(keys)
 
 
