@@ -104,8 +104,10 @@ def test_every_way_of_searching_gives_one_model(target, seed):
             assert fit().nodes.equals(expected, check_metadata=True), name
 
 
-def test_the_steps_come_from_all_the_rows_though_the_splits_do_not():
+@pytest.mark.parametrize("most_for_masks", [0, 255])
+def test_the_steps_come_from_all_the_rows_though_the_splits_do_not(most_for_masks, monkeypatch):
     """So the rows that `predict` sends to each leaf must be those that the fit counted there."""
+    monkeypatch.setattr("pltree.algorithms.boosting.coded_tree.MOST_FOR_MASKS", most_for_masks)
     rows = mixed_table(600).with_columns(rare=pl.int_range(600).hash() % 90).cast({"rare": pl.String})
     learner = GradientBoostingRegressor(
         n_estimators=3, max_samples=80, min_samples_leaf=2, l2=0, learning_rate=1, category_penalty=0

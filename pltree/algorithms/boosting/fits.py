@@ -24,7 +24,7 @@ from pltree.runtime.threads import in_threads
 
 Result = TypeVar("Result")
 
-_PIECE_ROWS, _PIECE_VALUES = 2**17, 2**20
+_PIECE_ROWS, _PIECE_VALUES = 250_000, 2**20
 _BYTES_PER_SCORE = 20  # A fit, the one that replaces it, and the leaves.
 _HELD_OUT = RANGE // 10
 

@@ -8,11 +8,12 @@ from typing import Literal
 import polars as pl
 
 from pltree.algorithms import options
+from pltree.algorithms.boosting.coded_tree import CodedTree
 from pltree.algorithms.boosting.fits import AllFits, Totals
 from pltree.algorithms.boosting.losses import Loss, ManyClassLoss, PoissonLoss, SquaredLoss, TwoClassLoss
 from pltree.algorithms.boosting.members import Member, node_tables
 from pltree.algorithms.boosting.sample import Sample
-from pltree.algorithms.boosting.trees import Arrived, CodedTree, GradientSplitter, in_codes
+from pltree.algorithms.boosting.trees import Arrived, GradientSplitter, in_codes
 from pltree.algorithms.ensembles import EnsembleLearner, check_room
 from pltree.dataset.dataset import Dataset
 from pltree.dataset.encoding import Encoding
@@ -74,7 +75,7 @@ class _Boosting(EnsembleLearner):
         for number in range(1, self.n_estimators + 1):
             shown = at_stage(report, f"round {number:,} of {self.n_estimators:,}")
             grown, units = zip(*self._grow(fits, sample, number, totals, l2, shown), strict=True)
-            arrived = Arrived(fits, [CodedTree.of(tree, encoding) for tree in grown], totals)
+            arrived = Arrived(fits, [CodedTree(tree, encoding) for tree in grown], totals)
             new = [
                 Member.of(*own, l2, self.learning_rate, loss.largest_step)
                 for own in zip(grown, units, arrived.leaf_sums(), totals, strict=True)

@@ -6,25 +6,20 @@ from functools import partial
 
 import polars as pl
 
+from pltree.algorithms.boosting.coded_tree import CodedTree
 from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Summed, Totals, with_fits
 from pltree.algorithms.cart.splitter import TIE, TwoWaySplitter
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.encoding import Encoding
-from pltree.engine.output.grown import Grown
-from pltree.models.walk import CodedRows, Walk
 from pltree.nodes.model import Feature
 from pltree.runtime.kernels import (
     Columns,
     add_columns,
     cast_unchecked,
-    frame_of,
-    or_else,
     positions,
     repeated,
-    scattered,
     stable_order,
 )
-from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
@@ -36,8 +31,6 @@ LEAF_SUMS = pl.Schema(
     }
 )
 WHOLE = 2.0**61
-
-_CODES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -69,49 +62,6 @@ def in_codes(dataset: Dataset) -> Dataset:
 
 def _with_encoding(encoding: Encoding, shard: Shard) -> Shard:
     return replace(shard, encoding=encoding)
-
-
-@dataclass(frozen=True)
-class CodedTree:
-    """A grown tree, ready for rows that it has not seen."""
-
-    features: list[int]  # Those that it tests.
-    walk: Walk
-    n_nodes: int
-    depth: int
-
-    @classmethod
-    def of(cls, grown: Grown, encoding: Encoding) -> "CodedTree":
-        """What its sample did not show a branch for goes as the node table will say: to the heavier child."""
-        tests, listed, n_nodes = grown.tests, grown.categories, grown.nodes.height
-        node, features = tests["node"], tests["feature"].unique().sort()
-        left, weight = positions(tests.height) * 2 + 1, grown.nodes["weight"]
-        by_node = partial(scattered, n_nodes, node, default=None)
-        branch = by_node(or_else(tests["missing_branch"], (weight[left + 1] >= weight[left]).cast(pl.UInt32)))
-        is_missing = listed["code"] == 0
-        branch.scatter(listed["node"].filter(is_missing), listed["branch"].filter(is_missing))
-        # A cut between the present and the missing values sends all the former left, seen or not.
-        last = encoding.n_codes[tests["feature"]] - 1
-        cut = last.zip_with(
-            tests["next_value"].is_null() & tests["value"].is_not_null(), tests["value"].cast(pl.UInt32)
-        )
-        columns = {
-            "column": by_node(features.search_sorted(tests["feature"], "left")),
-            "left": by_node(left),
-            "cut": by_node(cut),
-            "missing_right": branch > 0,
-        }
-        listed = listed.filter(listed["branch"] != branch[listed["node"]])
-        walk = Walk(frame_of(columns), listed, encoding.n_codes[features].to_list())
-        return cls(features.to_list(), walk, n_nodes, grown.nodes["depth"][-1])
-
-    def leaves(self, codes: dict[int, pl.Series], start: int, height: int) -> pl.Series:
-        found, step = [], max(1, _CODES_AT_ONCE // (len(self.features) + 1))
-        for first in range(start, start + height, step):
-            count = min(step, start + height - first)
-            rows = CodedRows.of([codes[each].slice(first, count) for each in self.features], count)
-            found.append(self.walk.leaves(rows, positions(count), repeated(0, count, pl.UInt32), self.depth))
-        return cast_unchecked(pl.concat(found, rechunk=True), unsigned_dtype(self.n_nodes))
 
 
 class Arrived:

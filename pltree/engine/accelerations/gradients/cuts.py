@@ -19,6 +19,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     cumulative_sum,
     frame_of,
+    larger,
     positions,
     repeated,
     stable_order,
@@ -29,7 +30,7 @@ from pltree.runtime.kernels import (
 from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 
-_NO_CUT = float("-inf")
+_NO_CUT = repeated(float("-inf"), 1, pl.Float64)
 
 
 @dataclass(frozen=True)
@@ -81,44 +82,62 @@ class Sweep:
         self._n, self._both = sums["n"][self._source], sums["both"][self._source]
 
     def splits(self) -> Splits:
-        gain, nodes, by_node = self._gains(), self._nodes, self._by_node
-        tolerance = nodes["tolerance"]
-        floor = by_node.max(gain) - tolerance
-        at = true_positions(gain >= by_node.spread(floor.zip_with(floor > tolerance, tolerance)))
+        (removed, of_whole), nodes = self._removed_by_sides(), self._nodes
+        tolerance = nodes["tolerance"] * nodes["node_cost"]
+        floor = larger(self._by_node.max(removed) - tolerance, of_whole + tolerance)
+        at = true_positions(removed >= self._spread(floor))
         # A cut after an empty bin repeats the one before it. Missing values alone on the left mirror
         # their being alone on the right.
         cuts = self._described(at.filter(self._n[at] > 0))
         cuts = take_rows(cuts, true_positions((cuts["code"] > 0) | cuts["is_nominal"]))
+        if Runs.of_equal(cuts["node"]).count < len(cuts["node"]):
+            cuts = self._first_of_ties(cuts)
+        gain = (removed[cuts["at"]] - of_whole[cuts["node"]]) / nodes["node_cost"][cuts["node"]]
+        return self._as_splits(cuts, gain)
+
+    def _first_of_ties(self, cuts: Columns) -> Columns:
+        """As in CART: the first feature, then the lowest cut, and then missing values to the right."""
         rank = (cuts["at"] - self._runs.starts[cuts["run"]]).zip_with(cuts["is_nominal"], cuts["code"])
-        sizes = nodes.height, self._layout.runs.count, self._layout.runs.n_rows, 2
+        sizes = self._nodes.height, self._layout.runs.count, self._layout.runs.n_rows, 2
         order = stable_order(pack([cuts["node"], cuts["feature"], rank, cuts["missing_last"] == 0], sizes))
-        cuts = take_rows(cuts, order[Runs.of_equal(cuts["node"][order]).starts])
-        return self._as_splits(cuts, gain[cuts["at"]])
+        return take_rows(cuts, order[Runs.of_equal(cuts["node"][order]).starts])
 
-    def _put_categories_in_order(self, sums: Columns) -> tuple[pl.Series, Runs]:
-        """Among the positions of those that have rows. Gives these positions, and their runs."""
-        own, count = self._layout.nominal_positions, self._nodes.height
-        at = tiled(own, count) + Runs.of_one_size(count, len(own)).spread(self._by_node.starts)
-        at = at.filter(sums["n"][self._source[at]] > 0)
-        source, run = self._source[at], self._runs.ends.search_sorted(at, "right")
+    def _put_categories_in_order(self, sums: Columns) -> tuple[pl.Series, pl.Series, Runs]:
+        """Among the positions of those that have rows. Gives these positions, their nodes and their runs."""
+        layout, count = self._layout, self._nodes.height
+        own = tiled(layout.nominal_positions, count)
+        node = Runs.of_one_size(count, len(layout.nominal_positions)).ids
+        at = own + self._by_node.starts[node]
+        has_rows = sums["n"][self._source[at]] > 0
+        at, node, own = (each.filter(has_rows) for each in (at, node, own))
+        source, run = self._source[at], node * layout.runs.count + layout.runs.ids[own]
         s, w = as_floats(sums["both"][source])
-        self._source.scatter(at, source[order_by_mean(run, s / w, at == self._runs.starts[run])])
-        return at, Runs.of_equal(run)
+        self._source.scatter(at, source[order_by_mean(run, s / w, layout.runs.ranks[own] == 0)])
+        return at, node, Runs.of_equal(run)
 
-    def _gains(self) -> pl.Series:
-        nodes, spread = self._nodes, self._by_node.spread
+    def _removed_by_sides(self) -> tuple[pl.Series, pl.Series]:
+        """The loss that the two sides of each cut remove, less any penalty; and that each node does whole."""
+        nodes, spread = self._nodes, self._spread
         (left, whole), (left_n, whole_n) = self._so_far(self._both), self._so_far(self._n)
-        l2, least = spread(nodes["l2"]), cast_unchecked(nodes["least_rows"], pl.UInt32)
-        sides = loss_removed(*as_floats(left), l2) + loss_removed(*as_floats(spread(whole) - left), l2)
-        gain = (sides - spread(loss_removed(*as_floats(whole), nodes["l2"]))) / spread(nodes["node_cost"])
+        (s, w), (whole_s, whole_w), l2 = as_floats(left), as_floats(whole), spread(nodes["l2"])
+        removed = loss_removed(s, w, l2) + loss_removed(spread(whole_s) - s, spread(whole_w) - w, l2)
+        least, of_whole = (
+            cast_unchecked(nodes["least_rows"], pl.UInt32),
+            loss_removed(whole_s, whole_w, nodes["l2"]),
+        )
         # With too few rows on the left, the difference wraps round to a huge number.
-        gain = gain.set(left_n - spread(least) > spread(whole_n - least * 2), _NO_CUT)
-        if self._categories is not None and self._penalty:
-            at, runs = self._categories
-            n_rows = whole_n[at // self._layout.runs.n_rows]
-            less, is_enough = penalized(gain[at], self._penalty, runs.spread(runs.sizes), n_rows)
-            gain = gain.set(self._n == 0, _NO_CUT).scatter(at, less.set(~is_enough, _NO_CUT))
-        return gain
+        is_barred = left_n - spread(least) > spread(whole_n - least - least)
+        if self._categories is None or not self._penalty:
+            return _NO_CUT.zip_with(is_barred, removed), of_whole
+        at, node, runs = self._categories
+        gain = (removed[at] - of_whole[node]) / (cost := nodes["node_cost"][node])
+        less, is_enough = penalized(gain, self._penalty, runs.spread(runs.sizes), whole_n[node])
+        removed.scatter(at, (less * cost + of_whole[node]).zip_with(is_enough, _NO_CUT))
+        return _NO_CUT.zip_with(is_barred | (self._n == 0), removed), of_whole
+
+    def _spread(self, by_node: pl.Series) -> pl.Series:
+        """A value that all nodes share is left for polars to broadcast."""
+        return by_node.slice(0, 1) if by_node.min() == by_node.max() else self._by_node.spread(by_node)
 
     def _so_far(self, sums: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The running sums of each run, and the total of each node, to which each of its runs comes."""
@@ -129,9 +148,9 @@ class Sweep:
         return so_far, so_far[self._by_node.ends - 1]
 
     def _described(self, at: pl.Series) -> Columns:
-        layout, run = self._layout, self._runs.ends.search_sorted(at, "right")
-        node = run // layout.runs.count
-        own = run - node * layout.runs.count
+        layout, node = self._layout, at // self._layout.runs.n_rows
+        own = layout.runs.ids[at - self._by_node.starts[node]]
+        run = node * layout.runs.count + own
         of_run = {name: getattr(layout, name)[own] for name in ("feature", "missing_last", "is_nominal")}
         return {"at": at, "run": run, "node": node, "code": self._code(at), **of_run}
 

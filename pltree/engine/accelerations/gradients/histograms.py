@@ -32,6 +32,8 @@ GRADIENT_SUMS = pl.Schema(
 )
 
 _HALF = 2**32
+_PER_HALF = repeated(1 / _HALF, 1, pl.Float64)
+_WORTH_THREADS = 60_000  # With fewer rows, each call is over before another thread has woken.
 _VALUES_TOGETHER = 130_000  # Few enough for the cache, and enough to repay the calls.
 
 
@@ -45,8 +47,9 @@ def packed(s: pl.Series, w: pl.Series) -> pl.Series:
 
 
 def as_floats(both: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The two integers again."""
-    return (both // _HALF).cast(pl.Float64), cast_unchecked(both, pl.UInt32).cast(pl.Float64)
+    """The two integers again, to the precision of a float."""
+    w = cast_unchecked(both, pl.UInt32).cast(pl.Float64)
+    return (both.cast(pl.Float64) - w) * _PER_HALF, w
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ def _sum_shard(nodes: pl.Series, places: Places, threads: int, rows: NodeRows) -
         return keys[bins.starts] + first_place, bins.sizes, bins.sum(tiled(both, times)[order])
 
     dense = {name: repeated(0, len(nodes) * per_node, dtype) for name, dtype in GRADIENT_SUMS.items()}
+    threads = threads if len(row) >= _WORTH_THREADS else 1
     for keys, *totals in in_threads(sums, places.groups(len(row)) if len(row) else [], threads):
         for column, total in zip(dense.values(), totals, strict=True):
             column.scatter(keys, total)
