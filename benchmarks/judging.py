@@ -17,8 +17,6 @@ import polars as pl
 import pltree
 from benchmarks.measure import Result, in_new_process, timed
 from benchmarks.tables import ROOT, Files, Generated, Settings, messy
-from pltree.export.gains import gains
-from pltree.sources.opening import open_source
 
 MOST_BYTES = 10**9
 # The table has nulls, which C4.5 and C5.0 blend. Their probabilities then take very many values.
@@ -43,7 +41,7 @@ def judge(call: str, saved: Path, data: Path) -> Result:
         if call == "evaluate":
             result.note = f"AUC {model.evaluate(data).auc:.4f}"
         else:
-            table = gains(model._model, open_source(data), positive=1, weight=None)
+            table = model.gains(data, positive=1)
             result.note = f"top lift {table['lift'][0]:.2f}"
     return result
 

@@ -14,6 +14,7 @@ from pltree.analysis.recount import node_stats
 from pltree.buckets import StorageOptions
 from pltree.errors import ModelFileError
 from pltree.export.dot import to_dot
+from pltree.export.gains import gains
 from pltree.export.html import to_html
 from pltree.export.nested import to_dict
 from pltree.export.rules import node_filter, rules
@@ -115,9 +116,21 @@ class Tree(Fitted[Model]):
         """The node table recounted on `data`, which need not have the target.
 
         It adds `observed`, the commonest class or the mean in `data`, and the node's `share` of `data`
-        beside its `training_share`.
+        beside its `training_share`. `psi` is each leaf's term of the population stability index.
         """
         return node_stats(self._model, open_source(data, storage_options=storage_options), weight=weight)
+
+    def gains(
+        self,
+        data: Data | None = None,
+        *,
+        positive: object,
+        weight: str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> pl.DataFrame:
+        """A row for each leaf, by falling training rate of `positive`, counted on `data` or in training."""
+        source = None if data is None else open_source(data, storage_options=storage_options)
+        return gains(self._model, source, positive=positive, weight=weight)
 
     # Pruning
 
@@ -176,17 +189,17 @@ class Tree(Fitted[Model]):
         """The nested form `{feature: {branch: subtree or label}}`, ready for JSON."""
         return to_dict(self._model)
 
-    def to_dot(self, *, max_depth: int | None = None) -> str:
-        """Source for Graphviz, down to `max_depth`."""
-        return to_dot(self._model, max_depth=max_depth)
+    def to_dot(self, *, max_depth: int | None = None, positive: object = None) -> str:
+        """Source for Graphviz, down to `max_depth`, coloured by the rate of the class `positive`."""
+        return to_dot(self._model, max_depth=max_depth, positive=positive)
 
-    def to_svg(self, *, max_depth: int | None = None) -> str:
-        """A picture down to `max_depth`, drawn without Graphviz."""
-        return to_svg(self._model, max_depth=max_depth)
+    def to_svg(self, *, max_depth: int | None = None, positive: object = None) -> str:
+        """A top-down picture to `max_depth`, coloured by the rate of the class `positive`."""
+        return to_svg(self._model, max_depth=max_depth, positive=positive)
 
-    def to_html(self) -> str:
-        """One self-contained page on which to fold, unfold and search the tree."""
-        return to_html(self._model)
+    def to_html(self, *, positive: object = None) -> str:
+        """One self-contained page on which to explore the tree and sort its leaves."""
+        return to_html(self._model, positive=positive)
 
     def _repr_svg_(self) -> str:
         return notebook_svg(self._model)

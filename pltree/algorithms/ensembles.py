@@ -1,12 +1,15 @@
 """What forests and gradient boosting share: their number of trees, their seed, and room for those trees."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from pltree.algorithms import options
+import polars as pl
+
+from pltree.algorithms import monotonic, options
 from pltree.algorithms.base import Learner
-from pltree.dataset.roles import Roles
+from pltree.algorithms.monotonic import Monotonic
+from pltree.dataset.roles import RoleNames, Roles
 from pltree.ensemble import Ensemble
 from pltree.errors import LimitError
 from pltree.nodes.model import Unmatched
@@ -18,6 +21,7 @@ class EnsembleLearner(Learner[Ensemble]):
     n_estimators: int = 100
     max_samples: int | float | None = None
     category_penalty: float = 1.0
+    monotonic: Monotonic | None = field(default=None, hash=False)
     seed: int = 0
 
     _unmatched: ClassVar[Unmatched] = "follow_missing"
@@ -27,8 +31,12 @@ class EnsembleLearner(Learner[Ensemble]):
         options.check_whole(self, "n_estimators", 1)
         options.check_whole(self, "seed", 0)
         options.check_number(self, "category_penalty")
+        monotonic.check_option(self)
         if self.max_samples is not None:
             options.check_size(self, "max_samples", 1)
+
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        return monotonic.check_roles(self.monotonic, super()._roles(schema, names), schema)
 
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
         """The trees' room comes out of a limit that was given."""

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import Field, fields
 from typing import Any
 
@@ -26,6 +26,7 @@ _MEANINGS = {
     "class_weight": """balanced, or a weight for each class, as '{"yes": 5, "no": 1}'""",
     "max_bins": "cut between this many bins only, which is faster but not exact",
     "category_penalty": "charge a split for its number of categories; 1 is about what chance earns",
+    "monotonic": "features with which the answer never falls or never rises, as income=-1,age=1",
     "min_gain": "the least score that earns a split",
     "confidence": "the lower, the more is pruned",
     "prune": "prune by estimated error",
@@ -76,6 +77,8 @@ def add_learner(parser: ArgumentParser) -> None:
         kind: dict[str, Any] = (
             {"action": BooleanOptionalAction} if is_switch else {"type": _value, "metavar": "X"}
         )
+        if option == "monotonic":
+            kind = {"type": _directions, "metavar": "NAME=1", "action": "append"}
         help = f"{_MEANINGS.get(option, '')} ({defaults})".lstrip()
         group.add_argument(flag_of(option), default=SUPPRESS, help=help, **kind)
 
@@ -91,6 +94,8 @@ def learner_options(arguments: Namespace) -> dict[str, Any]:
                     f"It goes with --algorithm {' or '.join(owners)}."
                 )
             given[option] = getattr(arguments, option)
+    if "monotonic" in given:
+        given["monotonic"] = {name: way for each in given["monotonic"] for name, way in each.items()}
     return given
 
 
@@ -106,6 +111,16 @@ def _options() -> dict[str, dict[str, Field[Any]]]:
             if field.init and field.name != "seed":  # That flag also serves validation.
                 options.setdefault(field.name, {})[name] = field
     return options
+
+
+def _directions(text: str) -> dict[Any, object]:
+    """Pairs of NAME=1 or NAME=-1, or for names that hold commas, a dict as Python writes it."""
+    if isinstance(written := _value(text), dict):
+        return written
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise ArgumentTypeError(f"must be like income=-1 or income=-1,age=1, not {text!r}")
+    return {name: _value(way) for name, _, way in pairs}
 
 
 def _value(text: str) -> object:

@@ -11,9 +11,6 @@ from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import depth
 from pltree.ensemble import Ensemble
 from pltree.errors import OptionError
-from pltree.export.dot import to_dot
-from pltree.export.html import to_html
-from pltree.export.svg import to_svg
 from pltree.export.text import to_text
 from pltree.loading import AnyFitted
 from pltree.models.storage import to_arrow
@@ -110,11 +107,11 @@ def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
         case "json":
             return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
         case "dot":
-            return to_dot(tree._model, max_depth=arguments.max_depth, positive=arguments.positive)
+            return tree.to_dot(max_depth=arguments.max_depth, positive=arguments.positive)
         case "svg":
-            return to_svg(tree._model, max_depth=arguments.max_depth, positive=arguments.positive)
+            return tree.to_svg(max_depth=arguments.max_depth, positive=arguments.positive)
         case "html":
-            return to_html(tree._model, positive=arguments.positive)
+            return tree.to_html(positive=arguments.positive)
     return to_text(tree._model, max_depth=arguments.max_depth)
 
 

@@ -6,7 +6,6 @@ import polars as pl
 
 from pltree.cli.inputs import add_data, add_positive, add_tree, add_weight, as_tree, load_model, open_data_for
 from pltree.cli.outputs import add_output, aligned, open_output
-from pltree.export.gains import gains
 
 SUMMARY = "List a tree's leaves by their rate of one class, with lift and cumulative gains."
 EXAMPLES = """
@@ -26,7 +25,7 @@ def run(arguments: Namespace) -> None:
     tree = as_tree(load_model(arguments), "pltree gains")
     with open_output(arguments) as output:
         source = open_data_for(tree, arguments) if arguments.data else None
-        table = gains(tree._model, source, positive=arguments.positive, weight=arguments.weight)
+        table = tree.gains(source, positive=arguments.positive, weight=arguments.weight)
         if arguments.output is None:  # A long rule would push the numbers out of sight.
             output.write_text(aligned(table.select(pl.exclude("rule"), "rule")))
         else:

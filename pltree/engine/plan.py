@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from pltree.dataset.ordinals import to_floats
-from pltree.engine.splitter import CutRule, Splitter
+from pltree.engine.splitter import CutRule, Splitter, keeps_order
 from pltree.engine.sweep import is_first, run_ids, sweep
 
 # Where a feature needs more than 64 bits, `value` and `next_value` are Int128 in every frame.
@@ -109,10 +109,11 @@ def score_cuts(counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter) ->
     rule = splitter.cut_rule
     assert rule is not None
     arranged = _without_missing(counts) if rule.skips_missing else _missing_on_each_side(counts)
+    amount = pl.col("s") if splitter.objective.is_numeric else pl.col("w") * pl.col("label")
     cuts = (
         arranged.with_columns(run=run_ids(_node, _feature, "missing_branch"))
         .pipe(with_nodes, nodes)
-        .pipe(sweep, splitter.objective)
+        .pipe(sweep, splitter.objective, **({} if rule.directions is None else {"amount": amount}))
         .with_columns(
             next_value=_value.shift(-1),
             left_share=pl.col("left_w") / pl.col("total_w"),
@@ -130,6 +131,10 @@ def score_cuts(counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter) ->
         cuts, gap = cuts.join(rule.gaps, on="feature", how="left", maintain_order="left"), pl.col("gap")
         below, above = (to_floats(pl.when(gap.is_not_null()).then(side)) for side in ("value", "next_value"))
         is_admissible &= gap.is_null() | (below + gap < above)
+    if rule.directions is not None:
+        left, right = ([pl.col(f"{side}_w"), pl.col(f"{side}_amount")] for side in ("left", "right"))
+        direction = pl.lit(rule.directions).gather(_feature)
+        is_admissible &= keeps_order(direction, left, right, _gain) | pl.col("next_value").is_null()
     return cuts.with_columns(is_admissible=is_admissible)
 
 

@@ -1,7 +1,7 @@
 """A `Splitter` is a kind of split: the part of the plan in which one algorithm differs from another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, ClassVar
@@ -68,6 +68,7 @@ class CutRule:
     gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
     cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
     category_penalty: float = 0.0  # See `penalized`.
+    directions: pl.Series | None = None  # For each feature: see `keeps_order`. None if all are free.
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,16 @@ def penalized(gain: Column, penalty: float, n_categories: Column, n_rows: Column
     """
     left = gain - (n_categories.cast(pl.Float64) - 2) * penalty / n_rows
     return left, (n_categories <= 2) | (left > _NOTHING_LEFT)
+
+
+def keeps_order(direction: Column, left: Sequence[Column], right: Sequence[Column], gain: Column) -> Column:
+    """Whether the mean rises across a cut if its feature's direction is 1, and falls if that is -1.
+
+    Each side is its weight and its weighted sum of the target. Equal means do neither, so that rounding
+    cannot decide. A cut between the present and the missing values has no order, and is not held to this.
+    """
+    left_mean, right_mean = (s.cast(pl.Float64) / w.cast(pl.Float64) for w, s in (left, right))
+    return (direction == 0) | (((right_mean > left_mean) == (direction > 0)) & (gain > _NOTHING_LEFT))
 
 
 @cache

@@ -47,13 +47,13 @@ def run_total(column: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> pl.Expr:
     return (at_end - at_end.shift(fill_value=0)).gather(run)
 
 
-def sweep(counts: pl.LazyFrame, objective: "Objective") -> pl.LazyFrame:
+def sweep(counts: pl.LazyFrame, /, objective: "Objective", **more: pl.Expr) -> pl.LazyFrame:
     """One row for each `value` of each `run`, with the sums, costs and `gain` of the cut that follows it.
 
-    `counts` has the columns of its node too.
+    `counts` has the columns of its node too. `more` names further integers to be summed on each side.
     """
     run, ends_run = pl.col("run"), pl.col("ends_run")
-    both = {"n": pl.col("n"), "w": pl.col("w")}
+    both = {"n": pl.col("n"), "w": pl.col("w"), **more}
     left = {f"left_{name}": each for name, each in (both | objective.left_sums()).items()}
     right = {f"right_{name}": each for name, each in (both | objective.right_sums()).items()}
     return (

@@ -15,6 +15,7 @@ from pltree.errors import LimitError, OptionError
 from pltree.nodes.model import Model
 from pltree.nodes.shares import as_proba, class_ids, class_shares, with_plain_answers
 from pltree.nodes.smoothing import decided
+from pltree.pruning.monotonic import with_bounded_answers
 
 MOST_PROBABILITIES = 50_000_000
 _TIE = 1e-12
@@ -31,7 +32,7 @@ def shrink(model: Model, strength: float) -> Model:
         answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}
     else:
         answers = _class_answers(with_plain_answers(model), classes, strength)
-    return Model(model.nodes.with_columns(**answers), info)
+    return with_bounded_answers(Model(model.nodes.with_columns(**answers), info))
 
 
 def _class_answers(plain: Model, classes: pl.Series, strength: float) -> dict[str, pl.Series]:

@@ -7,18 +7,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import pltree
-from pltree.export import gains as module
-from pltree.sources.opening import open_source
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 from tests.support.datasets import ROOT
 
 TRAINING, HELD_OUT = mixed_table(200), mixed_table(300, seed=1)
-
-
-def gains(tree, data=None, *, positive, weight=None):
-    return module.gains(
-        tree._model, None if data is None else open_source(data), positive=positive, weight=weight
-    )
+gains = pltree.Tree.gains
 
 
 def segments(**counts):

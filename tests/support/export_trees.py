@@ -13,7 +13,6 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.export import dot, html, svg
 from pltree.nodes.assemble import assemble
 from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
 from pltree.nodes.shares import with_plain_answers
@@ -79,7 +78,7 @@ def fit(name, frame, target="y", **options):
 
 def drawn(model, kind, **options):
     """The model as "svg", "dot" or "html"."""
-    return {"svg": svg.to_svg, "dot": dot.to_dot, "html": html.to_html}[kind](model, **options)
+    return getattr(pltree.Tree(model), f"to_{kind}")(**options)
 
 
 def fitted_case(name, seed):

@@ -1,8 +1,11 @@
 """Gradient boosting. Each *round* adds a tree to each score: one score, or one for each of many classes.
 
-learner.py  the options, and the rounds
-losses.py   what each loss predicts for a row, and its gradient and hessian there
-fits.py     those predictions for all rows, kept from round to round
-sample.py   the rows from which a round's trees choose their splits
-trees.py    growing those trees, and giving their nodes Newton steps from all the rows
+learner.py     the options, and how many rounds are kept
+rounds.py      the steps of one round
+losses.py      what each loss predicts for a row, and its gradient and hessian there
+fits.py        those predictions for all rows, kept from round to round
+sample.py      the rows from which a round's trees choose their splits
+trees.py       what the engine needs in order to grow them, and the sums of all the rows at their leaves
+coded_tree.py  finding each row's leaf
+members.py     each tree's steps, and its node table
 """

@@ -1,25 +1,24 @@
-"""Gradient boosting for classes and for numbers: the options, and the rounds."""
+"""Gradient boosting for classes and for numbers: the options, and how many rounds are kept."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
 
-from pltree.algorithms import options
-from pltree.algorithms.boosting.coded_tree import CodedTree
-from pltree.algorithms.boosting.fits import AllFits, Totals
+from pltree.algorithms import monotonic, options
+from pltree.algorithms.boosting.fits import AllFits
 from pltree.algorithms.boosting.losses import Loss, ManyClassLoss, PoissonLoss, SquaredLoss, TwoClassLoss
-from pltree.algorithms.boosting.members import Member, node_tables
+from pltree.algorithms.boosting.members import Stepping, node_tables
+from pltree.algorithms.boosting.rounds import Rounds
 from pltree.algorithms.boosting.sample import Sample
-from pltree.algorithms.boosting.trees import Arrived, GradientSplitter, in_codes
+from pltree.algorithms.boosting.trees import GradientSplitter, in_codes
 from pltree.algorithms.ensembles import EnsembleLearner, check_room
 from pltree.dataset.dataset import Dataset
 from pltree.dataset.encoding import Encoding
 from pltree.dataset.load import EncodingOptions
 from pltree.dataset.roles import Roles
-from pltree.engine.grow import Rule, Stopping, grow
+from pltree.engine.grow import Rule, Stopping
 from pltree.engine.objectives.newton import Newton
 from pltree.engine.output.grown import Grown
 from pltree.ensemble import Ensemble
@@ -63,64 +62,38 @@ class _Boosting(EnsembleLearner):
         )
 
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Ensemble:
-        encoding, seed, loss = dataset.encoding, int(self.seed), self._loss(dataset.encoding)
-        fits = AllFits.first(
-            in_codes(dataset), loss, None if self.early_stopping is None else seed, roles.target
-        )
-        sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), seed)
-        l2 = self.l2 / fits.setting.weight_unit / loss.units[1]
-        members: list[Member] = []
-        totals, held_out_loss = fits.summary()
-        losses, size, n_rounds = [held_out_loss], 0, 0
+        encoding, loss = dataset.encoding, self._loss(dataset.encoding)
+        rounds, members, size, n_kept = self._rounds(dataset, loss, roles), [], 0, 0
         for number in range(1, self.n_estimators + 1):
-            shown = at_stage(report, f"round {number:,} of {self.n_estimators:,}")
-            grown, units = zip(*self._grow(fits, sample, number, totals, l2, shown), strict=True)
-            arrived = Arrived(fits, [CodedTree(tree, encoding) for tree in grown], totals)
-            new = [
-                Member.of(*own, l2, self.learning_rate, loss.largest_step)
-                for own in zip(grown, units, arrived.leaf_sums(), totals, strict=True)
-            ]
-            members, size = members + new, size + sum(map(_size, grown))
+            members += (new := rounds.next(at_stage(report, f"round {number:,} of {self.n_estimators:,}")))
+            size += sum(_size(member.grown) for member in new)
             check_room(dataset.budget, size if self.early_stopping else size / number * self.n_estimators)
-            fits = arrived.moved([member.steps for member in new])
-            del arrived
-            totals, held_out_loss = fits.summary()
-            losses.append(held_out_loss)
-            if self.early_stopping is None or number == 1 or held_out_loss < losses[n_rounds]:
-                n_rounds = number
-            elif number - n_rounds >= self.early_stopping:
+            if self.early_stopping is None or number == 1 or rounds.losses[-1] < rounds.losses[n_kept]:
+                n_kept = number
+            elif number - n_kept >= self.early_stopping:
                 break
 
-        info = self._info(roles, encoding.classes)
-        del members[n_rounds * loss.n_scores :]
-        trees = node_tables(members, encoding, fits.setting, l2, member_info(info, loss.combination))
-        curve = None if self.early_stopping is None else tuple(losses)
-        start = tuple(loss.as_given(fits.start))
+        info, kept = self._info(roles, encoding.classes), members[: n_kept * loss.n_scores]
+        of_members = member_info(info, loss.combination)
+        trees = node_tables(kept, encoding, rounds.fits.setting, rounds.stepping.l2, of_members)
+        curve = None if self.early_stopping is None else tuple(rounds.losses)
+        start = tuple(loss.as_given(rounds.fits.start))
         return Ensemble(EnsembleModel(tuple(trees), loss.combination, 0, info, start, None, curve))
 
-    def _grow(
-        self,
-        fits: AllFits,
-        sample: Sample,
-        number: int,
-        totals: list[Totals],
-        l2: float,
-        report: Report | None,
-    ) -> Iterator[tuple[Grown, float]]:
-        """A tree for each score, with its `Member.unit`. Small ones are grown together."""
-        splitter = GradientSplitter(
-            Newton(), fits.dataset.encoding.is_category, category_penalty=float(self.category_penalty)
+    def _rounds(self, dataset: Dataset, loss: Loss, roles: Roles) -> Rounds:
+        monotonic.check_classes(self.monotonic, dataset.encoding.classes)
+        seed, directions = int(self.seed), monotonic.directions(self.monotonic, roles.features)
+        held_out_seed = None if self.early_stopping is None else seed
+        fits = AllFits.first(in_codes(dataset), loss, held_out_seed, roles.target)
+        penalty = float(self.category_penalty)
+        rule = Rule(
+            GradientSplitter(Newton(), dataset.encoding.is_category, 0.0, penalty, directions),
+            Stopping(self.max_depth, pl.col("n_rows") >= pl.col("split_rows")),
+            options.size_limits(2, self.min_samples_leaf),
         )
-        stopping = Stopping(self.max_depth, pl.col("n_rows") >= pl.col("split_rows"))
-        together = sample.trees_together(fits)
-        for first in range(0, len(totals), together):
-            scores = range(first, min(first + together, len(totals)))
-            rows, units = sample.draw(fits, number, scores, totals)
-            state = options.size_limits(2, self.min_samples_leaf) | {"l2": pl.lit(units["hessian"] * l2)}
-            grown = grow(rows, Rule(splitter, stopping, state), report)
-            yield from zip(
-                map(grown.tree, range(len(scores))), units["hessian"] / units["gradient"], strict=True
-            )
+        l2 = self.l2 / fits.setting.weight_unit / loss.units[1]
+        sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), seed)
+        return Rounds(fits, sample, rule, Stepping(l2, self.learning_rate, loss.largest_step, directions))
 
 
 def _size(tree: Grown) -> int:

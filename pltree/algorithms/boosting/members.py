@@ -15,8 +15,9 @@ from pltree.algorithms.boosting.trees import WHOLE
 from pltree.dataset.encoding import Encoding
 from pltree.engine.objectives.newton import loss_removed
 from pltree.engine.output.grown import Grown
-from pltree.engine.output.table import to_model, trees_of
+from pltree.engine.output.table import to_joint_model, trees_of
 from pltree.nodes.model import Model, TreeInfo
+from pltree.pruning.monotonic import bounded
 from pltree.runtime.kernels import Columns, join_rows, joined, repeated, true_positions
 from pltree.runtime.runs import Runs, batches
 
@@ -30,17 +31,15 @@ class Member:
     steps: pl.Series
     unit: float  # The step that a `mean` of 1 in `grown` stands for.
 
-    @classmethod
-    def of(
-        cls,
-        grown: Grown,
-        unit: float,
-        leaf_sums: Columns,
-        totals: Totals,
-        l2: float,
-        rate: float,
-        largest: float,
-    ) -> "Member":
+
+@dataclass(frozen=True)
+class Stepping:
+    l2: float  # In the unit of the hessians.
+    rate: float
+    largest: float
+    directions: pl.Series | None  # Of the features, where some are monotonic.
+
+    def member(self, grown: Grown, unit: float, leaf_sums: Columns, totals: Totals) -> Member:
         parents, sums = grown.nodes["parent"].to_list(), {}
         for name, column in leaf_sums.items():
             own = column.to_list()
@@ -49,9 +48,13 @@ class Member:
             sums[name] = pl.Series(own, dtype=pl.Int64)
         sums["hessian"] += 1  # Rounded up, so that no node weighs 0.
         sums |= {name: sums[name] * (total / WHOLE) for name, total in totals._asdict().items()}
-        return cls(
-            grown, sums, (sums["gradient"] / (sums["hessian"] + l2) * rate).clip(-largest, largest), unit
-        )
+        steps = (sums["gradient"] / (sums["hessian"] + self.l2) * self.rate).clip(-self.largest, self.largest)
+        if self.directions is not None:
+            tests = grown.tests
+            steps = bounded(
+                steps, tests["node"], self.directions[tests["feature"]].set(tests["next_value"].is_null(), 0)
+            )
+        return Member(grown, sums, steps, unit)
 
 
 def node_tables(
@@ -81,7 +84,7 @@ def _node_table(
     values = {name: encoding.edge_of(tests["feature"], own.fill_null(0)) for name, own in codes.items()}
     # The sample's weights stay until the table is written, as they decide where unseen values go.
     grown = replace(grown, tests=tests.with_columns(**values, gain=gain))
-    nodes = to_model(grown, replace(encoding, classes=None, target_scale=step), info).nodes
+    nodes = to_joint_model(grown, replace(encoding, classes=None, target_scale=step), info).nodes
     unit = trees.spread(pl.Series([each.unit for each in members]))
     counted = {
         "n_rows": sums["n"],

@@ -6,15 +6,16 @@ from typing import Any, ClassVar, Literal
 
 import polars as pl
 
-from pltree.algorithms import options
+from pltree.algorithms import monotonic, options
 from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.cart import poisson
 from pltree.algorithms.cart.best_first import BestFirst, keep_best_first
 from pltree.algorithms.cart.class_weights import class_factor, factors_at_root, weigh_classes
 from pltree.algorithms.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
+from pltree.algorithms.monotonic import Monotonic
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions
-from pltree.dataset.roles import Roles
+from pltree.dataset.roles import RoleNames, Roles
 from pltree.engine.grow import Rule, Stopping
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Entropy, Gini
@@ -25,6 +26,7 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.nodes.model import OF_NUMBERS, Impurity, Model, TreeInfo, Unmatched
 from pltree.pruning.cost_complexity import prune_cost_complexity
+from pltree.pruning.monotonic import with_bounded_answers
 from pltree.pruning.risk import KEPT
 
 _MOST_BINS = 65_000
@@ -39,6 +41,7 @@ class _TwoWayLearner(TreeLearner):
     ccp_alpha: float = 0.0
     max_bins: int | None = None
     category_penalty: float = 0.0
+    monotonic: Monotonic | None = field(default=None, hash=False)
 
     _unmatched: ClassVar[Unmatched] = "follow_missing"
 
@@ -51,14 +54,24 @@ class _TwoWayLearner(TreeLearner):
         options.check_number(self, "category_penalty")
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
         options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
+        monotonic.check_option(self)
+
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        return monotonic.check_roles(self.monotonic, super()._roles(schema, names), schema)
 
     def _rule(self, rows: Rows) -> Rule:
         encoding = rows.dataset.encoding
         least_decrease = self.min_impurity_decrease / encoding.target_scale
         if self._impurity() != "poisson":
             least_decrease /= encoding.target_scale
+        monotonic.check_classes(self.monotonic, encoding.classes)
+        directions = monotonic.directions(self.monotonic, [codes.feature for codes in encoding.features])
         splitter = TwoWaySplitter(
-            self._objective(rows), encoding.is_category, least_decrease, float(self.category_penalty)
+            self._objective(rows),
+            encoding.is_category,
+            least_decrease,
+            float(self.category_penalty),
+            directions,
         )
         state = options.size_limits(self.min_samples_split, self.min_samples_leaf) | {
             "root_weight": pl.col("weight")
@@ -76,6 +89,7 @@ class _TwoWayLearner(TreeLearner):
         return super()._unpruned(grown, dataset, info)
 
     def _pruned(self, model: Model, is_kept: pl.Series | None) -> Model:
+        model = with_bounded_answers(model)
         if is_kept is not None:  # As a column, it follows the nodes when they are numbered afresh.
             model = Model(model.nodes.with_columns(is_kept.alias(KEPT)), model.info)
         if self.max_leaf_nodes is not None:
@@ -89,7 +103,8 @@ class _TwoWayLearner(TreeLearner):
             rows, roles, objective, class_factor(getattr(self, "class_weight", None), roles)
         )
         least_rows = options.rows_meant(self.min_samples_leaf, pl.col("n_rows"))
-        found = list_candidates(node, objective, least_rows, float(self.category_penalty))
+        directions = monotonic.directions(self.monotonic, roles.features)
+        found = list_candidates(node, objective, least_rows, float(self.category_penalty), directions)
         return found.filter(pl.col("gain").is_not_nan()) if isinstance(objective, Poisson) else found
 
     def _objective(self, rows: Rows | None) -> Objective:

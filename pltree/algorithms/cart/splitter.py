@@ -26,13 +26,16 @@ _TIE_ORDER = ("feature", "value", "order", "n_left", pl.col("missing_branch") ==
 class TwoWaySplitter(Splitter):
     least_decrease: float = 0.0  # Of the impurity, times the node's share of the root's weight.
     category_penalty: float = 0.0
+    directions: pl.Series | None = None
 
     candidate_columns = subsets.SUBSETS
     reads_state = ("root_weight",)
 
     @property
     def cut_rule(self) -> CutRule:
-        return CutRule(cuts_categories=True, category_penalty=self.category_penalty)
+        return CutRule(
+            cuts_categories=True, category_penalty=self.category_penalty, directions=self.directions
+        )
 
     @property
     def tolerance(self) -> pl.Expr:
@@ -88,10 +91,14 @@ def with_decreases(grown: Grown, category_penalty: float) -> Grown:
 
 
 def list_candidates(
-    node: OneNode, objective: Objective, least_rows: pl.Expr, category_penalty: float
+    node: OneNode,
+    objective: Objective,
+    least_rows: pl.Expr,
+    category_penalty: float,
+    directions: pl.Series | None,
 ) -> pl.LazyFrame:
     """Every admissible split of one node, as `candidate_splits` shows it."""
-    splitter = TwoWaySplitter(objective, node.is_nominal, category_penalty=category_penalty)
+    splitter = TwoWaySplitter(objective, node.is_nominal, 0.0, category_penalty, directions)
     nodes = node.summary.with_columns(least_rows=least_rows, tolerance=splitter.tolerance)
     found = plan.candidates(node.counts, nodes, splitter, shortlist=False)
     found = pl.concat([splitter.no_candidates(node.value_dtype).lazy(), found], how="diagonal").sort(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from pltree.algorithms.cart.class_weights import ClassWeight, factors_at_root
+from pltree.algorithms.monotonic import check_classes
 from pltree.algorithms.steering.tally import by_node
 from pltree.dataset.encode import unusable_weights
 from pltree.engine.splitter import penalized
@@ -15,6 +16,7 @@ from pltree.nodes.assemble import assemble
 from pltree.nodes.model import Model, TreeInfo, node_schema
 from pltree.nodes.shares import class_ids
 from pltree.pruning.collapse import ROUNDING
+from pltree.pruning.monotonic import with_bounded_answers
 from pltree.pruning.risk import TIE, risk
 from pltree.pruning.shrinkage import shrink
 
@@ -91,12 +93,17 @@ def without_unreached(nodes: pl.DataFrame, reached: pl.Series) -> pl.DataFrame:
 
 def finished(nodes: pl.DataFrame, info: TreeInfo) -> Model:
     """From nodes with their counts, the tree with the kind of answers that `info` tells of."""
+    check_classes(info.options.get("monotonic"), info.classes)
     model = assemble(nodes.drop("proba", strict=False), replace(info, validation=None))
     if info.unmatched == "follow_missing":
         model = Model(model.nodes.with_columns(gain=cart_gains(model)), model.info)
     if info.is_smoothed:
         return smoothing.with_smoothed_answers(model)
-    model = shrink(model, info.strength) if info.strength or info.costs is not None else model
+    model = (
+        shrink(model, info.strength)
+        if info.strength or info.costs is not None
+        else with_bounded_answers(model)
+    )
     warn_about_zero_rates(model)
     return model
 

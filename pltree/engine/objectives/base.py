@@ -137,20 +137,22 @@ class Objective(ABC):
     def cost(self, side: Side) -> pl.Expr:
         """Weight times impurity on one side of a cut, from that side's sums."""
 
-    @abstractmethod
+    # Bins and sorted lists need the three methods below. Boosting uses neither, and so does without them.
+
     def removed(self, left: Sums, right: Sums) -> pl.Series:
         """The cost that a cut removes, for a number or for two classes."""
+        raise NotImplementedError
 
-    @abstractmethod
     def costs(self, bins: Bins) -> Costs:
         """What `cost` gives in a plan, for the cut that ends each bin."""
+        raise NotImplementedError
 
-    @abstractmethod
     def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
         """No cut inside a bin removes more cost than this. It may be infinite or NaN in a run's end bins.
 
         docs/architecture.md shows why each bound is safe.
         """
+        raise NotImplementedError
 
 
 def squared_error_removed(left: Sums, right: Sums) -> pl.Series:

@@ -224,9 +224,13 @@ def _ones(nodes: Runs) -> pl.Series:
 def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl.DataFrame:
     """As `count_by_key` gives them, where the key is the node and the class."""
     runs, y = rows.runs, rows.columns["y"]
-    if is_dense and sizes[1] == 2 and "w" not in rows.columns:
+    if is_dense and sizes[1] == 2:
         ones, first_key = runs.sum(y), positions(runs.count) * 2  # The labels are 0 and 1.
-        n = joined([runs.sizes - ones, ones])[inverse(joined([first_key, first_key + 1]))]
-        return frame_of(keep_rows({"key": positions(len(n)), "n": n}, n > 0))
+        sums = {"n": [runs.sizes - ones, ones]}
+        if "w" in rows.columns:
+            sums["w"] = [runs.sum(rows.columns["w"].set(y != label, 0.0)) for label in (0, 1)]
+        order = inverse(joined([first_key, first_key + 1]))
+        counts = {"key": positions(len(order))} | {name: joined(both)[order] for name, both in sums.items()}
+        return frame_of(keep_rows(counts, counts["n"] > 0))
     weights = {"w": rows.columns["w"]} if "w" in rows.columns else {}
     return count_by_key(pack([runs.spread(positions(runs.count)), y], sizes), weights, is_dense=is_dense)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.engine.fixed_point import Scale
-from pltree.engine.objectives.base import NO_CLASSES, Bins, Costs, Objective, Side, Summary, Sums
+from pltree.engine.objectives.base import NO_CLASSES, Objective, Side, Summary
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column
 from pltree.runtime.kernels import Columns, add_columns, cast_unchecked, frame_of, larger, positions
@@ -57,15 +57,6 @@ class Newton(Objective):
 
     def cost(self, side: Side) -> pl.Expr:
         return -loss_removed(pl.col(f"{side}_s"), pl.col(f"{side}_w"), pl.col("l2"))
-
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        raise NotImplementedError
-
-    def costs(self, bins: Bins) -> Costs:
-        raise NotImplementedError
-
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
-from pltree.nodes.assemble import completed
+from pltree.nodes.assemble import assemble, completed
 from pltree.nodes.columns import is_ordered_enum
 from pltree.nodes.model import Feature, Model, TreeInfo
 from pltree.runtime.kernels import (
@@ -29,7 +29,16 @@ _NO_LABELS = pl.Series([[]], dtype=pl.List(pl.String))
 
 
 def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
-    """`grown` is one tree in breadth-first order, or several such, end to end, for `trees_of`."""
+    """`grown` is one tree, whose siblings are adjacent and in order of branch."""
+    return assemble(_loose_nodes(grown, encoding, info), info)
+
+
+def to_joint_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
+    """For `trees_of`, from several trees end to end, each in breadth-first order."""
+    return completed(_loose_nodes(grown, encoding, info), grown.nodes["parent"], info)
+
+
+def _loose_nodes(grown: Grown, encoding: Encoding, info: TreeInfo) -> pl.DataFrame:
     nodes, tests, scale = grown.nodes, grown.tests, encoding.target_scale
     test = scattered(nodes.height, tests["node"], positions(tests.height), None)  # Null at a leaf.
     names = pl.Series([codes.feature.name for codes in encoding.features], dtype=pl.String)
@@ -61,7 +70,7 @@ def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
     else:
         slack = _EQUAL_WHEN_BLENDING if info.unmatched == "blend" else _EQUAL_WEIGHTS
         columns |= _class_answers(grown, encoding.classes, slack)
-    return completed(pl.DataFrame(columns), nodes["parent"], info)
+    return pl.DataFrame(columns)
 
 
 def trees_of(model: Model) -> list[Model]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.engine.accelerations.cuts import Cuts
-from pltree.engine.objectives.base import Bins, Objective
+from pltree.engine.objectives.base import Bins, Objective, Sums
 from pltree.runtime.kernels import Columns, joined, larger, positions, repeated, take_rows, true_positions
 from pltree.runtime.runs import Runs
 
@@ -21,6 +21,14 @@ class Swept:
     left_n: pl.Series
     right_n: pl.Series
     bound: pl.Series  # No cut inside the bin or at either of its ends gains more than this.
+    bins: Bins
+
+    def sides(self) -> tuple[Sums, Sums]:
+        """For a number, or for two classes."""
+        counts = self.bins.counts
+        amount = self.bins.total(counts["s"] if "s" in counts else counts["w"] * counts["label"])
+        left, right = map(Sums, self.bins.sides, self.bins.runs.split_sums(amount))
+        return left, right
 
 
 def sweep_bins(
@@ -48,7 +56,7 @@ def sweep_bins(
         gain = gain.set(costs.is_barred, float("nan"))  # As in the plan, such a gain never wins.
     n = bins.total(columns["n"])
     cuts = Cuts(runs, lambda name: nodes[name][node], gain, *bins.sides)
-    return Swept(cuts, first_count, missing_branch, n, *runs.split_sums(n), bound)
+    return Swept(cuts, first_count, missing_branch, n, *runs.split_sums(n), bound, bins)
 
 
 def _arrangement(counts: pl.DataFrame, skips_missing: bool) -> tuple[pl.Series | None, Runs, pl.Series]:

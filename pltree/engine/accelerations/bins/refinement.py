@@ -9,7 +9,7 @@ from pltree.engine.accelerations.bins.bounds import Swept, sweep_bins
 from pltree.engine.accelerations.bins.opening import count_codes_in, count_values_in
 from pltree.engine.accelerations.cuts import NO_CUT, best_by_node, is_gap_wide_enough
 from pltree.engine.accelerations.histograms import BIN, SHUT, VALUE, Histograms
-from pltree.engine.splitter import Splitter, in_plan_sizes
+from pltree.engine.splitter import Splitter, in_plan_sizes, keeps_order
 from pltree.runtime.kernels import (
     Columns,
     join_rows,
@@ -139,6 +139,10 @@ class Refinement:
         if self._gaps is not None:
             gap = self._gaps[counts["feature"][first_count]]
             is_admissible &= is_gap_wide_enough(counts["value"][first_count], gap)
+        if self._rule.directions is not None:
+            direction = self._rule.directions[counts["feature"][first_count]]
+            parts_missing = successors(counts["code"][first_count]) == 0
+            is_admissible &= keeps_order(direction, *swept.sides(), cuts.gain) | parts_missing
         return is_admissible
 
     def _raise_best(self, node: pl.Series, gain: pl.Series) -> None:

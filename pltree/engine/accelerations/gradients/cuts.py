@@ -13,7 +13,7 @@ from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.gradients.histograms import Places, as_floats
 from pltree.engine.accelerations.ordered_categories import order_by_mean
 from pltree.engine.objectives.newton import loss_removed
-from pltree.engine.splitter import Splits, penalized
+from pltree.engine.splitter import CutRule, Splits, keeps_order, penalized
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
@@ -69,9 +69,10 @@ class Layout:
 
 
 class Sweep:
-    def __init__(self, sums: Columns, nodes: pl.DataFrame, layout: Layout, penalty: float) -> None:
+    def __init__(self, sums: Columns, nodes: pl.DataFrame, layout: Layout, rule: CutRule) -> None:
         """`nodes` is NODES, for the nodes that were summed."""
-        self._nodes, self._layout, self._penalty = nodes, layout, penalty
+        self._nodes, self._layout, self._penalty = nodes, layout, rule.category_penalty
+        self._directions = rule.directions
         self._by_node = Runs.of_one_size(nodes.height, layout.runs.n_rows)
         self._runs = Runs.of_sizes(tiled(layout.runs.sizes, nodes.height))
         # Where each position's sums are.
@@ -127,6 +128,10 @@ class Sweep:
         )
         # With too few rows on the left, the difference wraps round to a huge number.
         is_barred = left_n - spread(least) > spread(whole_n - least - least)
+        if self._directions is not None:
+            is_barred |= ~self._keeps_order(
+                s, w, whole, left_n, (removed - spread(of_whole)) / spread(nodes["node_cost"])
+            )
         if self._categories is None or not self._penalty:
             return _NO_CUT.zip_with(is_barred, removed), of_whole
         at, node, runs = self._categories
@@ -134,6 +139,19 @@ class Sweep:
         less, is_enough = penalized(gain, self._penalty, runs.spread(runs.sizes), whole_n[node])
         removed.scatter(at, (less * cost + of_whole[node]).zip_with(is_enough, _NO_CUT))
         return _NO_CUT.zip_with(is_barred | (self._n == 0), removed), of_whole
+
+    def _keeps_order(
+        self, s: pl.Series, w: pl.Series, whole: pl.Series, left_n: pl.Series, gain: pl.Series
+    ) -> pl.Series:
+        assert self._directions is not None
+        layout, runs, count = self._layout, self._runs, self._nodes.height
+        right_s, right_w = (
+            self._spread(total) - left for total, left in zip(as_floats(whole), (s, w), strict=True)
+        )
+        direction = tiled(layout.runs.spread(self._directions[layout.feature]), count)
+        last = runs.ends - 1
+        n_present = left_n[last] - self._n[last] * tiled(layout.missing_last, count)
+        return keeps_order(direction, (w, s), (right_w, right_s), gain) | (left_n == runs.spread(n_present))
 
     def _spread(self, by_node: pl.Series) -> pl.Series:
         """A value that all nodes share is left for polars to broadcast."""

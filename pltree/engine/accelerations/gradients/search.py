@@ -61,7 +61,7 @@ class Gradients(Search):
             else:
                 sums = sum_gradients(rows, some, self._places)
             self._kept = (some, sums) if is_one_batch else None
-            sweep = Sweep(sums, for_plan[some], self._layout, self.splitter.cut_rule.category_penalty)
+            sweep = Sweep(sums, for_plan[some], self._layout, self.splitter.cut_rule)
             found.append(sweep.splits())
         if is_one_batch:
             return found[0]

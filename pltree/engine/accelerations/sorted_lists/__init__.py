@@ -6,7 +6,7 @@ nothing hashed or sorted.
 
     handover.py    which nodes are finished in this way, and bringing their rows into memory
     lists.py       sorting the lists, and keeping them in order from depth to depth
-    gains.py       the gain of the cut after each position of a list
+    gains.py       the gain of the cut after each position of a list; class_gains.py has more kinds
     categories.py  what the lists of nominal features give
     depth.py       which cuts are admissible, and the candidates that they stand for
     best.py        each node's best cut in any list

@@ -10,14 +10,18 @@ from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.cuts import Cuts, is_gap_wide_enough
 from pltree.engine.accelerations.ordered_categories import OrderedCategories
 from pltree.engine.accelerations.sorted_lists.categories import count_categories
-from pltree.engine.accelerations.sorted_lists.gains import Gains, gains_for
+from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains, TwoCountsGains
+from pltree.engine.accelerations.sorted_lists.gains import Gains, PoissonGains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.fixed_point import Scale
+from pltree.engine.objectives.base import Sums
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
 from pltree.engine.search import category_candidates
-from pltree.engine.splitter import CutRule, Splitter
-from pltree.runtime.kernels import Columns, joined, repeated
+from pltree.engine.splitter import CutRule, Splitter, keeps_order
+from pltree.runtime.kernels import Columns, joined, positions, repeated, successors
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
@@ -31,6 +35,7 @@ class Depth:
     open_nodes: OpenNodes
     scale: Scale
     for_plan: pl.DataFrame
+    of_all_nodes: Gains | None = None  # Where a depth is searched a few nodes at a time.
 
     @cached_property
     def rule(self) -> CutRule:
@@ -38,7 +43,9 @@ class Depth:
 
     @cached_property
     def gains(self) -> Gains:
-        kind = gains_for(self.scale, self.rule)
+        if self.of_all_nodes is not None:
+            return self.of_all_nodes.at(self.open_nodes)
+        kind = _gains_for(self.scale, self.rule)
         return kind(self.open_nodes, self.scale, self.for_plan, self.rule.skips_missing)
 
     @cached_property
@@ -113,7 +120,24 @@ class Depth:
             by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
             ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
             is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
+        if self.rule.directions is not None and (self.rule.directions[block.features] != 0).any():
+            is_admissible &= self._keeps_order(block, cuts)
         return is_admissible
+
+    def _keeps_order(self, block: Block, cuts: Cuts) -> pl.Series:
+        assert self.rule.directions is not None
+        runs, (w, s) = cuts.runs, self._row_sums
+        left, right = map(Sums, runs.split_sums(w[block.entries]), runs.split_sums(s[block.entries]))
+        feature = block.features[block.list_of(positions(runs.count), self.open_nodes.count)]
+        direction = runs.spread(self.rule.directions[feature])
+        return keeps_order(direction, left, right, cuts.gain) | (successors(block.ranks) == 0)
+
+    @cached_property
+    def _row_sums(self) -> Sums:
+        rows = self.open_nodes.rows
+        sums = self.scale.row_sums(rows)
+        w = sums["w"] if "w" in sums else repeated(1, rows.runs.n_rows, pl.Int64)
+        return Sums(w, sums["s"] if "s" in sums else w * rows.columns["y"])
 
     def described(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""
@@ -133,3 +157,19 @@ class Depth:
             "next_value": open_nodes.values(feature, block.entries[at + 1]),
             "missing_branch": side.set(~is_missing, None),
         }
+
+
+def _gains_for(scale: Scale, rule: CutRule) -> type[Gains]:
+    objective = scale.objective
+    if (
+        isinstance(objective, Entropy)
+        and objective.n_classes == 2
+        and scale.is_plain_count
+        and rule.by_feature
+    ):
+        return TwoCountsGains
+    if isinstance(objective, Poisson):
+        return PoissonGains
+    if objective.is_variance:
+        return VarianceGains
+    return EntropyGains if isinstance(objective, Entropy) else ClassGains

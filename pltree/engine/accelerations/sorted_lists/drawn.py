@@ -5,7 +5,7 @@ each depth a list is sorted afresh, with a run for each drawn feature of each no
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
@@ -16,7 +16,7 @@ from pltree.engine.accelerations.sorted_lists.best import contenders, first_to_r
 from pltree.engine.accelerations.sorted_lists.depth import Depth
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, category_keys, ranks_in_order
 from pltree.engine.fixed_point import Scale
-from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.rows import Matrix, Rows
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import (
@@ -25,7 +25,6 @@ from pltree.runtime.kernels import (
     frame_of,
     inverse,
     or_else,
-    positions,
     stable_order,
     take_rows,
     true_positions,
@@ -39,7 +38,9 @@ BLOCK_VALUES = 250_000
 
 @dataclass(frozen=True)
 class RankedMatrix(Matrix):
-    ranks: Matrix  # Of the values within their feature, or the codes of categories. 0 if missing.
+    # Of the values within their feature, or the codes of categories. 0 if missing. Each row's ranks are one
+    # column of this, so that they come from memory together.
+    ranks: Matrix
 
     @classmethod
     def ranking(cls, matrix: Matrix, encoding: Encoding, threads: int) -> "RankedMatrix":
@@ -51,7 +52,8 @@ class RankedMatrix(Matrix):
             return cast_unchecked(ranks_in_order(values[order]), pl.UInt32)[inverse(order)]
 
         columns = list(in_threads(ranks, range(len(encoding.features)), threads))
-        return cls(matrix.stacked, matrix.height, Matrix.of(columns))
+        by_row = pl.select(pl.concat_arr(columns).arr.explode()).to_series().rechunk()
+        return cls(matrix.stacked, matrix.height, Matrix(by_row, len(columns)))
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class DrawnLists(Search):
         assert isinstance(matrix, Matrix)
         if not isinstance(matrix, RankedMatrix):
             matrix = RankedMatrix.ranking(matrix, rows.dataset.encoding, rows.dataset.budget.threads)
-        self._ranks, self._encoding = matrix.ranks, rows.dataset.encoding
+        self._ranks, self._n_rows, self._encoding = matrix.ranks, matrix.height, rows.dataset.encoding
         every = self._encoding.features
         self._n_runs = pl.Series([1 + (codes.has_missing and codes.kind != "category") for codes in every])
 
@@ -96,33 +98,27 @@ class DrawnLists(Search):
         for at in true_positions(~is_nominal), true_positions(is_nominal):
             sizes = nodes["n_rows"][drawn["node"][at]]
             blocks += [take_rows(drawn, at[batch]) for batch in batches(sizes, BLOCK_VALUES)]
-        search = partial(self._of_block, rows, here, scale, for_plan)
+        whole = Depth(self.splitter, self._encoding, OpenNodes(here, drawn["node"].head(1)), scale, for_plan)
+        search = partial(self._of_block, rows, replace(whole, of_all_nodes=whole.gains))
         for found in in_threads(search, blocks, rows.dataset.budget.threads):
             yield from found
 
-    def _of_block(
-        self, rows: Rows, here: NodeRows, scale: Scale, for_plan: pl.DataFrame, drawn: Columns
-    ) -> list[pl.DataFrame]:
+    def _of_block(self, rows: Rows, whole: Depth, drawn: Columns) -> list[pl.DataFrame]:
         """A node is open once for each of its runs, so that the other lists' sweeps serve here too."""
-        by_node = Runs.of_equal(drawn["node"])
-        nodes = drawn["node"][by_node.starts]
-        own = for_plan[nodes].replace_column(0, positions(len(nodes)).alias("node"))
-        open_nodes = OpenNodes(here.only(nodes), by_node.ids)
-        depth = Depth(self.splitter, self._encoding, open_nodes, scale.only(nodes), own)
+        depth = replace(whole, open_nodes=OpenNodes(whole.open_nodes.rows, drawn["node"]))
         block = self._sorted(depth, drawn)
         if depth.is_nominal(block) and not depth.orders_categories:
-            found = [each.to_dict() for each in depth.by_category([block], rows, 1)]
-        else:
-            tied = contenders(depth, block)
-            floor = by_node.spread(by_node.max(tied.best))
-            found = list(first_to_reach(depth, [tied], (floor - depth.tolerance).set(floor == NO_CUT, 0.0)))
-        return [frame_of(each | {"node": nodes[each["node"]]}) for each in found]
+            return list(depth.by_category([block], rows, 1))
+        tied, by_node = contenders(depth, block), Runs.of_equal(drawn["node"])
+        best = by_node.spread(by_node.max(tied.best))
+        floor = (best - depth.tolerance).set(best == NO_CUT, 0.0)
+        return list(map(frame_of, first_to_reach(depth, [tied], floor)))
 
     def _sorted(self, depth: Depth, drawn: Columns) -> Block:
         open_nodes, encoding = depth.open_nodes, self._encoding
         runs, entries, columns = open_nodes.runs(1), open_nodes.entries, open_nodes.rows.columns
-        ranks = keys = self._ranks.at(runs.spread(drawn["feature"]), columns["row"][entries])
-        is_missing, n_keys = ranks == 0, self._ranks.height + 2
+        ranks = keys = self._ranks.at(columns["row"][entries], runs.spread(drawn["feature"]))
+        is_missing, n_keys = ranks == 0, self._n_rows + 2
         has_missing = bool(is_missing.any())
         if self.splitter.is_nominal[drawn["feature"][0]]:
             labels = None if depth.labels is None else depth.labels[entries]

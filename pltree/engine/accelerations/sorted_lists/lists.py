@@ -12,7 +12,6 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     joined,
     or_else,
-    positions,
     repeated,
     scattered,
     stable_order,
@@ -63,7 +62,7 @@ class OpenNodes:
     @cached_property
     def entries(self) -> pl.Series:
         """The positions of their rows."""
-        return self._selection.of(positions(self.rows.runs.n_rows))
+        return self._selection.positions
 
     def runs(self, n_lists: int) -> Runs:
         """A run for each node in each list of a block."""

@@ -1,0 +1,113 @@
+"""The gains of `gains.py` for entropy, and for the Gini impurity of more than two classes."""
+
+import polars as pl
+
+from pltree.engine.accelerations.cuts import Cuts
+from pltree.engine.accelerations.sorted_lists.gains import Gains
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
+from pltree.engine.fixed_point import Scale
+from pltree.engine.objectives.classes import ONE_BIT, Classes
+from pltree.measures import entropy_cost, x_log_x
+from pltree.runtime.kernels import (
+    cast_unchecked,
+    cumulative_sum,
+    inverse,
+    least_and_span,
+    positions,
+    repeated,
+    stable_order,
+    sums_before,
+)
+from pltree.runtime.runs import Runs
+
+
+class ClassGains(Gains):
+    """As in `Classes.prepare`, each row changes the term of its own class as it crosses the cut."""
+
+    @property
+    def objective(self) -> Classes:
+        assert isinstance(self.scale.objective, Classes)
+        return self.scale.objective
+
+    def sweep(self, block: Block) -> Cuts:
+        n_lists, labels = block.n_lists, self.open_nodes.rows.columns["y"][block.entries]
+        by_class = stable_order(labels)
+        if self.scale.is_weighted:
+            parts = self.parts(self.weights(block), labels, by_class, n_lists)
+        else:  # In order of class, all such blocks have the same counts at the same positions.
+            if ("classes", n_lists) not in self._shared:
+                ones = repeated(1, len(labels), pl.Int64)
+                self._shared["classes", n_lists] = self.parts(ones, labels, by_class, n_lists)
+            parts = self._shared["classes", n_lists]
+        left_w, right_w, *_ = parts
+        return self.cuts(n_lists, self.gain(parts, inverse(by_class), n_lists), left_w, right_w)
+
+    def parts(
+        self, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
+    ) -> tuple[pl.Series, ...]:
+        """The weight on each side of each cut; and by class, each row's change to each side's terms."""
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        classes = Runs.of_equal(labels[by_class], runs.ids[by_class])
+        return *runs.split_sums(w), *self.objective.changes_in_runs(w[by_class], classes, total[by_class])
+
+    def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
+        """`back` takes what is in order of class to the order of the lists."""
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        left_w, right_w, left_change, right_change = parts
+        left = self.objective.cost_of_terms(left_w, runs.sum_so_far(left_change[back]), total)
+        right = self.objective.cost_of_terms(right_w, runs.sum_to_come(right_change[back]), total)
+        return (runs.spread(left[runs.ends - 1]) - left - right) / self.by_position("node_cost", n_lists)
+
+
+class EntropyGains(ClassGains):
+    """Entropy's cost is linear in the terms, so one running sum serves both sides.
+
+    It returns to 0 at the end of each run. A cut removes that sum, less the same for the sides' own weights.
+    """
+
+    def parts(
+        self, w: pl.Series, labels: pl.Series, by_class: pl.Series, n_lists: int
+    ) -> tuple[pl.Series, ...]:
+        runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
+        left_w, right_w, left_change, right_change = super().parts(w, labels, by_class, n_lists)
+        of_left = self.objective.term(left_w, total)
+        of_sides = of_left + self.objective.term(right_w, total) - runs.spread(of_left[runs.ends - 1])
+        unit = self.by_run("total_w", n_lists) / self.by_run("node_cost", n_lists) / ONE_BIT
+        return left_w, right_w, left_change - right_change, of_sides, runs.spread(unit)
+
+    def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
+        *_, crossing, of_sides, unit = parts
+        return (cumulative_sum(crossing[back]) - of_sides) * unit
+
+
+class TwoCountsGains(Gains):
+    """Entropy for plain counts of two classes: one running count, and a table of x log x, with no sorting.
+
+    It rounds by a share of the node's rows, and not of its cost. That suits the tolerance of C4.5 and C5.0.
+    """
+
+    def __init__(
+        self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
+    ) -> None:
+        super().__init__(open_nodes, scale, for_plan, skips_missing)
+        rows = open_nodes.rows
+        self._ones = cast_unchecked(rows.runs.sum(rows.columns["y"]), pl.UInt32)
+        self._terms = x_log_x(positions(sum(least_and_span(open_nodes.runs(1).sizes))).cast(pl.Float64))
+
+    def sweep(self, block: Block) -> Cuts:
+        n_lists, terms = block.n_lists, self._terms
+        if ("counts", n_lists) not in self._shared:
+            runs, ones = self.open_nodes.runs(n_lists), self.of_each_run(self._ones, n_lists)
+            sides = self.rows_on_each_side(n_lists)
+            cost = entropy_cost(runs.sizes.cast(pl.Float64), terms[ones] + terms[runs.sizes - ones])
+            by_run = sums_before(ones).slice(0, runs.count), ones, 1.0 / self.by_run("node_cost", n_lists)
+            of_sides = runs.spread(cost) - terms[sides[0]] - terms[sides[1]]
+            self._shared["counts", n_lists] = *sides, of_sides, *map(runs.spread, by_run)
+        left, right, of_sides, before_run, ones, unit = self._shared["counts", n_lists]
+        labels = cast_unchecked(self.open_nodes.rows.columns["y"][block.entries], pl.UInt32)
+        left_ones = cumulative_sum(labels) - before_run
+        right_ones = ones - left_ones
+        of_classes = (
+            terms[left_ones] + terms[left - left_ones] + terms[right_ones] + terms[right - right_ones]
+        )
+        return self.cuts(n_lists, (of_sides + of_classes) * unit, left, right)
