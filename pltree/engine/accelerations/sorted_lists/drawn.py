@@ -33,14 +33,12 @@ from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 
-BLOCK_VALUES = 250_000
+_BLOCK_VALUES = 600_000  # A block costs about 150 calls, which matters more than the processor's cache.
 
 
 @dataclass(frozen=True)
 class RankedMatrix(Matrix):
-    # Of the values within their feature, or the codes of categories. 0 if missing. Each row's ranks are one
-    # column of this, so that they come from memory together.
-    ranks: Matrix
+    ranks: Matrix  # Of the values within their feature, or the codes of categories. 0 if missing.
 
     @classmethod
     def ranking(cls, matrix: Matrix, encoding: Encoding, threads: int) -> "RankedMatrix":
@@ -52,8 +50,7 @@ class RankedMatrix(Matrix):
             return cast_unchecked(ranks_in_order(values[order]), pl.UInt32)[inverse(order)]
 
         columns = list(in_threads(ranks, range(len(encoding.features)), threads))
-        by_row = pl.select(pl.concat_arr(columns).arr.explode()).to_series().rechunk()
-        return cls(matrix.stacked, matrix.height, Matrix(by_row, len(columns)))
+        return cls(matrix.stacked, matrix.height, Matrix.of(columns))
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class DrawnLists(Search):
         assert isinstance(matrix, Matrix)
         if not isinstance(matrix, RankedMatrix):
             matrix = RankedMatrix.ranking(matrix, rows.dataset.encoding, rows.dataset.budget.threads)
-        self._ranks, self._n_rows, self._encoding = matrix.ranks, matrix.height, rows.dataset.encoding
+        self._ranks, self._encoding = matrix.ranks, rows.dataset.encoding
         every = self._encoding.features
         self._n_runs = pl.Series([1 + (codes.has_missing and codes.kind != "category") for codes in every])
 
@@ -95,9 +92,11 @@ class DrawnLists(Search):
             copies = Runs.of_sizes(self._n_runs[drawn["feature"]])
             drawn = take_rows(drawn, copies.ids) | {"missing_last": copies.ranks}
         is_nominal, blocks = self.splitter.is_nominal[drawn["feature"]], []
+        # The budget has room for each thread to score one list of all the rows.
+        most = min(_BLOCK_VALUES, max(here.runs.n_rows, rows.dataset.budget.shard_rows // 4))
         for at in true_positions(~is_nominal), true_positions(is_nominal):
             sizes = nodes["n_rows"][drawn["node"][at]]
-            blocks += [take_rows(drawn, at[batch]) for batch in batches(sizes, BLOCK_VALUES)]
+            blocks += [take_rows(drawn, at[batch]) for batch in batches(sizes, most)]
         whole = Depth(self.splitter, self._encoding, OpenNodes(here, drawn["node"].head(1)), scale, for_plan)
         search = partial(self._of_block, rows, replace(whole, of_all_nodes=whole.gains))
         for found in in_threads(search, blocks, rows.dataset.budget.threads):
@@ -117,8 +116,8 @@ class DrawnLists(Search):
     def _sorted(self, depth: Depth, drawn: Columns) -> Block:
         open_nodes, encoding = depth.open_nodes, self._encoding
         runs, entries, columns = open_nodes.runs(1), open_nodes.entries, open_nodes.rows.columns
-        ranks = keys = self._ranks.at(columns["row"][entries], runs.spread(drawn["feature"]))
-        is_missing, n_keys = ranks == 0, self._n_rows + 2
+        ranks = keys = self._ranks.at(runs.spread(drawn["feature"]), columns["row"][entries])
+        is_missing, n_keys = ranks == 0, self._ranks.height + 2
         has_missing = bool(is_missing.any())
         if self.splitter.is_nominal[drawn["feature"][0]]:
             labels = None if depth.labels is None else depth.labels[entries]
