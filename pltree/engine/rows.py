@@ -82,7 +82,7 @@ class NodeRows:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class StoredRows:
     """`NodeRows` between passes, when they are kept in memory if there is room, and otherwise on disk."""
 
     table: Shard | Matrix
@@ -90,7 +90,7 @@ class _Stored:
     runs: Runs
 
     @classmethod
-    def of(cls, rows: NodeRows) -> "_Stored":
+    def of(cls, rows: NodeRows) -> "StoredRows":
         table = rows.table
         if isinstance(table, Matrix):
             return cls(table, Store.of(rows.columns), rows.runs)
@@ -114,7 +114,7 @@ class Rows:
     """The rows of all shards. Each method applies a pure function to every shard's `NodeRows`."""
 
     dataset: Dataset
-    parts: Distributed[_Stored]
+    parts: Distributed[StoredRows]
     n_nodes: int
     is_weighted: bool
     is_in_matrix: bool = False
@@ -148,7 +148,7 @@ class Rows:
         """Rows that are in this process's memory, in one piece."""
         return cls(
             dataset,
-            Local([_Stored.of(rows)], 1),
+            Local([StoredRows.of(rows)], 1),
             rows.runs.count,
             "w" in rows.columns,
             isinstance(rows.table, Matrix),
@@ -175,7 +175,7 @@ class Rows:
         return self.parts.regroup((partial(_load_and, take), work) for take, work in jobs)
 
 
-def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) -> _Stored:
+def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) -> StoredRows:
     every = {"row": positions(shard.height)} | shard.store.read(["y", "w"])
     if weighted and "w" not in every:
         every["w"] = repeated(1.0, shard.height, pl.Float64)
@@ -190,16 +190,16 @@ def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) ->
 
     roots = list(map(chosen, choices))
     runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
-    return _Stored.of(NodeRows(shard, join_rows(roots), runs))
+    return StoredRows.of(NodeRows(shard, join_rows(roots), runs))
 
 
-def _make_and_store(make: Callable[[Part], NodeRows], part: Part) -> _Stored:
-    return _Stored.of(make(part))
+def _make_and_store(make: Callable[[Part], NodeRows], part: Part) -> StoredRows:
+    return StoredRows.of(make(part))
 
 
-def _load_and(step: Callable[[NodeRows], Result], stored: _Stored) -> Result:
+def _load_and(step: Callable[[NodeRows], Result], stored: StoredRows) -> Result:
     return step(stored.load())
 
 
-def _load_and_store(step: Callable[[NodeRows], NodeRows], stored: _Stored) -> _Stored:
-    return _Stored.of(step(stored.load()))
+def _load_and_store(step: Callable[[NodeRows], NodeRows], stored: StoredRows) -> StoredRows:
+    return StoredRows.of(step(stored.load()))

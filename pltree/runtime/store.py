@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,12 +60,13 @@ class _File:
         except (OSError, pl.exceptions.ComputeError) as error:
             raise cannot_write(path.parent, error) from error
 
-    def read(self, name: str) -> pl.Series:
+    def read(self, *names: str) -> Columns:
         """A memory map loads only the pages that are touched, and releases them with the column."""
         if not self._is_mappable:
-            return pl.read_ipc(self._path, columns=[name]).to_series()
+            return pl.read_ipc(self._path, columns=list(names)).to_dict()
         with pa.memory_map(str(self._path)) as mapped:
-            return pl.Series(pa.ipc.open_file(mapped).read_all()[name])
+            table = pa.ipc.open_file(mapped).read_all()
+            return {name: pl.Series(table[name]) for name in names}
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,26 @@ class Store:
 
     def __getitem__(self, name: str) -> pl.Series:
         place = self.places[name]
-        return place if isinstance(place, pl.Series) else chained(file.read(name) for file in place)
+        return place if isinstance(place, pl.Series) else chained(file.read(name)[name] for file in place)
 
     def read(self, names: Iterable[str] | None = None) -> Columns:
         """The columns named, or all, each in one buffer. Names that this store lacks are passed over."""
-        return {
-            name: self[name].rechunk() for name in (self.places if names is None else names) if name in self
-        }
+        return dict(
+            self.one_by_one(name for name in (self.places if names is None else names) if name in self)
+        )
+
+    def one_by_one(self, names: Iterable[str]) -> Iterator[tuple[str, pl.Series]]:
+        """Neighbours that share their files are read with one opening of them."""
+        for files, group in itertools.groupby(names, self._files_of):
+            if files is None:
+                yield from ((name, self[name].rechunk()) for name in group)
+            else:
+                own = list(group)
+                pieces = [file.read(*own) for file in files]
+                yield from ((name, chained(piece.pop(name) for piece in pieces).rechunk()) for name in own)
+
+    def _files_of(self, name: str) -> tuple[_File, ...] | None:
+        return place if isinstance(place := self.places[name], tuple) else None
 
     def with_columns(self, columns: Columns) -> "Store":
         if self.scratch is None:

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 import pltree
 from pltree import GradientBoosting, GradientBoostingRegressor
-from tests.support.all_learners import nodes_of, predictions
+from tests.support.all_learners import nodes_of, predictions, reloaded
 from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 
@@ -122,6 +122,11 @@ def test_the_steps_come_from_all_the_rows_though_the_splits_do_not(most_for_mask
         assert found["residual"].to_list() == pytest.approx(leaves["prediction"].to_list())
         residual -= rows.select(tree.predict()).to_series()
     assert predictions(model, rows) == pytest.approx((rows["score"] - residual).to_list())
+
+
+def test_an_empty_sample_gives_a_leaf(tmp_path):
+    model = GradientBoostingRegressor(n_estimators=8, max_samples=1).fit(mixed_table(50), "score")
+    assert [tree.n_leaves for tree in reloaded(model, tmp_path).members] == [1] * 8
 
 
 def test_a_sample_finds_a_rare_class():

@@ -35,6 +35,10 @@ class CodedTree:
         left, weight = positions(tests.height) * 2 + 1, grown.nodes["weight"]
         by_node = partial(scattered, self.n_nodes, tests["node"], default=None)
         branch = by_node(or_else(tests["missing_branch"], (weight[left + 1] >= weight[left]).cast(pl.UInt32)))
+        has_missing = pl.Series(
+            [codes.has_missing or codes.kind == "category" for codes in encoding.features]
+        )
+        branch.scatter(tests["node"].filter(~has_missing[tests["feature"]]), 0)  # That is the quicker test.
         is_missing = listed["code"] == 0
         branch.scatter(listed["node"].filter(is_missing), listed["branch"].filter(is_missing))
         # A cut between the present and the missing values sends all the former left, seen or not.

@@ -5,7 +5,7 @@ over the rows is either summed as integers or rounded afterwards, so the pieces 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -17,7 +17,6 @@ from pltree.algorithms.exact_sums import exact_sum, weight_unit
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.errors import DataError
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.kernels import Columns, absolute
 from pltree.runtime.random import RANGE, random_bits
 from pltree.runtime.store import Scratch, Store
 from pltree.runtime.threads import in_threads
@@ -26,6 +25,7 @@ Result = TypeVar("Result")
 
 _PIECE_ROWS, _PIECE_VALUES = 250_000, 2**20
 _BYTES_PER_SCORE = 20  # A fit, the one that replaces it, and the leaves.
+_NEAR = 1.5
 _HELD_OUT = RANGE // 10
 
 
@@ -34,6 +34,13 @@ class Totals(NamedTuple):
 
     gradient: float  # Of their sizes.
     hessian: float
+
+    @classmethod
+    def of_pieces(cls, pieces: Iterable["Totals"]) -> "Totals":
+        return cls(*(_coarse(sum(own)) for own in zip(*pieces, strict=True)))
+
+    def is_near(self, other: "Totals") -> bool:
+        return all(1 / _NEAR < one / two < _NEAR for one, two in zip(self, other, strict=True))
 
 
 @dataclass(frozen=True)
@@ -105,19 +112,11 @@ class Fits:
         return sum(store.__sizeof__() for store in self.stores)
 
 
-class Summed(NamedTuple):
-    """Fits, and what was summed over each of their pieces in the pass that made them."""
-
-    fits: Fits
-    totals: list[list[Totals]]
-    held_out_loss: int
-
-
 @dataclass(frozen=True)
 class AllFits:
     dataset: Dataset
     setting: Setting
-    by_shard: Distributed[Summed]
+    by_shard: Distributed[Fits]
     start: list[float]
     held_out_weight: int  # In the unit of `exact_sum`.
 
@@ -143,36 +142,30 @@ class AllFits:
         start = loss.start([each / weight for each in sums])
         return cls(dataset, setting, empty.map(partial(_started, start)), start, held_out_weight)
 
-    def summary(self) -> tuple[list[Totals], float]:
-        """Each score's totals, and the mean loss of the rows that are held out."""
-        by_shard, losses = zip(*self.by_shard.collect(_summary), strict=True)
-        by_score = zip(*(piece for shard in by_shard for piece in shard), strict=True)
-        totals = [Totals(*(_coarse(sum(each)) for each in zip(*own, strict=True))) for own in by_score]
+    def held_out_loss(self) -> float:
+        """The mean over the rows that are held out, or 0 if none are."""
+        if self.setting.held_out_seed is None:
+            return 0.0
         step, hessian = self.setting.loss.units
-        return totals, sum(losses) / (self.held_out_weight or 1) * step * step * hessian
+        return sum(self.by_shard.collect(_held_out_loss)) / self.held_out_weight * step * step * hessian
 
 
-def with_fits(new_fit: Callable[[Piece], Fit], fits: Fits) -> Summed:
-    loss = fits.setting.loss
+def with_fits(new_fit: Callable[[Piece], Fit], fits: Fits) -> Fits:
+    def work(piece: Piece) -> Store:
+        return Store.of({f"fit{score}": own for score, own in enumerate(new_fit(piece))}, piece.store.scratch)
 
-    def work(piece: Piece) -> tuple[Store, list[Totals], int]:
-        fit = new_fit(piece)
-        columns: Columns = {f"fit{score}": column for score, column in enumerate(fit)}
-        piece, scratch = replace(piece, store=Store.of(columns)), piece.store.scratch
-        totals = [_totals(*piece.derivatives(score)) for score in range(loss.n_scores)]
-        held_out_loss = 0
-        if (is_held_out := piece.is_held_out) is not None:
-            own = loss.of_rows([each.filter(is_held_out) for each in fit], piece.y.filter(is_held_out))
-            held_out_loss = exact_sum(own if piece.w is None else own * piece.w.filter(is_held_out))
-        return Store.of(columns, scratch), totals, held_out_loss
-
-    found = list(fits.each_piece(work))
-    stores, totals, losses = ([each[part] for each in found] for part in range(3))
-    return Summed(replace(fits, stores=stores), totals, sum(losses))  # type: ignore[arg-type]
+    return replace(fits, stores=list(fits.each_piece(work)))
 
 
-def _totals(gradient: pl.Series, hessian: pl.Series) -> Totals:
-    return Totals(float(absolute(gradient).sum()), float(hessian.sum()))
+def _held_out_loss(fits: Fits) -> int:
+    def work(piece: Piece) -> int:
+        is_held_out = piece.is_held_out
+        assert is_held_out is not None
+        fit, y = [each.filter(is_held_out) for each in piece.fit], piece.y.filter(is_held_out)
+        losses = fits.setting.loss.of_rows(fit, y)
+        return exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))
+
+    return sum(fits.each_piece(work))
 
 
 def _coarse(total: float) -> float:
@@ -206,9 +199,5 @@ def _sums_of_target(fits: Fits) -> list[list[int]]:
     return list(fits.each_piece(work))
 
 
-def _started(start: list[float], fits: Fits) -> Summed:
+def _started(start: list[float], fits: Fits) -> Fits:
     return with_fits(lambda piece: fits.setting.loss.first_fit(start, piece.y), fits)
-
-
-def _summary(summed: Summed) -> tuple[list[list[Totals]], int]:
-    return summed.totals, summed.held_out_loss

@@ -89,7 +89,7 @@ def _node_table(
     counted = {
         "n_rows": sums["n"],
         "weight": weight * (hessian * setting.weight_unit),
-        "impurity": nodes["impurity"].clip(0.0) * unit * unit,
+        "impurity": nodes["impurity"].fill_nan(0.0).clip(0.0) * unit * unit,  # A sample can be empty.
         "mean": sums["gradient"] / weight * step,
         "prediction": joined(each.steps for each in members) * step,
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.algorithms.boosting.coded_tree import CodedTree
-from pltree.algorithms.boosting.fits import AllFits
+from pltree.algorithms.boosting.fits import AllFits, Totals
 from pltree.algorithms.boosting.members import Member, Stepping
 from pltree.algorithms.boosting.sample import Sample
 from pltree.algorithms.boosting.trees import Arrived
@@ -23,26 +23,26 @@ class Rounds:
     stepping: Stepping
 
     def __post_init__(self) -> None:
-        self._totals, loss = self.fits.summary()
-        self.losses = [loss]  # Of the rows that are held out, after 0, 1, 2... rounds.
+        too_large = 4.0 * self.fits.dataset.n_rows  # So the first draw is small, and finds the true totals.
+        self._totals = dict.fromkeys(range(self.fits.setting.loss.n_scores), Totals(too_large, too_large))
+        self.losses = [self.fits.held_out_loss()]  # After 0, 1, 2... rounds.
 
     def next(self, report: Report | None) -> list[Member]:
         grown, units = zip(*self._grow(report), strict=True)
         trees = [CodedTree(tree, self.fits.dataset.encoding) for tree in grown]
-        arrived = Arrived(self.fits, trees, self._totals)
-        members = list(map(self.stepping.member, grown, units, arrived.leaf_sums(), self._totals))
+        arrived = Arrived(self.fits, trees, totals := list(self._totals.values()))
+        members = list(map(self.stepping.member, grown, units, arrived.leaf_sums(), totals))
         self.fits = arrived.moved([member.steps for member in members])
-        self._totals, loss = self.fits.summary()
-        self.losses.append(loss)
+        self.losses.append(self.fits.held_out_loss())
         return members
 
     def _grow(self, report: Report | None) -> Iterator[tuple[Grown, float]]:
         """A tree for each score, with its `Member.unit`. Small ones share each depth's cost."""
-        totals, together = self._totals, self.sample.trees_together(self.fits)
-        for first in range(0, len(totals), together):
-            scores = range(first, min(first + together, len(totals)))
-            rows, units = self.sample.draw(self.fits, len(self.losses), scores, totals)
-            state = {**self.rule.state, "l2": pl.lit(units["hessian"] * self.stepping.l2)}
-            grown = grow(rows, Rule(self.rule.splitter, self.rule.stopping, state), report)
-            trees = map(grown.tree, range(len(scores)))
-            yield from zip(trees, units["hessian"] / units["gradient"], strict=True)
+        guesses, together = list(self._totals.items()), self.sample.trees_together(self.fits)
+        for first in range(0, len(guesses), together):
+            drawn = self.sample.draw(self.fits, len(self.losses), dict(guesses[first : first + together]))
+            self._totals |= drawn.totals
+            state = {**self.rule.state, "l2": pl.lit(drawn.hessian_unit * self.stepping.l2)}
+            grown = grow(drawn.rows, Rule(self.rule.splitter, self.rule.stopping, state), report)
+            trees = map(grown.tree, range(drawn.rows.n_nodes))
+            yield from zip(trees, drawn.hessian_unit / drawn.gradient_unit, strict=True)

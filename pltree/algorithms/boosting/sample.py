@@ -5,16 +5,17 @@ large gradient, or a large hessian. A row that is drawn with chance p then count
 sum is right on average. A small table uses all its rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
-from pltree.algorithms.boosting.fits import AllFits, Piece, Summed, Totals
+from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Totals
 from pltree.dataset.dataset import Shard
 from pltree.engine.objectives.newton import ROOT_SUM
-from pltree.engine.rows import CodeMatrix, NodeRows, Rows
+from pltree.engine.rows import CodeMatrix, NodeRows, Rows, StoredRows
 from pltree.runtime.kernels import (
     Columns,
     absolute,
@@ -34,11 +35,21 @@ from pltree.runtime.runs import Runs
 
 MOST_ROWS = 2**24  # With more, each row's share of ROOT_SUM would be too few steps.
 
-_LEAST_ROWS, _ONE_IN = 2**15, 64
+_LEAST_ROWS, _ONE_IN = 2**15, 128
 _BY_GRADIENT = 2 / 3  # The rest of the sample is drawn by the hessian.
 _ROWS_TOGETHER = 500_000
 _BYTES_PER_ROW, _BYTES_PER_CODE = 200, 6
 _FINE = 2.0**50  # The rows are first given so many steps in all, as their sum is not yet known.
+
+
+_OfShard = tuple[StoredRows, list[list[Totals]]]  # Its rows, and the totals of each piece for each root.
+
+
+class Drawn(NamedTuple):
+    rows: Rows
+    totals: dict[int, Totals]  # Of all the rows, by score.
+    gradient_unit: pl.Series  # By root: what a gradient of 1 comes to as an integer.
+    hessian_unit: pl.Series
 
 
 @dataclass(frozen=True)
@@ -55,51 +66,65 @@ class Sample:
     def trees_together(self, fits: AllFits) -> int:
         return max(1, min(_ROWS_TOGETHER, _rows_that_fit(fits)) // self.n_rows)
 
-    def draw(
-        self, fits: AllFits, number: int, scores: range, totals: Sequence[Totals]
-    ) -> tuple[Rows, Columns]:
-        """A root for each of these scores, and what a `gradient` and a `hessian` of 1 come to there."""
-        draw = partial(self._of_shard, number, {score: totals[score] for score in scores})
-        rows = Rows.made(fits.dataset, fits.by_shard, draw, len(scores), weighted=True)
-        if rows.accelerates("dense_counting") and self.n_rows * len(scores) <= _rows_that_fit(fits):
+    def draw(self, fits: AllFits, number: int, guesses: Mapping[int, Totals]) -> Drawn:
+        """For round `number`, a root for each score that `guesses` has.
+
+        The chances need each score's totals, which would take a pass of their own. The last round's are
+        nearly always close enough, and otherwise the rows are drawn again.
+        """
+        by_shard = fits.by_shard.map(partial(self._of_shard, number, guesses))
+        by_piece = [piece for pieces in by_shard.collect(_totals_of) for piece in pieces]
+        totals = dict(zip(guesses, map(Totals.of_pieces, zip(*by_piece, strict=True)), strict=True))
+        if far := {score: own for score, own in totals.items() if not own.is_near(guesses[score])}:
+            return self.draw(fits, number, {**guesses, **far})
+
+        rows = Rows.made(fits.dataset, by_shard, _rows_of, len(guesses), weighted=True)
+        if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_that_fit(fits):
             rows = Rows.here(fits.dataset, _in_one_matrix(list(rows.collect(_with_codes))))
-        sizes = rows.reduce(_sizes, add_columns)
-        divisors = {name: size // ROOT_SUM + 1 for name, size in sizes.items()}
-        by_root = (
-            pl.Series([_FINE / each for each in own])
-            for own in zip(*totals[scores.start : scores.stop], strict=True)
+        divisors = {name: size // ROOT_SUM + 1 for name, size in rows.reduce(_sizes, add_columns).items()}
+        of_gradient, of_hessian = (
+            pl.Series([_FINE / each for each in own]) / divisor
+            for own, divisor in zip(zip(*guesses.values(), strict=True), divisors.values(), strict=True)
         )
-        units = {
-            name: fine / by for name, fine, by in zip(Totals._fields, by_root, divisors.values(), strict=True)
-        }
-        return rows.map(partial(_coarser, divisors)), units
+        return Drawn(rows.map(partial(_coarser, divisors)), totals, of_gradient, of_hessian)
 
-    def _of_shard(self, number: int, totals: dict[int, Totals], summed: Summed) -> NodeRows:
-        by_piece = list(summed.fits.each_piece(partial(self._of_piece, number, totals)))
+    def _of_shard(self, number: int, guesses: Mapping[int, Totals], fits: Fits) -> _OfShard:
+        by_piece, shard = list(fits.each_piece(partial(self._of_piece, number, guesses))), fits.shard
         nothing = {"row": positions(0), "y": repeated(0, 0, pl.Int64), "w": repeated(0, 0, pl.Int64)}
-        roots = [join_rows([nothing, *(own[root] for own in by_piece)]) for root in range(len(totals))]
-        sizes = pl.Series([len(root["row"]) for root in roots])
-        return NodeRows(summed.fits.shard, join_rows(roots), Runs.of_sizes(sizes))
+        roots = [join_rows([nothing, *(own[root][0] for own in by_piece)]) for root in range(len(guesses))]
+        runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
+        totals = [[each for _, each in own] for own in by_piece]
+        return StoredRows.of(NodeRows(shard, join_rows(roots), runs)), totals
 
-    def _of_piece(self, number: int, totals: dict[int, Totals], piece: Piece) -> list[Columns]:
+    def _of_piece(
+        self, number: int, guesses: Mapping[int, Totals], piece: Piece
+    ) -> list[tuple[Columns, Totals]]:
         roots = []
-        if not self.is_all:
-            luck = uniform(piece.number, len(piece.y), self.seed, "sample", number)
-        for score, total in totals.items():
+        for score, guess in guesses.items():
             gradient, hessian = piece.derivatives(score)
+            size = absolute(gradient)
+            totals = Totals(float(size.sum()), float(hessian.sum()))
             if self.is_all:
                 row = positions(len(gradient))
                 row = row if piece.is_held_out is None else row.filter(~piece.is_held_out)
                 gradient, hessian = gradient[row], hessian[row]
             else:
-                chance = absolute(gradient) * (_BY_GRADIENT * self.n_rows / total.gradient)
-                chance += hessian * ((1 - _BY_GRADIENT) * self.n_rows / total.hessian)
-                row = true_positions(luck < chance)
+                chance = size * (_BY_GRADIENT * self.n_rows / guess.gradient)
+                chance += hessian * ((1 - _BY_GRADIENT) * self.n_rows / guess.hessian)
+                row = true_positions(uniform(piece.number, len(size), self.seed, "sample", number) < chance)
                 chance = (own := chance[row]).set(own > 1, 1.0)
                 gradient, hessian = gradient[row] / chance, hessian[row] / chance
-            y, w = gradient * (_FINE / total.gradient), hessian * (_FINE / total.hessian)
-            roots.append({"row": row + piece.start, "y": _whole(y), "w": _whole(w)})
+            y, w = gradient * (_FINE / guess.gradient), hessian * (_FINE / guess.hessian)
+            roots.append(({"row": row + piece.start, "y": _whole(y), "w": _whole(w)}, totals))
         return roots
+
+
+def _rows_of(drawn: _OfShard) -> NodeRows:
+    return drawn[0].load()
+
+
+def _totals_of(drawn: _OfShard) -> list[list[Totals]]:
+    return drawn[1]
 
 
 def _whole(numbers: pl.Series) -> pl.Series:
@@ -115,7 +140,7 @@ def _with_codes(rows: NodeRows) -> tuple[Columns, list[pl.Series]]:
     shard, row = rows.table, rows.columns["row"]
     assert isinstance(shard, Shard)
     dtype = unsigned_dtype(max(codes.count for codes in shard.encoding.features) - 1)
-    codes = [cast_unchecked(shard.codes(each, row), dtype) for each in range(len(shard.encoding.features))]
+    codes = [cast_unchecked(each[row], dtype) for each in shard.codes_of(range(len(shard.encoding.features)))]
     return rows.columns | {"sizes": rows.runs.sizes}, codes
 
 

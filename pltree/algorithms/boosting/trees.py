@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from pltree.algorithms.boosting.coded_tree import CodedTree
-from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Summed, Totals, with_fits
+from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Totals, with_fits
 from pltree.algorithms.cart.splitter import TIE, TwoWaySplitter
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.encoding import Encoding
@@ -80,11 +80,9 @@ class Arrived:
         return replace(self._fits, by_shard=self._by_shard.map(partial(_move, changes)))
 
 
-def _arrive(
-    trees: Sequence[CodedTree], totals: Sequence[Totals], summed: Summed
-) -> tuple[Fits, list[Columns]]:
-    fits = summed.fits
-    codes = {feature: fits.shard.codes(feature) for feature in {f for tree in trees for f in tree.features}}
+def _arrive(trees: Sequence[CodedTree], totals: Sequence[Totals], fits: Fits) -> tuple[Fits, list[Columns]]:
+    tested = sorted({feature for tree in trees for feature in tree.features})
+    codes = dict(zip(tested, fits.shard.codes_of(tested), strict=True))
 
     def work(piece: Piece) -> tuple[Store, list[Columns]]:
         leaves = [tree.leaves(codes, piece.start, len(piece.y)) for tree in trees]
@@ -118,7 +116,7 @@ def _add_up(sums: list[list[Columns]]) -> list[Columns]:
     return [add_columns(list(of_tree)) for of_tree in zip(*sums, strict=True)]
 
 
-def _move(changes: Sequence[pl.Series], arrived: tuple[Fits, list[Columns]]) -> Summed:
+def _move(changes: Sequence[pl.Series], arrived: tuple[Fits, list[Columns]]) -> Fits:
     def new_fit(piece: Piece) -> list[pl.Series]:
         by_row = [change[piece.store[f"leaf{score}"]] for score, change in enumerate(changes)]
         return piece.setting.loss.moved(piece.fit, by_row)
