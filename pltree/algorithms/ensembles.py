@@ -39,10 +39,10 @@ class EnsembleLearner(Learner[Ensemble]):
         return monotonic.check_roles(self.monotonic, super()._roles(schema, names), schema)
 
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
-        """The trees' room comes out of a limit that was given."""
+        """The trees' room comes out of a limit that was given. The default one leaves half the machine."""
         whole = super()._budget(roles, memory_limit)
         if memory_limit is None:
-            return whole
+            return replace(whole, model_bytes=4 * whole.model_bytes)
         smaller = {name: getattr(whole, name) * 2 // 3 for name in ("list_bytes", "counts", "shard_rows")}
         return replace(whole, **smaller)
 

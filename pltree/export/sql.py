@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from pltree.errors import LimitError, OptionError, SchemaError, first_few, import_extra, warn
+from pltree.errors import LimitError, OptionError, SchemaError, import_extra, warn
 from pltree.export.answers import blended, class_share
 from pltree.export.regions import Region, forks, narrow, paths
 from pltree.models.kinds import AnyModel, used_features
+from pltree.models.one_class import class_position
 from pltree.nodes.model import Model
-from pltree.nodes.shares import class_list, class_names
+from pltree.nodes.shares import class_list
 
 if TYPE_CHECKING:
     from pltree.export.sql_terms import Terms
@@ -100,12 +101,8 @@ def class_to_give(model: AnyModel, output: str, label: object) -> int | None:
                 "label names the class whose probability is wanted, so it needs output='proba'."
             )
         return None
-    classes = class_list(model)
-    for class_id, spellings in enumerate(zip(classes, class_names(model), strict=True)):
-        if label in spellings:
-            return class_id
-    listed = first_few(classes.to_list())
-    raise OptionError(f"output='proba' needs one of the classes as label, not {label!r}. They are {listed}.")
+    class_list(model)  # It refuses a regression.
+    return class_position(model, label, "With output='proba', label")
 
 
 def warn_about_blends(trees: list[Cases]) -> None:

@@ -85,7 +85,7 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
         shard_rows=min(_MOST_SHARD_ROWS, third // per_row // threads),
         counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
-        model_bytes=4 * third if memory_limit is None else third,  # The default leaves half the machine free.
+        model_bytes=third,
         sample_rows=max(_LEAST_PART_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )
