@@ -183,6 +183,12 @@ CASES: dict[str, Case] = {
         "two classes": without(rows(M), 8, "bins", "dense_counting"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
         "fully grown": without(rows(200_000), None, "sorted_lists"),
+        "boosting": [
+            Run(
+                name, ours.fit_without, rows(100_000), {"accelerations": off, "algorithm": "GradientBoosting"}
+            )
+            for name, off in [("pltree", []), ("without dense_counting", ["dense_counting"])]
+        ],
     },
     "real": {name: versus(Public(name)) for name in LARGE_SETS},
     "fully-grown": {name: versus(Public(name), None) for name in [*LARGE_SETS, "adult", "letter"]},

@@ -24,8 +24,9 @@ LEARNERS = {
     "tree": pltree.CART(max_depth=10, min_samples_leaf=50),
     "blending": pltree.C45(max_depth=6, min_samples_leaf=200),
     "ensemble": pltree.C50(trials=10, max_depth=4, min_samples_leaf=200),
+    "boosted": pltree.GradientBoosting(n_estimators=30),
 }
-CASES = [("tree", "evaluate"), ("tree", "gains"), ("blending", "evaluate"), ("ensemble", "evaluate")]
+CASES = [("tree", "gains"), *((name, "evaluate") for name in LEARNERS)]
 
 
 def fit(name: str, files: Files, saved: Path) -> str:

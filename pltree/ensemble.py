@@ -35,6 +35,11 @@ class Ensemble(Voting[EnsembleModel]):
         return self._model.oob_score
 
     @property
+    def initial_scores(self) -> list[float] | None:
+        """In gradient boosting, each score before the members add to it."""
+        return list(self._model.start) or None
+
+    @property
     def validation_curve(self) -> pl.DataFrame | None:
         """With `early_stopping`: the held-out `loss` after each `round`, and whether that round `is_kept`."""
         if (losses := self._model.validation_losses) is None:

@@ -1,6 +1,5 @@
 """What forests and gradient boosting share: their number of trees, their seed, and room for those trees."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -48,13 +47,7 @@ class EnsembleLearner(Learner[Ensemble]):
 
     def _rows_wanted(self, n_rows: int) -> int | None:
         """`max_samples` as a number of rows."""
-        if self.max_samples is None:
-            return None
-        return (
-            int(self.max_samples)
-            if options.is_whole(self.max_samples)
-            else math.ceil(self.max_samples * n_rows)
-        )
+        return None if self.max_samples is None else options.rows_of(self.max_samples, n_rows)
 
 
 def check_room(budget: Budget, size: float) -> None:

@@ -25,6 +25,13 @@ def check_whole(
     if not ((optional and value is None) or (is_whole(value) and least <= value <= most)):
         limits = f", {least} or more" if most == math.inf else f" from {least} to {most:,}"
         raise refusal(name, value, f"{'None or ' if optional else ''}a whole number{limits}")
+    _keep_as_int(learner, name)
+
+
+def _keep_as_int(learner: object, name: str) -> None:
+    """A narrow NumPy integer, as from a grid search, would overflow in the sums that it takes part in."""
+    if is_whole(value := getattr(learner, name)):
+        object.__setattr__(learner, name, int(value))
 
 
 def check_number(learner: object, name: str, least: float = 0, most: float = math.inf) -> None:
@@ -47,10 +54,16 @@ def check_size(learner: object, name: str, least: int) -> None:
         raise refusal(
             name, value, f"a whole number of rows, {least} or more, or a fraction of them in (0, 1]"
         )
+    _keep_as_int(learner, name)
+
+
+def rows_of(size: float, n_rows: int) -> int:
+    """A size that passed `check_size`, as a number of rows out of `n_rows`."""
+    return int(size) if is_whole(size) else math.ceil(size * n_rows)
 
 
 def rows_meant(size: float, n_rows: pl.Expr) -> pl.Expr:
-    """A size that passed `check_size`, as a number of rows, in a tree that has `n_rows` at its root."""
+    """`rows_of` in a plan."""
     return (
         pl.lit(min(int(size), 2**61), pl.Int64)
         if is_whole(size)

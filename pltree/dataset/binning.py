@@ -18,7 +18,7 @@ from pltree.runtime.budget import Budget
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.kernels import joined, true_positions
 from pltree.runtime.random import RANGE, random_bits
-from pltree.runtime.runs import batches
+from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 
 _SAMPLE_ROWS = 100_000
@@ -30,12 +30,7 @@ def in_bins(
 ) -> tuple[Distributed[Shard], Encoding]:
     """With bins, or a code for each value, in place of every feature's raw values."""
     raw = [feature for feature, codes in enumerate(encoding.features) if codes.kind == "quantile"]
-    choose = partial(
-        choose_edges,
-        max_bins=max_bins,
-        budget=replace(budget, sample_rows=n_rows, codes=Budget.codes),
-        is_whole=n_rows <= _SAMPLE_ROWS,
-    )
+    choose = partial(_choose_edges, max_bins, replace(budget, sample_rows=n_rows, codes=Budget.codes), n_rows)
     edges: dict[int, Edges] = {}
     sizes = pl.Series([min(n_rows, _SAMPLE_ROWS) * _BYTES_PER_SAMPLED_VALUE] * len(raw), dtype=pl.Int64)
     for batch in batches(sizes, budget.list_bytes):
@@ -51,6 +46,26 @@ def in_bins(
         )
     encoding = replace(encoding, features=tuple(features))
     return encoded.map(partial(_with_encoding, encoding)), encoding
+
+
+def _choose_edges(max_bins: int, budget: Budget, n_rows: int, sample: pl.Series) -> Edges:
+    """Where plain quantiles fall on one value many times, it gets one bin and the others share the rest.
+
+    Otherwise a column that is nearly always 0 would have just one bin for all its other values.
+    """
+    edges = choose_edges(sample, max_bins, budget, is_whole=n_rows <= _SAMPLE_ROWS)
+    if edges.may_be_complete or len(edges.values) == max_bins:
+        return edges
+    values = Runs.of_equal(in_order := sample.drop_nulls().sort())
+    if values.count <= max_bins:
+        return Edges(in_order[values.starts], may_be_complete=True)
+    counts, n_heavy = values.sizes.cast(pl.Float64), 0
+    fair = values.n_rows / max_bins  # The rows that a bin is to have.
+    while (is_heavy := counts > fair).sum() > n_heavy:
+        n_heavy = int(is_heavy.sum())
+        fair = float(counts.filter(~is_heavy).sum()) / (max_bins - n_heavy)
+    bins = (counts.clip(None, fair).cum_sum() / fair - 1e-9).ceil().clip(1, max_bins)
+    return Edges(in_order[values.starts[Runs.of_equal(bins).ends - 1]], may_be_complete=False)
 
 
 def _sample(features: Sequence[int], share: float, shard: Shard) -> list[pl.Series]:

@@ -92,12 +92,13 @@ def _check_classes(name: str, classes: pl.Series) -> None:
         if len(broken := classes.filter((numbers != numbers.floor()) | numbers.is_infinite())):
             raise DataError(
                 f"The target {name!r} holds numbers such as {broken[0]}, which are no classes. To predict a "
-                "number use CARTRegressor (--algorithm cart-regressor), or else cast the column to String."
+                "number use a regressor, such as CARTRegressor (--algorithm cart-regressor), or else cast "
+                "the column to String."
             )
     if len(classes) > MOST_CLASSES:
         raise LimitError(
             f"The target {name!r} has more than {MOST_CLASSES:,} classes. "
-            "To predict a number use CARTRegressor (--algorithm cart-regressor)."
+            "To predict a number use a regressor, such as CARTRegressor (--algorithm cart-regressor)."
         )
 
 

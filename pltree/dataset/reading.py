@@ -28,7 +28,7 @@ class Reader:
         if self.regression and not (dtype.is_numeric() or dtype == pl.Boolean):
             raise SchemaError(
                 f"The target {self.roles.target!r} has type {dtype}, but regression needs numbers. "
-                "To predict a class use CART (--algorithm cart)."
+                "To predict a class use a learner that is no regressor, such as CART (--algorithm cart)."
             )
 
     def read(self, part: Part, names: Sequence[str], pick: Select | None = None) -> Columns:

@@ -119,7 +119,7 @@ def _remarks(model: Model) -> Iterator[str]:
         yield "The shares are smoothed towards those of the root."
     if info.costs is not None:
         yield "Each prediction is the class of least expected cost."
-    if "learning_rate" in info.options:
+    if info.is_boosted:
         yield "Each prediction is what this tree adds to a score of its ensemble."
     elif is_weighted(model):
         cause = " by class_weight" if info.options.get("class_weight") is not None else ""

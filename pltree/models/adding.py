@@ -31,6 +31,7 @@ class Adder:
 
     def __init__(self, model: EnsembleModel, dtypes: Dtypes) -> None:
         self.flat, self._start = FlatTrees(model.trees, dtypes), model.start
+        self.n_trees = len(model.members)
         self._classes: tuple[Runs, pl.Series] | None = None
         if model.trees[0].info.classes is None:
             self.width = len(model.start) or 1

@@ -58,6 +58,11 @@ class TreeInfo:
     is_smoothed: bool = False  # Whether the answers are C5.0's: see `smoothing.py`.
     costs: Costs | None = None  # What each mistake costs, unless all cost 1. The labels then go by these.
 
+    @property
+    def is_boosted(self) -> bool:
+        """Whether by gradients. A tree's answers are then steps in a score, which its counts do not give."""
+        return "learning_rate" in self.options
+
 
 class HasInfo(Protocol):
     """A model of any kind."""

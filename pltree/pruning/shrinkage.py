@@ -27,6 +27,8 @@ def shrink(model: Model, strength: float) -> Model:
         raise OptionError(
             f"strength is a number of rows, and must be finite and 0 or more, not {strength!r:.40}."
         )
+    if model.info.is_boosted:
+        raise OptionError("A boosted tree's answers are steps, and cannot be shrunk. Raise the learner's l2.")
     info = replace(model.info, strength=float(strength), validation=None, is_smoothed=False)
     if (classes := info.classes) is None:
         answers = {"prediction": _shrunk(model, model.nodes["mean"], 1, strength)}

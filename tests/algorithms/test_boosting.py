@@ -28,6 +28,9 @@ def test_one_round_of_squared_error_by_hand():
     model = GradientBoostingRegressor(**ONE_STUMP).fit(rows, "y")
     assert steps(model) == pytest.approx([0.5 * -80 / (4 + 1), 0.5 * 80 / (2 + 1)], rel=1e-12)
     assert predictions(model, rows) == pytest.approx([22] * 4 + [30 + 40 / 3] * 2, rel=1e-12)
+    assert model.initial_scores == [30]
+    with pytest.raises(pltree.OptionError, match="cannot be shrunk"):
+        model.members[0].shrink(1)
     nodes = nodes_of(model.members[0])
     assert (nodes["threshold"][0], nodes["n_rows"].to_list()) == (4.5, [6, 4, 2])
     assert nodes["mean"].to_list() == pytest.approx([0, -20, 40], abs=1e-9)
@@ -122,6 +125,28 @@ def test_the_steps_come_from_all_the_rows_though_the_splits_do_not(most_for_mask
         assert found["residual"].to_list() == pytest.approx(leaves["prediction"].to_list())
         residual -= rows.select(tree.predict()).to_series()
     assert predictions(model, rows) == pytest.approx((rows["score"] - residual).to_list())
+
+
+def test_a_column_that_is_mostly_one_value_keeps_bins_for_the_others():
+    rows = pl.DataFrame({"x": [0.0] * 20_000 + [float(each) for each in range(1, 301)]}).with_columns(y="x")
+    learner = GradientBoostingRegressor(
+        n_estimators=1, learning_rate=1, l2=0, min_samples_leaf=1, max_depth=None, max_bins=31
+    )
+    leaves = nodes_of(learner.fit(rows, "y").members[0]).filter("is_leaf")
+    assert sorted(leaves["n_rows"]) == [10] * 30 + [20_000]
+
+
+@pytest.mark.parametrize("size", [2000, 0.1])
+def test_large_leaves_are_sized_by_all_the_rows(size):
+    rows = pl.DataFrame({"x": range(20_000)}).with_columns(y=pl.col("x") < 300)
+    model = GradientBoosting(n_estimators=1, max_samples=1500, min_samples_leaf=size).fit(rows, "y")
+    assert nodes_of(model.members[0])["n_rows"].min() == pytest.approx(2000, rel=0.2)
+
+
+def test_narrow_numpy_options_do_not_overflow():
+    rows = pl.DataFrame({"x": range(600), "y": range(600)})
+    narrow = GradientBoostingRegressor(n_estimators=np.int8(1), max_bins=np.uint8(255)).fit(rows, "y")
+    assert narrow.nodes.equals(GradientBoostingRegressor(n_estimators=1).fit(rows, "y").nodes)
 
 
 def test_an_empty_sample_gives_a_leaf(tmp_path):

@@ -17,6 +17,7 @@ from pltree.runtime.kernels import (
     positions,
     repeated,
     scattered,
+    true_positions,
 )
 from pltree.runtime.keys import unsigned_dtype
 
@@ -28,31 +29,25 @@ _BYTES = [repeated(0, 1, pl.UInt8) + number for number in range(256)]
 
 class CodedTree:
     def __init__(self, grown: Grown, encoding: Encoding) -> None:
-        """What its sample showed no branch for goes as the node table will say: to the heavier child."""
         tests, listed, self.n_nodes = grown.tests, grown.categories, grown.nodes.height
         features, self._depth = tests["feature"].unique().sort(), grown.nodes["depth"][-1]
         self.features: list[int] = features.to_list()  # Those that it tests.
-        left, weight = positions(tests.height) * 2 + 1, grown.nodes["weight"]
-        by_node = partial(scattered, self.n_nodes, tests["node"], default=None)
-        branch = by_node(or_else(tests["missing_branch"], (weight[left + 1] >= weight[left]).cast(pl.UInt32)))
-        has_missing = pl.Series(
-            [codes.has_missing or codes.kind == "category" for codes in encoding.features]
+        by_node, branch = (
+            partial(scattered, self.n_nodes, tests["node"], default=None),
+            _missing_branches(grown, encoding),
         )
-        branch.scatter(tests["node"].filter(~has_missing[tests["feature"]]), 0)  # That is the quicker test.
-        is_missing = listed["code"] == 0
-        branch.scatter(listed["node"].filter(is_missing), listed["branch"].filter(is_missing))
         # A cut between the present and the missing values sends all the former left, seen or not.
         parts_missing = tests["next_value"].is_null() & tests["value"].is_not_null()
         cut = (encoding.n_codes[tests["feature"]] - 1).zip_with(parts_missing, tests["value"].cast(pl.UInt32))
         columns = {
             "column": by_node(features.search_sorted(tests["feature"], "left")),
-            "left": by_node(left),
+            "left": by_node(positions(tests.height) * 2 + 1),
             "cut": by_node(cut),
             "missing_right": branch > 0,
         }
         kind = _Masks if self.n_nodes <= MOST_FOR_MASKS else Walk
-        listed = listed[listed["branch"].ne(branch[listed["node"]]).arg_true()]
-        self._way = kind(frame_of(columns), listed, encoding.n_codes[features].to_list())
+        exceptions = listed[true_positions(listed["branch"] != branch[listed["node"]])]
+        self._way = kind(frame_of(columns), exceptions, encoding.n_codes[features].to_list())
 
     def leaves(self, codes: Mapping[int, pl.Series], start: int, height: int) -> pl.Series:
         """Of so many rows from `start`, given the codes of each feature."""
@@ -64,6 +59,21 @@ class CodedTree:
             rows = CodedRows.of([codes[each].slice(first, count) for each in self.features], count)
             found.append(self._way.leaves(rows, positions(count), repeated(0, count, pl.UInt32), self._depth))
         return cast_unchecked(joined(found), unsigned_dtype(self.n_nodes))
+
+
+def _missing_branches(grown: Grown, encoding: Encoding) -> pl.Series:
+    """By node, the branch that missing values take, and with them the categories that the sample lacked.
+
+    Where the sample had no missing value it is the heavier child, as it will be in the node table.
+    """
+    tests, weight = grown.tests, grown.nodes["weight"]
+    left = positions(tests.height) * 2 + 1
+    by_test = or_else(tests["missing_branch"], (weight[left + 1] >= weight[left]).cast(pl.UInt32))
+    # If no row is missing, the branch does not matter, and sending them left takes one step fewer.
+    matters = pl.Series([codes.has_missing or codes.kind == "category" for codes in encoding.features])
+    branch = scattered(len(weight), tests["node"], by_test.set(~matters[tests["feature"]], 0), None)
+    listed = grown.categories[true_positions(grown.categories["code"] == 0)]
+    return branch.scatter(listed["node"], listed["branch"])
 
 
 class _Masks:

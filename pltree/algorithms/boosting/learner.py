@@ -85,14 +85,15 @@ class _Boosting(EnsembleLearner):
         seed, directions = int(self.seed), monotonic.directions(self.monotonic, roles.features)
         held_out_seed = None if self.early_stopping is None else seed
         fits = AllFits.first(in_codes(dataset), loss, held_out_seed, roles.target)
+        leaf_rows = options.rows_of(self.min_samples_leaf, dataset.n_rows)
+        sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), leaf_rows, seed)
         penalty = float(self.category_penalty)
         rule = Rule(
             GradientSplitter(Newton(), dataset.encoding.is_category, 0.0, penalty, directions),
             Stopping(self.max_depth, pl.col("n_rows") >= pl.col("split_rows")),
-            options.size_limits(2, self.min_samples_leaf),
+            options.size_limits(2, sample.least_rows),
         )
         l2 = self.l2 / fits.setting.weight_unit / loss.units[1]
-        sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), seed)
         return Rounds(fits, sample, rule, Stepping(l2, self.learning_rate, loss.largest_step, directions))
 
 

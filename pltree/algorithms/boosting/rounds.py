@@ -28,21 +28,23 @@ class Rounds:
         self.losses = [self.fits.held_out_loss()]  # After 0, 1, 2... rounds.
 
     def next(self, report: Report | None) -> list[Member]:
-        grown, units = zip(*self._grow(report), strict=True)
+        grown, units, totals = zip(*self._grow(report), strict=True)
+        self._totals = dict(enumerate(totals))
         trees = [CodedTree(tree, self.fits.dataset.encoding) for tree in grown]
-        arrived = Arrived(self.fits, trees, totals := list(self._totals.values()))
+        arrived = Arrived(self.fits, trees, totals)
         members = list(map(self.stepping.member, grown, units, arrived.leaf_sums(), totals))
         self.fits = arrived.moved([member.steps for member in members])
         self.losses.append(self.fits.held_out_loss())
         return members
 
-    def _grow(self, report: Report | None) -> Iterator[tuple[Grown, float]]:
-        """A tree for each score, with its `Member.unit`. Small ones share each depth's cost."""
+    def _grow(self, report: Report | None) -> Iterator[tuple[Grown, float, Totals]]:
+        """A tree for each score, its `Member.unit` and the score's totals. Small ones are grown together."""
         guesses, together = list(self._totals.items()), self.sample.trees_together(self.fits)
         for first in range(0, len(guesses), together):
             drawn = self.sample.draw(self.fits, len(self.losses), dict(guesses[first : first + together]))
-            self._totals |= drawn.totals
             state = {**self.rule.state, "l2": pl.lit(drawn.hessian_unit * self.stepping.l2)}
             grown = grow(drawn.rows, Rule(self.rule.splitter, self.rule.stopping, state), report)
             trees = map(grown.tree, range(drawn.rows.n_nodes))
-            yield from zip(trees, drawn.hessian_unit / drawn.gradient_unit, strict=True)
+            yield from zip(
+                trees, drawn.hessian_unit / drawn.gradient_unit, drawn.totals.values(), strict=True
+            )

@@ -37,6 +37,7 @@ MOST_ROWS = 2**24  # With more, each row's share of ROOT_SUM would be too few st
 
 _LEAST_ROWS, _ONE_IN = 2**15, 128
 _BY_GRADIENT = 2 / 3  # The rest of the sample is drawn by the hessian.
+_SMALL_LEAF, _SMALL_LEAVES = 20, 200  # A leaf is small up to so many rows, or if so many fit in the sample.
 _ROWS_TOGETHER = 500_000
 _BYTES_PER_ROW, _BYTES_PER_CODE = 200, 6
 _FINE = 2.0**50  # The rows are first given so many steps in all, as their sum is not yet known.
@@ -46,7 +47,7 @@ _OfShard = tuple[StoredRows, list[list[Totals]]]  # Its rows, and the totals of 
 
 
 class Drawn(NamedTuple):
-    rows: Rows
+    rows: Rows  # As `Newton` takes them: `y` is the gradient, and `w` the hessian.
     totals: dict[int, Totals]  # Of all the rows, by score.
     gradient_unit: pl.Series  # By root: what a gradient of 1 comes to as an integer.
     hessian_unit: pl.Series
@@ -55,13 +56,20 @@ class Drawn(NamedTuple):
 @dataclass(frozen=True)
 class Sample:
     n_rows: int  # About how many are drawn for each tree.
-    is_all: bool
+    n_in_all: int
+    is_even: bool  # Whether every row has the same chance.
+    least_rows: int  # How many of them a leaf must have.
     seed: int
 
     @classmethod
-    def of(cls, n_rows: int, wanted: int | None, seed: int) -> "Sample":
-        size = min(MOST_ROWS, max(_LEAST_ROWS, n_rows // _ONE_IN) if wanted is None else wanted)
-        return cls(min(size, n_rows), size >= n_rows, seed)
+    def of(cls, n_rows: int, wanted: int | None, leaf_rows: int, seed: int) -> "Sample":
+        """Leaves of `leaf_rows` in the sample have at least so many in all, but that is too strict for large
+        ones. Their size is judged from an even sample instead."""
+        size = min(n_rows, MOST_ROWS, max(_LEAST_ROWS, n_rows // _ONE_IN) if wanted is None else wanted)
+        small = max(_SMALL_LEAF, size // _SMALL_LEAVES)
+        is_even = size < n_rows and leaf_rows > small
+        least_rows = max(small, -(-leaf_rows * size // n_rows)) if is_even else leaf_rows
+        return cls(size, n_rows, is_even, least_rows, seed)
 
     def trees_together(self, fits: AllFits) -> int:
         return max(1, min(_ROWS_TOGETHER, _rows_that_fit(fits)) // self.n_rows)
@@ -82,10 +90,8 @@ class Sample:
         if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_that_fit(fits):
             rows = Rows.here(fits.dataset, _in_one_matrix(list(rows.collect(_with_codes))))
         divisors = {name: size // ROOT_SUM + 1 for name, size in rows.reduce(_sizes, add_columns).items()}
-        of_gradient, of_hessian = (
-            pl.Series([_FINE / each for each in own]) / divisor
-            for own, divisor in zip(zip(*guesses.values(), strict=True), divisors.values(), strict=True)
-        )
+        of_gradient = pl.Series([_FINE / guess.gradient for guess in guesses.values()]) / divisors["y"]
+        of_hessian = pl.Series([_FINE / guess.hessian for guess in guesses.values()]) / divisors["w"]
         return Drawn(rows.map(partial(_coarser, divisors)), totals, of_gradient, of_hessian)
 
     def _of_shard(self, number: int, guesses: Mapping[int, Totals], fits: Fits) -> _OfShard:
@@ -104,19 +110,26 @@ class Sample:
             gradient, hessian = piece.derivatives(score)
             size = absolute(gradient)
             totals = Totals(float(size.sum()), float(hessian.sum()))
-            if self.is_all:
+            if self.n_rows == self.n_in_all:
                 row = positions(len(gradient))
                 row = row if piece.is_held_out is None else row.filter(~piece.is_held_out)
                 gradient, hessian = gradient[row], hessian[row]
             else:
-                chance = size * (_BY_GRADIENT * self.n_rows / guess.gradient)
-                chance += hessian * ((1 - _BY_GRADIENT) * self.n_rows / guess.hessian)
+                chance = self._chances(size, hessian, guess, piece)
                 row = true_positions(uniform(piece.number, len(size), self.seed, "sample", number) < chance)
                 chance = (own := chance[row]).set(own > 1, 1.0)
                 gradient, hessian = gradient[row] / chance, hessian[row] / chance
             y, w = gradient * (_FINE / guess.gradient), hessian * (_FINE / guess.hessian)
             roots.append(({"row": row + piece.start, "y": _whole(y), "w": _whole(w)}, totals))
         return roots
+
+    def _chances(self, size: pl.Series, hessian: pl.Series, guess: Totals, piece: Piece) -> pl.Series:
+        """They may exceed 1. A row that is held out has none."""
+        if self.is_even:
+            chance = repeated(self.n_rows / self.n_in_all, len(size), pl.Float64)
+            return chance if piece.is_held_out is None else chance.set(piece.is_held_out, 0.0)
+        by_gradient = size * (_BY_GRADIENT * self.n_rows / guess.gradient)
+        return by_gradient + hessian * ((1 - _BY_GRADIENT) * self.n_rows / guess.hessian)
 
 
 def _rows_of(drawn: _OfShard) -> NodeRows:

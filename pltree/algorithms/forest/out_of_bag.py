@@ -1,6 +1,6 @@
 """A forest's score where each row is predicted only by the trees that left it out: accuracy, or R2."""
 
-from functools import partial
+from functools import partial, reduce
 
 import polars as pl
 
@@ -12,7 +12,7 @@ from pltree.models.ensemble import EnsembleModel
 from pltree.models.flat import FlatTrees
 from pltree.nodes.bounds import native_dtype
 from pltree.nodes.columns import is_ordered
-from pltree.runtime.kernels import Columns, one_more_where, repeated, true_positions
+from pltree.runtime.kernels import one_more_where, repeated, true_positions
 from pltree.runtime.threads import in_threads
 
 
@@ -46,23 +46,19 @@ def _sums(
 
     def of_rows(start: int) -> list[int]:
         row = pl.int_range(start, min(shard.height, start + adder.rows_at_once), dtype=pl.UInt32, eager=True)
-        own, state = numbers[row], {"n_trees": repeated(0, len(row), pl.UInt32)}
+        own = numbers[row]
+        is_left_out = [bootstrap.is_left_out(tree, own) for tree in range(adder.n_trees)]
+        n_trees = reduce(one_more_where, is_left_out, repeated(0, len(row), pl.UInt32))
         coded = adder.flat.coded(_inputs(adder.flat, shard, row), len(row))
-        scores = adder.sums(coded, partial(_left_out, bootstrap, own, state))
-        y, w = targets[row], (weights[row] / unit).set(state["n_trees"] == 0, 0.0)
+        scores = adder.sums(coded, lambda tree: true_positions(is_left_out[tree]))
+        y, w = targets[row], (weights[row] / unit).set(n_trees == 0, 0.0)
         if shard.encoding.classes is not None:
             return [exact_sum(w), exact_sum(w.set(likeliest(scores) != y, 0.0))]
         y, (origin, spread) = y * shard.encoding.target_scale, scale
-        error, deviation = (scores[0] / state["n_trees"].clip(1) - y) / spread, (y - origin) / spread
+        error, deviation = (scores[0] / n_trees.clip(1) - y) / spread, (y - origin) / spread
         return list(map(exact_sum, [w, w * error * error, w * deviation, w * deviation * deviation]))
 
     return list(in_threads(of_rows, range(0, shard.height, adder.rows_at_once), threads))
-
-
-def _left_out(bootstrap: Bootstrap, numbers: pl.Series, state: Columns, tree: int) -> pl.Series:
-    is_left_out = bootstrap.is_left_out(tree, numbers)
-    state["n_trees"] = one_more_where(state["n_trees"], is_left_out)
-    return true_positions(is_left_out)
 
 
 def _inputs(flat: FlatTrees, shard: Shard, row: pl.Series) -> list[pl.Series]:
