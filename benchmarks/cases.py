@@ -185,7 +185,10 @@ CASES: dict[str, Case] = {
         "fully grown": without(rows(200_000), None, "sorted_lists"),
         "boosting": [
             Run(
-                name, ours.fit_without, rows(100_000), {"accelerations": off, "algorithm": "GradientBoosting"}
+                name,
+                ours.fit_without,
+                rows(100_000),
+                {"accelerations": off, "algorithm": "GradientBoosting", "n_estimators": 10},
             )
             for name, off in [("pltree", []), ("without dense_counting", ["dense_counting"])]
         ],
