@@ -9,6 +9,8 @@ import polars as pl
 
 from pltree.errors import OptionError
 
+MOST_BINS = 65_000
+
 
 def is_whole(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)

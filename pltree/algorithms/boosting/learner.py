@@ -27,7 +27,6 @@ from pltree.models.ensemble import EnsembleModel, member_info
 from pltree.nodes.model import Impurity
 from pltree.runtime.progress import Report, at_stage
 
-_MOST_BINS = 65_000
 _BYTES_PER_NODE, _BYTES_PER_CATEGORY, _BYTES_PER_TREE = 400, 40, 30_000
 
 
@@ -46,7 +45,7 @@ class _Boosting(EnsembleLearner):
             raise options.refusal("learning_rate", self.learning_rate, "above 0 and at most 1")
         options.check_size(self, "min_samples_leaf", 1)
         options.check_number(self, "l2")
-        options.check_whole(self, "max_bins", 2, most=_MOST_BINS)
+        options.check_whole(self, "max_bins", 2, most=options.MOST_BINS)
         options.check_whole(self, "early_stopping", 1, optional=True)
 
     @abstractmethod
@@ -82,7 +81,7 @@ class _Boosting(EnsembleLearner):
 
     def _rounds(self, dataset: Dataset, loss: Loss, roles: Roles) -> Rounds:
         monotonic.check_classes(self.monotonic, dataset.encoding.classes)
-        seed, directions = int(self.seed), monotonic.directions(self.monotonic, roles.features)
+        seed, directions = self.seed, monotonic.directions(self.monotonic, roles.features)
         held_out_seed = None if self.early_stopping is None else seed
         fits = AllFits.first(in_codes(dataset), loss, held_out_seed, roles.target)
         leaf_rows = options.rows_of(self.min_samples_leaf, dataset.n_rows)

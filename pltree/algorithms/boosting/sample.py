@@ -14,6 +14,7 @@ import polars as pl
 
 from pltree.algorithms.boosting.fits import AllFits, Fits, Piece, Totals
 from pltree.dataset.dataset import Shard
+from pltree.engine.accelerations.sorted_lists import handover
 from pltree.engine.objectives.newton import ROOT_SUM
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows, StoredRows
 from pltree.runtime.kernels import (
@@ -22,11 +23,8 @@ from pltree.runtime.kernels import (
     add_columns,
     cast_unchecked,
     join_rows,
-    joined,
     positions,
     repeated,
-    stable_order,
-    take_rows,
     true_positions,
 )
 from pltree.runtime.keys import unsigned_dtype
@@ -88,7 +86,9 @@ class Sample:
 
         rows = Rows.made(fits.dataset, by_shard, _rows_of, len(guesses), weighted=True)
         if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_that_fit(fits):
-            rows = Rows.here(fits.dataset, _in_one_matrix(list(rows.collect(_with_codes))))
+            rows = Rows.here(
+                fits.dataset, handover.in_one_matrix(list(rows.collect(_with_codes)), CodeMatrix)
+            )
         divisors = {name: size // ROOT_SUM + 1 for name, size in rows.reduce(_sizes, add_columns).items()}
         of_gradient = pl.Series([_FINE / guess.gradient for guess in guesses.values()]) / divisors["y"]
         of_hessian = pl.Series([_FINE / guess.hessian for guess in guesses.values()]) / divisors["w"]
@@ -149,23 +149,12 @@ def _rows_that_fit(fits: AllFits) -> int:
     return fits.dataset.budget.list_bytes // per_row
 
 
-def _with_codes(rows: NodeRows) -> tuple[Columns, list[pl.Series]]:
+def _with_codes(rows: NodeRows) -> handover.Piece:
     shard, row = rows.table, rows.columns["row"]
     assert isinstance(shard, Shard)
     dtype = unsigned_dtype(max(codes.count for codes in shard.encoding.features) - 1)
     codes = [cast_unchecked(each[row], dtype) for each in shard.codes_of(range(len(shard.encoding.features)))]
-    return rows.columns | {"sizes": rows.runs.sizes}, codes
-
-
-def _in_one_matrix(shards: list[tuple[Columns, list[pl.Series]]]) -> NodeRows:
-    sizes = [columns.pop("sizes") for columns, _ in shards]
-    columns = join_rows([columns for columns, _ in shards])
-    by_feature = zip(*(codes for _, codes in shards), strict=True)
-    matrix = CodeMatrix(joined(codes for feature in by_feature for codes in feature), len(columns["row"]))
-    columns["row"] = positions(matrix.height)
-    if len(sizes) > 1 and len(sizes[0]) > 1:
-        columns = take_rows(columns, stable_order(joined(Runs.of_sizes(each).ids for each in sizes)))
-    return NodeRows(matrix, columns, Runs.of_sizes(sum(sizes[1:], sizes[0])))
+    return handover.Piece(rows.columns, rows.runs.sizes, codes)
 
 
 def _sizes(rows: NodeRows) -> Columns:

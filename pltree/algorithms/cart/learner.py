@@ -29,8 +29,6 @@ from pltree.pruning.cost_complexity import prune_cost_complexity
 from pltree.pruning.monotonic import with_bounded_answers
 from pltree.pruning.risk import KEPT
 
-_MOST_BINS = 65_000
-
 
 @dataclass(frozen=True, kw_only=True)
 class _TwoWayLearner(TreeLearner):
@@ -53,7 +51,7 @@ class _TwoWayLearner(TreeLearner):
         options.check_number(self, "ccp_alpha")
         options.check_number(self, "category_penalty")
         options.check_whole(self, "max_leaf_nodes", 2, optional=True)
-        options.check_whole(self, "max_bins", 2, most=_MOST_BINS, optional=True)
+        options.check_whole(self, "max_bins", 2, most=options.MOST_BINS, optional=True)
         monotonic.check_option(self)
 
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:

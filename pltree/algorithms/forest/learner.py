@@ -9,9 +9,8 @@ from typing import Any, Literal
 import polars as pl
 
 from pltree.algorithms import options
-from pltree.algorithms.cart.class_weights import factors_at_root, weigh_classes
+from pltree.algorithms.cart.class_weights import factors_at_root
 from pltree.algorithms.cart.learner import CART, CARTRegressor
-from pltree.algorithms.cart.poisson import check_target
 from pltree.algorithms.ensembles import EnsembleLearner, check_room
 from pltree.algorithms.forest.bootstrap import Bootstrap
 from pltree.algorithms.forest.out_of_bag import out_of_bag_score
@@ -77,7 +76,7 @@ class _Forest(EnsembleLearner):
         n_wanted = self._rows_wanted(dataset.n_rows) or dataset.n_rows
         if n_wanted > dataset.n_rows:
             raise OptionError(f"max_samples is {n_wanted:,}, but there are only {dataset.n_rows:,} rows.")
-        bootstrap = Bootstrap(dataset.n_rows, n_wanted, self.bootstrap, int(self.seed))
+        bootstrap = Bootstrap(dataset.n_rows, n_wanted, self.bootstrap, self.seed)
         trees: list[Model] = []
         size = 0.0
         for some in self._grow(dataset, roles, bootstrap, report):
@@ -92,9 +91,11 @@ class _Forest(EnsembleLearner):
     ) -> Iterator[list[Model]]:
         """A few trees at a time. Where the rows fit in memory, each thread grows its own few."""
         learner, info = self._with_class_factors(dataset), self._info(roles, dataset.encoding.classes)
+        # The bootstrap gives the rows weights, even where the data has none.
+        dataset = replace(dataset, is_weighted=dataset.is_weighted or not bootstrap.is_every_row)
         n_features, budget = len(roles.features), dataset.budget
         n_drawn = self._n_drawn(n_features)
-        drawing = Drawing(n_features, n_drawn, int(self.seed)) if n_drawn < n_features else None
+        drawing = Drawing(n_features, n_drawn, self.seed) if n_drawn < n_features else None
         whole = handover.Whole.if_it_fits(dataset, is_ranked=drawing is not None)
         threads = 1 if whole is None else min(budget.threads, whole.capacity // dataset.n_rows)
         room = budget.shard_rows // 2 if whole is None else whole.capacity // threads
@@ -104,7 +105,7 @@ class _Forest(EnsembleLearner):
 
         def grow_from(first: int) -> list[Model]:
             trees = range(first, min(first + together, self.n_estimators))
-            rows = self._rows(learner, dataset, roles, list(map(bootstrap.choice, trees)))
+            rows = learner._rows(dataset, roles, list(map(bootstrap.choice, trees)))
             rows = rows if whole is None else whole.with_rows(rows)
             rule = learner._rule(rows)
             if drawing is not None:
@@ -115,15 +116,6 @@ class _Forest(EnsembleLearner):
             return [learner._model(grown.tree(root), dataset, info) for root in range(len(trees))]
 
         return in_threads(grow_from, range(0, self.n_estimators, together), threads)
-
-    def _rows(
-        self, learner: CART | CARTRegressor, dataset: Dataset, roles: Roles, choices: list[Any]
-    ) -> Rows:
-        if learner.criterion == "poisson":
-            check_target(dataset, roles.target)
-        weights = getattr(learner, "class_weight", None)
-        rows = Rows.at_roots(dataset, choices, weighted=weights is not None or choices[0] is not None)
-        return rows if weights is None else weigh_classes(rows, weights, roles)
 
     def _with_class_factors(self, dataset: Dataset) -> CART | CARTRegressor:
         """The trees' learner. Classes are balanced by all the rows, and not by each tree's own."""

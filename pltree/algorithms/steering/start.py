@@ -92,7 +92,7 @@ class Start:
         top, classes = self._counted(rows, ends, rule.splitter.objective, impurity)
         at_ends = self.model.nodes[ends]
         may_grow = at_ends["is_leaf"] if self.only is None else ends == self.only
-        state = {**self.state(rule, top, ends), "may_grow": pl.lit(may_grow)}
+        state = {**self.state(rule, top), "may_grow": pl.lit(may_grow)}
         stopping = replace(rule.stopping, can_split=rule.stopping.can_split & pl.col("may_grow"))
         rule = replace(rule, stopping=stopping, state=state)
         subtrees = grow(rows, rule, report, at_ends["depth"].cast(pl.UInt32))
@@ -108,11 +108,10 @@ class Start:
         origin = top["node_id"].extend_constant(None, whole.nodes.height - top.height)
         return whole.breadth_first(), origin[breadth_first(whole.nodes["parent"])]
 
-    def state(self, rule: Rule, top: pl.DataFrame, ends: pl.Series) -> dict[str, pl.Expr]:
-        """The `Rule.state` of the nodes `ends`, from which growth goes on.
+    def state(self, rule: Rule, top: pl.DataFrame) -> dict[str, pl.Expr]:
+        """The `Rule.state` of the nodes from which growth goes on.
 
-        Each inherits what the root, the first row of `top`, works out from all the rows. State that depends
-        on the kept splits would be a column here, in the order of `ends`.
+        Each inherits what the root, the first row of `top`, works out from all the rows.
         """
         of_root = top.head(1).select("root", **rule.state)
         return {column.name: pl.lit(column[0], column.dtype) for column in of_root}

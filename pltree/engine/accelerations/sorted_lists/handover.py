@@ -12,7 +12,6 @@ from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.distributed import Local
 from pltree.runtime.kernels import (
-    Columns,
     join_rows,
     joined,
     positions,
@@ -113,19 +112,23 @@ def take(nodes: pl.Series, threads: int, rows: NodeRows) -> Piece:
 
 
 def join(pieces: list[Piece]) -> NodeRows:
+    return _with_source(in_one_matrix(pieces))
+
+
+def in_one_matrix(pieces: list[Piece], kind: type[Matrix] = Matrix) -> NodeRows:
     """The list is emptied, so that the values are not held twice for long."""
     columns = join_rows([piece.columns for piece in pieces])
     runs = Runs.of_sizes(sum((piece.sizes for piece in pieces[1:]), pieces[0].sizes))
     if not isinstance(matrix := pieces[0].values, Matrix):
         by_shard = [piece.values for piece in pieces if not isinstance(piece.values, Matrix)]
-        matrix = Matrix(
+        matrix = kind(
             joined(values for feature in zip(*by_shard, strict=True) for values in feature), runs.n_rows
         )
         columns["row"] = positions(runs.n_rows)
     if len(pieces) > 1:
         columns = take_rows(columns, stable_order(joined(Runs.of_sizes(piece.sizes).ids for piece in pieces)))
     pieces.clear()
-    return _with_source(matrix, columns, runs)
+    return NodeRows(matrix, columns, runs)
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,7 @@ class Whole:
         if not rows.accelerates("sorted_lists") or dataset.n_rows > _capacity(rows):
             return None
         threads = dataset.budget.threads
-        matrix = join(list(rows.collect(partial(take, positions(1), threads)))).table
+        matrix = in_one_matrix(list(rows.collect(partial(take, positions(1), threads)))).table
         assert isinstance(matrix, Matrix)
         return cls(
             RankedMatrix.ranking(matrix, dataset.encoding, threads) if is_ranked else matrix, _capacity(rows)
@@ -152,11 +155,11 @@ class Whole:
     def with_rows(self, rows: Rows) -> Rows:
         """The same rows, which now point into the matrix."""
         [here] = rows.collect(lambda all_rows: all_rows)
-        return Rows.here(rows.dataset, _with_source(self.matrix, here.columns, here.runs))
+        return Rows.here(rows.dataset, _with_source(replace(here, table=self.matrix)))
 
 
-def _with_source(matrix: Matrix, columns: Columns, runs: Runs) -> NodeRows:
-    return NodeRows(matrix, columns | {"source": repeated(0, runs.n_rows, pl.UInt32)}, runs)
+def _with_source(rows: NodeRows) -> NodeRows:
+    return replace(rows, columns=rows.columns | {"source": repeated(0, rows.runs.n_rows, pl.UInt32)})
 
 
 def without_rows(dataset: Dataset) -> Dataset:
