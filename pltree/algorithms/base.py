@@ -1,4 +1,4 @@
-"""What all learners share. `fit` encodes the data as a `Dataset`, and runs the engine with a `Rule`."""
+"""What all learners share. `fit` encodes the data as a `Dataset`, and runs the engine with a `GrowthRule`."""
 
 import os
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ from pltree.buckets import StorageOptions
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions, load
 from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
-from pltree.engine.grow import Rule, grow
+from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
@@ -192,7 +192,7 @@ class TreeLearner(Learner[Tree]):
     _answers_by_counts = True
 
     @abstractmethod
-    def _rule(self, rows: Rows) -> Rule:
+    def _rule(self, rows: Rows) -> GrowthRule:
         """The objective, the kind of split and when to stop."""
 
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:

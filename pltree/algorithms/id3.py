@@ -9,7 +9,7 @@ from pltree.algorithms.base import TreeLearner
 from pltree.algorithms.options import check_choice, check_number
 from pltree.dataset.roles import RoleNames, Roles, resolve_roles
 from pltree.engine import plan
-from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.multiway import score_multiway, with_shares
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
@@ -63,8 +63,8 @@ class NominalLearner(TreeLearner):
             "gain_ratio",
         )
 
-    def _rule(self, rows: Rows) -> Rule:
-        return Rule(
+    def _rule(self, rows: Rows) -> GrowthRule:
+        return GrowthRule(
             self._splitter(Entropy.of(rows), rows.dataset.encoding.is_category), Stopping(self.max_depth)
         )
 

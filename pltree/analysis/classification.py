@@ -13,8 +13,8 @@ import polars as pl
 
 from pltree.analysis.observations import Batch
 from pltree.analysis.ranking import Histogram, ranking_scores, to_ordinal
-from pltree.analysis.totals import COUNTS, Totals, answers_by_node, count_ends
-from pltree.models.kinds import AnyModel, predict, predict_proba
+from pltree.analysis.totals import COUNTS, Totals, count_ends
+from pltree.models.kinds import AnyModel, answers_by_node, predict, predict_proba
 from pltree.nodes.model import Model
 from pltree.nodes.shares import class_ids, class_list, class_shares
 

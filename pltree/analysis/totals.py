@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from pltree.analysis.observations import Batch
-from pltree.models.kinds import AnyModel
 from pltree.nodes.model import Model
 from pltree.nodes.predict import leaf_id
 
@@ -34,11 +33,6 @@ class Totals:
 def rest(whole: pl.Expr, part: pl.Expr) -> pl.Expr:
     """`whole - part`, or exactly 0 if they differ only by rounding."""
     return (whole - part) * (part < whole * (1 - 1e-12))
-
-
-def answers_by_node(model: AnyModel) -> Model | None:
-    """The model, if it is a tree in which the node where a row ends decides its whole answer."""
-    return model if isinstance(model, Model) and model.info.unmatched != "blend" else None
 
 
 def count_ends(tree: Model, batches: Iterable[Batch]) -> pl.DataFrame:

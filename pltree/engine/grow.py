@@ -4,8 +4,8 @@
 2. searches the open nodes for their best splits (`search.py`);
 3. routes their rows to the children (`routing.py`).
 
-A learner gives it a `Rule`. Open nodes with few rows are handed over to the same loop, which finishes their
-subtrees in memory with sorted lists as its search.
+A learner gives it a `GrowthRule`. Open nodes with few rows are handed over to the same loop, which finishes
+their subtrees in memory with sorted lists as its search.
 """
 
 from collections.abc import Iterator, Mapping
@@ -46,7 +46,7 @@ class Stopping:
 
 
 @dataclass(frozen=True)
-class Rule:
+class GrowthRule:
     splitter: Splitter
     stopping: Stopping
     # Columns that each root works out from its SUMMARY, and that its children inherit.
@@ -54,7 +54,9 @@ class Rule:
     state: Mapping[str, pl.Expr] = field(default_factory=dict)
 
 
-def grow(rows: Rows, rule: Rule, report: Report | None = None, depths: pl.Series | None = None) -> Grown:
+def grow(
+    rows: Rows, rule: GrowthRule, report: Report | None = None, depths: pl.Series | None = None
+) -> Grown:
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
     depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
     roots = {"root": positions(rows.n_nodes), "depth": depths}
@@ -69,7 +71,7 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
     return SortedLists(splitter) if splitter.drawing is None else DrawnLists(splitter, rows)
 
 
-def _grow(rows: Rows, state: Columns, rule: Rule, report: Report | None) -> Grown:
+def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
     grown, search = GrownParts(), _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     while True:
@@ -109,7 +111,7 @@ def _grow(rows: Rows, state: Columns, rule: Rule, report: Report | None) -> Grow
 
 
 def _finish(
-    rows: Rows, state: Columns, groups: list[pl.Series], rule: Rule, report: Report | None
+    rows: Rows, state: Columns, groups: list[pl.Series], rule: GrowthRule, report: Report | None
 ) -> Iterator[Grown]:
     """The subtrees below each group of nodes. On a cluster, each group is grown on one of the workers."""
     dataset, report = in_memory.without_rows(rows.dataset), report if rows.parts.is_local else None
@@ -123,6 +125,10 @@ def _finish(
 
 
 def _grow_in_lists(
-    dataset: Dataset, state: Columns, rule: Rule, report: Report | None, pieces: list[in_memory.ShardRows]
+    dataset: Dataset,
+    state: Columns,
+    rule: GrowthRule,
+    report: Report | None,
+    pieces: list[in_memory.ShardRows],
 ) -> Grown:
     return _grow(Rows.here(dataset, in_memory.join(pieces)), state, rule, report)

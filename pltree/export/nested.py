@@ -3,7 +3,7 @@
 from typing import Any
 
 from pltree.errors import LimitError
-from pltree.export.regions import Fork, forks
+from pltree.export.regions import SplitRegions, split_regions
 from pltree.nodes.model import Model
 
 MAX_DEPTH = 200  # json, pickle, deepcopy and == all recurse, several frames for each depth.
@@ -21,15 +21,15 @@ def to_dict(model: Model) -> Any:
         label if isinstance(label, str | int | float) else str(label) for label in model.nodes["prediction"]
     ]
     built: dict[int, Any] = dict(enumerate(subtrees))
-    for node, fork in reversed(forks(model).items()):
-        children = (built.pop(child) for child in fork.branches)
-        built[node] = {fork.rest.feature.name: dict(zip(_keys(fork), children, strict=True))}
+    for node, split in reversed(split_regions(model).items()):
+        children = (built.pop(child) for child in split.branches)
+        built[node] = {split.rest.feature.name: dict(zip(_keys(split), children, strict=True))}
     return built[0]
 
 
-def _keys(fork: Fork) -> list[str]:
+def _keys(split: SplitRegions) -> list[str]:
     """The values themselves if each branch takes just one, and otherwise the exact tests."""
-    regions = fork.branches.values()
+    regions = split.branches.values()
     if all(region.only is not None and len(region.only) + region.missing == 1 for region in regions):
         values = [next(iter(region.only or ["(missing)"])) for region in regions]
         if len(set(values)) == len(values):

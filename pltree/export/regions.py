@@ -76,7 +76,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Fork:
+class SplitRegions:
     """A split. Its branches, by child id, and the `rest` hold every value exactly once."""
 
     branches: dict[int, Region]
@@ -86,7 +86,7 @@ class Fork:
 Path = dict[str, Region]  # What is known of each feature tested so far, in order of first test.
 
 
-def forks(model: Model, among: Collection[int] | None = None) -> dict[int, Fork]:
+def split_regions(model: Model, among: Collection[int] | None = None) -> dict[int, SplitRegions]:
     """The split of every inner node, or of those `among` the given ids, in order of id."""
     features = {feature.name: feature for feature in model.info.features}
     children = model.nodes.with_columns(pl.col("feature").gather(pl.col("parent_id")))[1:]
@@ -97,7 +97,7 @@ def forks(model: Model, among: Collection[int] | None = None) -> dict[int, Fork]
     for node, parent, name, lower, upper, labels, missing in children.select(columns).iter_rows():
         only = None if labels is None else frozenset(labels)
         listed[parent][node] = Region(features[name], lower, upper, only, missing=missing)
-    return {parent: _fork(branches, model.info.unmatched) for parent, branches in listed.items()}
+    return {parent: _with_rest(branches, model.info.unmatched) for parent, branches in listed.items()}
 
 
 def narrow(path: Path, region: Region) -> Region:
@@ -106,25 +106,25 @@ def narrow(path: Path, region: Region) -> Region:
     return region if known is None else known & region
 
 
-def paths(splits: dict[int, Fork]) -> Iterator[tuple[int, Path]]:
+def paths(splits: dict[int, SplitRegions]) -> Iterator[tuple[int, Path]]:
     """Every node with the path that leads to it, in order of id."""
     yield 0, {}
     waiting: dict[int, Path] = {0: {}}
-    for node, fork in splits.items():
+    for node, split in splits.items():
         path = waiting.pop(node)
-        for child, region in fork.branches.items():
+        for child, region in split.branches.items():
             below = path | {region.feature.name: narrow(path, region)}
             if child in splits:
                 waiting[child] = below
             yield child, below
 
 
-def _fork(branches: dict[int, Region], unmatched: Unmatched) -> Fork:
+def _with_rest(branches: dict[int, Region], unmatched: Unmatched) -> SplitRegions:
     regions = list(branches.values())
     feature, missing = regions[0].feature, not any(region.missing for region in regions)
     nothing = Region(feature, only=frozenset(), missing=False)
     if any(region.only is None for region in regions):  # Intervals cover the line.
-        return Fork(branches, replace(nothing, missing=missing))
+        return SplitRegions(branches, replace(nothing, missing=missing))
 
     def all_but(others: list[Region], missing: bool) -> Region:
         labels = frozenset(label for region in others for label in region.only or ())
@@ -133,9 +133,11 @@ def _fork(branches: dict[int, Region], unmatched: Unmatched) -> Fork:
         return Region(feature, barred=labels, missing=missing)
 
     if unmatched != "follow_missing":
-        return Fork(branches, all_but(regions, missing))
+        return SplitRegions(branches, all_but(regions, missing))
     unseen = all_but([region for region in regions if not region.missing], missing=True)
-    return Fork({child: unseen if region.missing else region for child, region in branches.items()}, nothing)
+    return SplitRegions(
+        {child: unseen if region.missing else region for child, region in branches.items()}, nothing
+    )
 
 
 def _listing(name: str, labels: frozenset[str], one: str, many: str) -> str:

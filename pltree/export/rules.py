@@ -6,7 +6,7 @@ import polars as pl
 
 from pltree.errors import OptionError
 from pltree.export.answers import answer_dtype, blended, confidence
-from pltree.export.regions import Path, Region, forks, narrow, paths
+from pltree.export.regions import Path, Region, narrow, paths, split_regions
 from pltree.models.rule_set import RuleModel
 from pltree.nodes.bounds import takes_branch
 from pltree.nodes.model import Model
@@ -14,7 +14,7 @@ from pltree.nodes.model import Model
 
 def rules(model: Model) -> pl.DataFrame:
     """A rule for each leaf, and an `otherwise` rule for each inner node at which a row can stop."""
-    splits = forks(model)
+    splits = split_regions(model)
     texts = {}
     for node, path in paths(splits):
         if node not in splits:
@@ -60,7 +60,7 @@ def node_filter(model: Model, node_id: int) -> pl.Expr:
     parents, ancestors, node = model.nodes["parent_id"], [], int(node_id)
     while (node := parents[node]) is not None:
         ancestors.append(node)
-    path = next(path for node, path in paths(forks(model, ancestors)) if node == node_id)
+    path = next(path for node, path in paths(split_regions(model, ancestors)) if node == node_id)
     tests = pl.all_horizontal(map(_holds, path.values())) if path else pl.repeat(True, pl.len())
     return tests.alias("node_filter")
 

@@ -38,10 +38,15 @@ def predict_proba(model: AnyModel) -> pl.Expr:
     return proba.alias("proba")
 
 
+def answers_by_node(model: AnyModel) -> Model | None:
+    """The model, if it is a tree in which the node where a row ends decides its whole answer."""
+    return model if isinstance(model, Model) and model.info.unmatched != "blend" else None
+
+
 def predict_share(model: AnyModel, class_id: int) -> pl.Expr:
     """The probability of one class."""
-    if isinstance(model, Model) and model.info.unmatched != "blend":  # The other classes can be skipped.
-        return look_up(class_share(model, class_id), trees.leaf_id(model)).alias("proba")
+    if (tree := answers_by_node(model)) is not None:  # The other classes can be skipped.
+        return look_up(class_share(tree, class_id), trees.leaf_id(tree)).alias("proba")
     # The fields are renamed, since polars would read a class called "*" as a pattern.
     names = list(map(str, range(len(class_list(model)))))
     return predict_proba(model).struct.rename_fields(names).struct[class_id].alias("proba")

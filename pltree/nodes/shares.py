@@ -47,6 +47,11 @@ def class_share(model: Model, class_id: int) -> pl.Series:
     return pl.zeros(model.nodes.height, eager=True).scatter(shares["node"], shares["share"])
 
 
+def class_vote(model: Model, class_id: int) -> pl.Series:
+    """What each node gives one class in a vote: its probability if the node predicts it, and otherwise 0."""
+    return class_share(model, class_id).set(class_ids(model, model.nodes["prediction"]) != class_id, 0.0)
+
+
 def with_plain_answers(model: Model) -> Model:
     """With the answers that the counts give: the mean, or each class's share of the weight.
 

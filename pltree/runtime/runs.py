@@ -130,8 +130,8 @@ class Runs:
         """The value in the row before, or `first` at the start of a run. No run may be empty."""
         return joined([values.slice(0, 1), values.slice(0, self.n_rows - 1)]).scatter(self.starts, first)
 
-    def select(self, chosen: pl.Series) -> "Selection":
-        return Selection(Runs.of_sizes(self.sizes[chosen]), self.starts[chosen])
+    def select(self, chosen: pl.Series) -> "ChosenRuns":
+        return ChosenRuns(Runs.of_sizes(self.sizes[chosen]), self.starts[chosen])
 
     def _running(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The cumulative sum of a whole column, and its value just before each offset."""
@@ -147,7 +147,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenRuns:
     """Some runs, in any order, and where each began before it was chosen."""
 
     runs: Runs

@@ -15,7 +15,7 @@ from pltree.models.rule_set import WHOLE_VOTE, RuleModel
 from pltree.nodes.bounds import WHOLE_DOUBLES, cut_points, label_ticks, nanoseconds_in
 from pltree.nodes.columns import is_ordered, is_text
 from pltree.nodes.model import Feature, Model
-from pltree.nodes.routing.blend import forks_of
+from pltree.nodes.routing.blend import fractions_of
 from pltree.nodes.shares import class_ids, class_shares
 from pltree.nodes.smoothing import TIE, commonest_class, raw_shares, root_shares
 
@@ -145,7 +145,7 @@ def _blend(model: Model) -> Plain:
     info, n_nodes = model.info, len(model.nodes)
     shares = raw_shares(model) if info.is_smoothed else class_shares(model).with_columns(weight=0.0)
     return {
-        "forks": _by_node(forks_of(model).iter_rows(), n_nodes),
+        "fractions": _by_node(fractions_of(model).iter_rows(), n_nodes),
         "shares": _by_node(shares.drop("weight").iter_rows(), n_nodes),
         "sizes": shares.group_by("node").agg(pl.sum("weight")).sort("node")["weight"].to_list(),
         "prior": root_shares(model).rows() if info.is_smoothed else None,

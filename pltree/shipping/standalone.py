@@ -160,8 +160,8 @@ class _Tree:
         shares: Shares = defaultdict(float)
         for node, part in parts:
             node = _descend(self._tests, codes, node)
-            if forks := blend["forks"][node]:
-                parts.extend((child, part * fraction) for child, fraction in forks)
+            if fractions := blend["fractions"][node]:
+                parts.extend((child, part * fraction) for child, fraction in fractions)
                 continue
             size += part * blend["sizes"][node]
             for k, share in blend["shares"][node]:

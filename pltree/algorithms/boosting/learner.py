@@ -18,7 +18,7 @@ from pltree.dataset.dataset import Dataset
 from pltree.dataset.encoding import Encoding
 from pltree.dataset.load import EncodingOptions
 from pltree.dataset.roles import Roles
-from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.objectives.newton import Newton
 from pltree.engine.output.grown import Grown
 from pltree.ensemble import Ensemble
@@ -87,7 +87,7 @@ class _Boosting(EnsembleLearner):
         leaf_rows = options.rows_of(self.min_samples_leaf, dataset.n_rows)
         sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), leaf_rows, seed)
         penalty = float(self.category_penalty)
-        rule = Rule(
+        rule = GrowthRule(
             GradientSplitter(Newton(), dataset.encoding.is_category, 0.0, penalty, directions),
             Stopping(self.max_depth, pl.col("n_rows") >= pl.col("split_rows")),
             options.size_limits(2, sample.least_rows),

@@ -10,7 +10,7 @@ from pltree.algorithms.boosting.fits import AllFits, ScoreTotals
 from pltree.algorithms.boosting.leaves import Arrived
 from pltree.algorithms.boosting.members import Member, Stepping
 from pltree.algorithms.boosting.sample import Sample
-from pltree.engine.grow import Rule, grow
+from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.runtime.progress import Report
 
@@ -19,7 +19,7 @@ from pltree.runtime.progress import Report
 class Rounds:
     fits: AllFits
     sample: Sample
-    rule: Rule  # It lacks the state `l2`, whose unit differs from tree to tree.
+    rule: GrowthRule  # It lacks the state `l2`, whose unit differs from tree to tree.
     stepping: Stepping
 
     def __post_init__(self) -> None:
@@ -45,7 +45,7 @@ class Rounds:
         for first in range(0, len(guesses), together):
             drawn = self.sample.draw(self.fits, len(self.losses), dict(guesses[first : first + together]))
             state = {**self.rule.state, "l2": pl.lit(drawn.hessian_factor * self.stepping.l2)}
-            grown = grow(drawn.rows, Rule(self.rule.splitter, self.rule.stopping, state), report)
+            grown = grow(drawn.rows, GrowthRule(self.rule.splitter, self.rule.stopping, state), report)
             trees = map(grown.tree, range(drawn.rows.n_nodes))
             yield from zip(
                 trees, drawn.hessian_factor / drawn.gradient_factor, drawn.totals.values(), strict=True

@@ -14,7 +14,7 @@ from pltree.algorithms.c45.splitter import FEATURES, SLACK, RatioSplitter, list_
 from pltree.algorithms.c45.thresholds import find_gaps, snap_cuts
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import Roles
-from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
@@ -56,7 +56,7 @@ class C45(TreeLearner):
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         return Rows.at_roots(dataset, choices, weighted=dataset.encoding.has_missing)
 
-    def _rule(self, rows: Rows) -> Rule:
+    def _rule(self, rows: Rows) -> GrowthRule:
         dataset, objective, least = rows.dataset, Entropy.of(rows), float(self.min_samples_leaf)
         training_weight = objective.summarize(rows).nodes["weight"][0]
         n_categories = [
@@ -75,7 +75,7 @@ class C45(TreeLearner):
         )
         weight = pl.col("weight")
         can_split = (weight + SLACK >= 2 * least) & (weight - pl.col("top_weight") >= SLACK)
-        return Rule(splitter, Stopping(self.max_depth, can_split))
+        return GrowthRule(splitter, Stopping(self.max_depth, can_split))
 
     def _model(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         tree = pruning.collapse(Skeleton.of(grown, dataset.encoding))

@@ -13,7 +13,7 @@ from pltree.algorithms.c50.grouping.candidates import Grouping
 from pltree.algorithms.c50.pruning import LocalPruning, collapse
 from pltree.algorithms.c50.splitter import GroupingSplitter
 from pltree.dataset.dataset import Dataset
-from pltree.engine.grow import Rule, Stopping, grow
+from pltree.engine.grow import GrowthRule, Stopping, grow
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.rows import NodeRows, Rows
 from pltree.nodes.model import Costs
@@ -79,7 +79,7 @@ class Growing:
         tree = collapse(Skeleton.grouped(replace(grown, tests=tests)))
         return replace(tree, tests=snap_cuts(tree.tests, self.dataset))
 
-    def _rule(self, rows: Rows) -> Rule:
+    def _rule(self, rows: Rows) -> GrowthRule:
         encoding, least, weight = self.dataset.encoding, self.least_weight, pl.col("weight")
         features = [codes.feature for codes in encoding.features]
         sizes = {
@@ -102,7 +102,7 @@ class Growing:
         )
         is_mixed = pl.col("top_weight") < _PURE_ENOUGH * weight
         can_split = (weight + SLACK >= 2 * least) & is_mixed & (splitter.most_leaves(weight) >= 2)
-        return Rule(splitter, Stopping(self.max_depth, can_split))
+        return GrowthRule(splitter, Stopping(self.max_depth, can_split))
 
 
 def class_weights(root: pl.DataFrame, n_classes: int) -> pl.Series:

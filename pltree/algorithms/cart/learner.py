@@ -16,7 +16,7 @@ from pltree.algorithms.monotonic import Monotonic
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.load import EncodingOptions
 from pltree.dataset.roles import RoleNames, Roles
-from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Entropy, Gini
 from pltree.engine.objectives.poisson import Poisson
@@ -57,7 +57,7 @@ class _TwoWayLearner(TreeLearner):
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
         return monotonic.check_roles(self.monotonic, super()._roles(schema, names), schema)
 
-    def _rule(self, rows: Rows) -> Rule:
+    def _rule(self, rows: Rows) -> GrowthRule:
         encoding = rows.dataset.encoding
         least_decrease = self.min_impurity_decrease / encoding.target_scale
         if self._impurity() != "poisson":
@@ -76,9 +76,9 @@ class _TwoWayLearner(TreeLearner):
         }
         can_split = pl.col("n_rows") >= pl.col("split_rows")
         if self.max_leaf_nodes is None:
-            return Rule(splitter, Stopping(self.max_depth, can_split), state)
+            return GrowthRule(splitter, Stopping(self.max_depth, can_split), state)
         stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
-        return Rule(splitter, stopping, state | BestFirst.STATE)
+        return GrowthRule(splitter, stopping, state | BestFirst.STATE)
 
     def _unpruned(self, grown: Grown, dataset: Dataset, info: TreeInfo) -> Model:
         grown = with_decreases(grown, float(self.category_penalty))

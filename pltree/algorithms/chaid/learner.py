@@ -14,7 +14,7 @@ from pltree.algorithms.chaid.splitter import TEST_COLUMNS, GroupSplitter, list_c
 from pltree.algorithms.steering.start import Start
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.roles import RoleNames, Roles
-from pltree.engine.grow import Rule, Stopping
+from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
@@ -68,10 +68,10 @@ class CHAID(TreeLearner):
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         return super()._grow_on(start, with_ordinal_codes(dataset), roles, report)
 
-    def _rule(self, rows: Rows) -> Rule:
+    def _rule(self, rows: Rows) -> GrowthRule:
         encoding, most_values = rows.dataset.encoding, min(rows.dataset.budget.counts, MOST_VALUES)
         grouping = Grouping([codes.feature for codes in encoding.features], self.alpha_merge, most_values)
-        return Rule(
+        return GrowthRule(
             GroupSplitter(Entropy.of(rows), encoding.is_category, grouping, self.alpha_split),
             Stopping(self.max_depth, can_split=pl.col("n_rows") >= pl.col("split_rows")),
             options.size_limits(self.min_samples_split, self.min_samples_leaf),

@@ -19,7 +19,7 @@ from pltree.sources.parts import FramePart
 
 
 @dataclass(frozen=True)
-class Batch:
+class CodedBatch:
     state: State  # The same tree and counts as before, in codes that cover the batch.
     rows: pl.DataFrame  # Distinct, and all at the root.
 
@@ -34,7 +34,7 @@ def check_batch(roles: Roles, schema: pl.Schema) -> None:
         check_columns([Feature(roles.weight, pl.Float64(), nominal=False)], schema, "weight")
 
 
-def read_batch(source: Source, roles: Roles, state: State | None) -> Batch | None:
+def read_batch(source: Source, roles: Roles, state: State | None) -> CodedBatch | None:
     """None if no row of the batch counts."""
     encoder, seen, drafts = Encoder(Reader(roles, regression=False), {}), categories.Seen(roles), []
     known = None if state is None else state.vocabulary
@@ -57,7 +57,7 @@ def read_batch(source: Source, roles: Roles, state: State | None) -> Batch | Non
     rows = merge_repeats(pl.concat(_encoded(draft, vocabulary) for draft in drafts))
     if not math.isfinite(total := old_weight + float(rows["w"].sum())):
         raise unusable_weights(f"the weight {roles.weight!r}", total)
-    return Batch(State.empty(vocabulary, rows) if state is None else _recoded(state, vocabulary), rows)
+    return CodedBatch(State.empty(vocabulary, rows) if state is None else _recoded(state, vocabulary), rows)
 
 
 def _in_known_types(frame: pl.DataFrame, roles: Roles) -> pl.DataFrame:

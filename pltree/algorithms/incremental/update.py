@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pltree.algorithms.id3 import MultiwaySplitter
-from pltree.algorithms.incremental.batch import Batch
+from pltree.algorithms.incremental.batch import CodedBatch
 from pltree.algorithms.incremental.counting import Keys, add_up, code_matrix, count, descend
 from pltree.algorithms.incremental.state import NODES, State, Vocabulary, merge_repeats
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.engine.grow import Rule, Stopping, grow
+from pltree.engine.grow import GrowthRule, Stopping, grow
 from pltree.engine.rows import NodeRows, Rows
 from pltree.runtime.budget import plan_budget
 from pltree.runtime.distributed import Local
@@ -38,7 +38,7 @@ class Method:
     keeps_rows: bool
 
 
-def update(batch: Batch, method: Method) -> State:
+def update(batch: CodedBatch, method: Method) -> State:
     state, vocabulary = batch.state, batch.state.vocabulary
     arrived = descend(batch.rows, state.nodes, vocabulary)
 
@@ -138,7 +138,7 @@ def _subtrees(
     # The rows are always weighted, since one may stand for many.
     dataset = Dataset(Local([shard], 1), shard.encoding, plan_budget(None, rows.width), rows.height, True)
     at_roots = NodeRows(shard, {"row": order, "y": rows["y"][order], "w": rows["w"][order]}, roots)
-    rule = Rule(method.splitter, Stopping(method.max_depth))
+    rule = GrowthRule(method.splitter, Stopping(method.max_depth))
     grown = grow(Rows.here(dataset, at_roots), rule, depths=nodes["depth"][parent] + 1)
 
     below = grown.nodes.slice(roots.count).join(

@@ -15,7 +15,7 @@ from pltree.algorithms.steering.forcing import unreached
 from pltree.algorithms.steering.recounting import cart_gains, without_unreached
 from pltree.dataset.dataset import Shard
 from pltree.dataset.roles import RoleNames, Roles, RowKey, column_names
-from pltree.engine.grow import Rule, grow
+from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.objectives.base import NO_CLASSES, Objective
 from pltree.engine.objectives.classes import Classes
 from pltree.engine.output.grown import Grown, GrownParts
@@ -82,7 +82,7 @@ class Start:
         return (*roles.features, *(each for each in used_features(self.model) if each.name not in chosen))
 
     def grow(
-        self, rows: Rows, rule: Rule, impurity: Impurity, report: Report | None
+        self, rows: Rows, rule: GrowthRule, impurity: Impurity, report: Report | None
     ) -> tuple[Grown, pl.Series]:
         """The whole tree, with blank tests for the kept splits; and each node's id in the start, or null."""
         ends = rows.reduce(_ends, lambda each: joined(each).unique().sort())
@@ -108,8 +108,8 @@ class Start:
         origin = top["node_id"].extend_constant(None, whole.nodes.height - top.height)
         return whole.breadth_first(), origin[breadth_first(whole.nodes["parent"])]
 
-    def state(self, rule: Rule, top: pl.DataFrame) -> dict[str, pl.Expr]:
-        """The `Rule.state` of the nodes from which growth goes on.
+    def state(self, rule: GrowthRule, top: pl.DataFrame) -> dict[str, pl.Expr]:
+        """The `GrowthRule.state` of the nodes from which growth goes on.
 
         Each inherits what the root, the first row of `top`, works out from all the rows.
         """

@@ -18,7 +18,7 @@ from pltree.models.one_class import class_position
 from pltree.nodes.columns import Dtypes, column, struct_of, with_dtypes, zero_for_each_row
 from pltree.nodes.model import Feature, Model
 from pltree.nodes.routing.flat import FlatRoutes
-from pltree.nodes.shares import class_ids, class_share
+from pltree.nodes.shares import class_share, class_vote
 from pltree.runtime.kernels import chained, repeated
 from pltree.runtime.runs import batches
 from pltree.sources.pandas import is_pandas
@@ -79,8 +79,7 @@ def _game(model: AnyModel, label: object) -> Game:
         return Game(trees, [tree.nodes["prediction"] / len(trees) for tree in trees])
     if model.combination == "mean":
         return Game(trees, [class_share(tree, k) / len(trees) for tree in trees])
-    votes = [class_share(tree, k).set(class_ids(tree, tree.nodes["prediction"]) != k, 0.0) for tree in trees]
-    return Game(trees, votes, actual=ensemble.votes(model).struct[k])
+    return Game(trees, [class_vote(tree, k) for tree in trees], actual=ensemble.votes(model).struct[k])
 
 
 def _class_to_explain(model: AnyModel, label: object) -> int | None:

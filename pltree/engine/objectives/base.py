@@ -74,7 +74,7 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class Costs:
+class CutCosts:
     """Of the cut that ends each bin."""
 
     left: pl.Series
@@ -85,7 +85,7 @@ class Costs:
     is_barred: pl.Series | None = None  # Where the objective does not admit the cut, whatever it removes.
 
     @classmethod
-    def of(cls, bins: Bins, left: pl.Series, right: pl.Series, **kept: pl.Series) -> "Costs":
+    def of(cls, bins: Bins, left: pl.Series, right: pl.Series, **kept: pl.Series) -> "CutCosts":
         last = bins.runs.ends - 1
         right, whole = right.scatter(last, 0.0), bins.runs.spread(left[last])
         return cls(left, right, whole, whole - left - right, kept)
@@ -143,11 +143,11 @@ class Objective(ABC):
         """The cost that a cut removes, for a number or for two classes."""
         raise NotImplementedError
 
-    def costs(self, bins: Bins) -> Costs:
+    def costs(self, bins: Bins) -> CutCosts:
         """What `cost` gives in a plan, for the cut that ends each bin."""
         raise NotImplementedError
 
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
         """No cut inside a bin removes more cost than this. It may be infinite or NaN in a run's end bins.
 
         docs/architecture.md shows why each bound is safe.
@@ -162,7 +162,7 @@ def squared_error_removed(left: Sums, right: Sums) -> pl.Series:
     return apart * apart / (left_w * right_w * (left_w + right_w))
 
 
-def most_removed_in_band(bins: Bins, costs: Costs, reach: pl.Series) -> pl.Series:
+def most_removed_in_band(bins: Bins, costs: CutCosts, reach: pl.Series) -> pl.Series:
     """For a cut that removes a squared sum of deviations times (1 / left weight + 1 / right weight).
 
     Inside a bin, that sum strays by at most `reach` from the straight line between the bin's ends. What the

@@ -15,7 +15,7 @@ import polars as pl
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key
 from pltree.engine.objectives.base import (
     Bins,
-    Costs,
+    CutCosts,
     Objective,
     Side,
     Summary,
@@ -116,14 +116,14 @@ class Classes(Objective):
     def cost(self, side: Side) -> pl.Expr:
         return self.cost_of_terms(pl.col(f"{side}_w"), pl.col(f"{side}_terms"), _total_w)
 
-    def costs(self, bins: Bins) -> Costs:
+    def costs(self, bins: Bins) -> CutCosts:
         by_class = stable_order(bins.counts["label"])
         bin_id, w, back = bins.by_bin.ids[by_class], bins.counts["w"][by_class], inverse(by_class)
         classes = Runs.of_equal(bins.counts["label"][by_class], bins.runs.ids[bin_id])
         left, right = (change[back] for change in self.changes_in_runs(w, classes, bins.total_w[bin_id]))
         terms = bins.runs.sum_so_far(bins.total(left)), bins.runs.sum_to_come(bins.total(right))
         sides = (self.cost_of_terms(*side, bins.total_w) for side in zip(bins.sides, terms, strict=True))
-        return Costs.of(bins, *sides, left_terms=terms[0], right_terms=terms[1], crossing=left - right)
+        return CutCosts.of(bins, *sides, left_terms=terms[0], right_terms=terms[1], crossing=left - right)
 
 
 @dataclass(frozen=True)
@@ -155,15 +155,15 @@ class Gini(Classes):
     def removed(self, left: Sums, right: Sums) -> pl.Series:
         return 2.0 * squared_error_removed(left, right)
 
-    def costs(self, bins: Bins) -> Costs:
+    def costs(self, bins: Bins) -> CutCosts:
         """Two classes need only the running sum of one of them, which takes a third of the time."""
         if self.n_classes != 2:
             return super().costs(bins)
         ones = bins.runs.split_sums(bins.total(bins.counts["w"] * bins.counts["label"]))
         sides = zip(bins.sides, ones, strict=True)
-        return Costs.of(bins, *(2.0 * one.cast(pl.Float64) * (w - one) / w for w, one in sides))
+        return CutCosts.of(bins, *(2.0 * one.cast(pl.Float64) * (w - one) / w for w, one in sides))
 
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
         by_count, w = bins.counts["w"].cast(pl.Float64), bins.w.cast(pl.Float64)
         squares = bins.total(by_count * by_count if self.is_wide else bins.counts["w"] * bins.counts["w"])
         cost = gini_cost(w, squares.cast(pl.Float64)).abs() + w * 1e-13  # Rounded up.
@@ -199,7 +199,7 @@ class Entropy(Classes):
 
         return cost(whole) - cost(left) - cost(right)
 
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
         """The cost of a cut is x log x of each side's weight, which is convex, less that of each class.
 
         With the convex part replaced by its tangent at the middle of the bin, the classes are independent,

@@ -16,7 +16,7 @@ from functools import partial, reduce
 import polars as pl
 
 from pltree.engine.objectives.averages import Averages
-from pltree.engine.objectives.base import NO_CLASSES, Bins, Costs, Objective, Side, Summary, Sums
+from pltree.engine.objectives.base import NO_CLASSES, Bins, CutCosts, Objective, Side, Summary, Sums
 from pltree.engine.rows import NodeRows, Rows
 from pltree.measures import Column, deviance_of_ratio, poisson_deviance
 from pltree.runtime.kernels import Columns, frame_of, larger, power_of_two_above
@@ -77,14 +77,14 @@ class Poisson(Objective):
         )
         return removed.set((left.s == 0) | (right.s == 0), -math.inf)
 
-    def costs(self, bins: Bins) -> Costs:
+    def costs(self, bins: Bins) -> CutCosts:
         s, q = (bins.total(bins.counts[name]) for name in "sq")
         left_s, right_s = bins.runs.split_sums(s)
         sides = map(_cost, bins.sides, (left_s, right_s), bins.runs.split_sums(q))
-        costs = Costs.of(bins, *sides, s=s, q=q, left_s=left_s, right_s=right_s)
+        costs = CutCosts.of(bins, *sides, s=s, q=q, left_s=left_s, right_s=right_s)
         return replace(costs, is_barred=(left_s == 0) | (right_s == 0))
 
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
         """What a cut removes is convex in the left side's `w` and `s`, so it peaks at a corner of their band.
 
         The band's reach is that of Pinsker's inequality. A corner with a negative sum gives NaN.

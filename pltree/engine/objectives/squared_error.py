@@ -8,7 +8,7 @@ from pltree.engine.objectives.averages import Averages
 from pltree.engine.objectives.base import (
     NO_CLASSES,
     Bins,
-    Costs,
+    CutCosts,
     Objective,
     Side,
     Summary,
@@ -50,13 +50,13 @@ class SquaredError(Objective):
     def removed(self, left: Sums, right: Sums) -> pl.Series:
         return squared_error_removed(left, right)
 
-    def costs(self, bins: Bins) -> Costs:
+    def costs(self, bins: Bins) -> CutCosts:
         s, q = (bins.total(bins.counts[name]) for name in "sq")
         sides = zip(bins.sides, bins.runs.split_sums(s), bins.runs.split_sums(q), strict=True)
         left, right = (squared_error(*(each.cast(pl.Float64) for each in side)) for side in sides)
-        return Costs.of(bins, left, right, s=s, q=q)
+        return CutCosts.of(bins, left, right, s=s, q=q)
 
-    def most_removed(self, bins: Bins, costs: Costs) -> pl.Series:
+    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
         """The reach is that of the Cauchy-Schwarz inequality."""
         sums = bins.total(bins.counts["n"]), bins.w, costs.kept["s"], costs.kept["q"]
         n, w, s, q = (each.cast(pl.Float64) for each in sums)

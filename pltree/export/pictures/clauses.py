@@ -9,7 +9,7 @@ from functools import cache
 import polars as pl
 
 from pltree.export.pictures.cards import OR_MISSING
-from pltree.export.regions import Region, forks, paths
+from pltree.export.regions import Region, paths, split_regions
 from pltree.nodes.model import Model
 
 _LEAST_DIGITS, _MOST_DIGITS = 6, 15
@@ -41,7 +41,7 @@ def clauses(model: Model) -> Iterator[tuple[str, str]]:
             text = f"{text} {'>=' if lower[1] else '>'} {lower[0]}"
         return text + OR_MISSING * region.missing
 
-    for node, path in paths(forks(model)):
+    for node, path in paths(split_regions(model)):
         yield (readable(path[tested[node]]), path[tested[node]].text) if node else ("", "")
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from pltree.errors import LimitError, OptionError, SchemaError, import_extra, warn
 from pltree.export.answers import blended
-from pltree.export.regions import Region, forks, narrow, paths
+from pltree.export.regions import Region, narrow, paths, split_regions
 from pltree.models.kinds import AnyModel, used_features
 from pltree.models.one_class import class_position
 from pltree.nodes.model import Model
@@ -132,17 +132,17 @@ def _check_names(model: AnyModel, dialect: "Dialect") -> None:
 
 def _cases(model: Model) -> tuple[dict[int, Arms], int]:
     """The arms of each inner node, with the one for ELSE last, and how deeply the whole is nested."""
-    splits = forks(model)
+    splits = split_regions(model)
     stops = {n for n, path in paths(splits) if n in splits and not narrow(path, splits[n].rest).is_empty}
     cases: dict[int, Arms] = {}
     nesting = [0] * model.nodes.height
-    for node, fork in reversed(splits.items()):
+    for node, split in reversed(splits.items()):
         # On a tie ELSE goes to the branch that takes missing values, whose test is the longest.
-        last = max(fork.branches, key=lambda child: (nesting[child], fork.branches[child].missing, child))
-        arms: Arms = [(region, child) for child, region in fork.branches.items() if child != last]
+        last = max(split.branches, key=lambda child: (nesting[child], split.branches[child].missing, child))
+        arms: Arms = [(region, child) for child, region in split.branches.items() if child != last]
         if node in stops:
-            arms.append((fork.rest, None))
+            arms.append((split.rest, None))
         below = [1 if child is None else nesting[child] + 1 for _, child in arms]
         nesting[node] = max([nesting[last], *below])
-        cases[node] = [*arms, (fork.branches[last], last)]
+        cases[node] = [*arms, (split.branches[last], last)]
     return cases, nesting[0]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from pltree.errors import OptionError, warn
-from pltree.export.answers import confidence
 from pltree.export.rules import rule_regions
 from pltree.export.sql.cases import Cases, Output, class_to_give, terms_for, to_sql, warn_about_blends
 from pltree.export.sql.sums import Sums, sum_of, with_head_starts
@@ -18,7 +17,7 @@ from pltree.models.firing import VOTE_OF_THE_DEFAULT, Ballot
 from pltree.models.kinds import AnyModel, deciding
 from pltree.models.rule_set import WHOLE_VOTE, RuleModel
 from pltree.nodes.model import Model
-from pltree.nodes.shares import class_ids, class_list
+from pltree.nodes.shares import class_list, class_vote
 
 if TYPE_CHECKING:
     from pltree.export.sql.terms import Terms
@@ -75,8 +74,7 @@ def _votes_of_members(model: EnsembleModel, terms: "Terms") -> dict[int, str]:
             cast.append(list(map(_Rules(member, terms).vote_for, order)))
             continue
         trees.append(Cases(member, terms))
-        label, vote = class_ids(member, member.nodes["prediction"]), confidence(member)
-        cast.append([trees[-1].sql(vote.set(label != k, 0.0)) for k in order])
+        cast.append([trees[-1].sql(class_vote(member, k)) for k in order])
     warn_about_blends(trees)
     return dict(zip(order, map(sum_of, zip(*cast, strict=True)), strict=True))
 

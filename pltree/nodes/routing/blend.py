@@ -15,7 +15,7 @@ from pltree.nodes.smoothing import decided, labelled, raw_shares, smoothed
 PARTS_AT_ONCE = 500_000  # A row with many missing values becomes as many parts as there are leaves.
 
 
-def forks_of(model: Model) -> pl.DataFrame:
+def fractions_of(model: Model) -> pl.DataFrame:
     """The `fraction` of a row that goes from a `node` to each `child` if no single branch takes it."""
     children = model.nodes.slice(1).filter(pl.col("weight") > 0, pl.lit(model.info.unmatched == "blend"))
     fraction = pl.col("weight") / pl.col("weight").sum().over("parent_id")
@@ -27,8 +27,8 @@ class Descent:
 
     def __init__(self, model: Model, routes: Routes | FlatRoutes) -> None:
         self._routes = routes
-        self._forks = forks_of(model)
-        ways = self._forks["node"].value_counts()
+        self._fractions = fractions_of(model)
+        ways = self._fractions["node"].value_counts()
         self._ways = pl.zeros(len(model.nodes), pl.Int64, eager=True).scatter(ways["node"], ways["count"])
 
     def visits(self, inputs: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -47,10 +47,11 @@ class Descent:
             stays = pl.col("next") == pl.col("node")
             yield stepped.select("row", "node", "part", ends=stays & (pl.col("ways") == 0))
             moved = stepped.filter(~stays).select("row", node="next", part="part")
-            forked = stepped.filter(pl.col("ways") > 0).join(self._forks, on="node", maintain_order="left")
-            forked = forked.select("row", node="child", part=pl.col("part") * pl.col("fraction"))
-            if len(moved) or len(forked):
-                pending.append((depth + 1, pl.concat([moved, forked], rechunk=True)))
+            unmatched = stepped.filter(pl.col("ways") > 0)
+            divided = unmatched.join(self._fractions, on="node", maintain_order="left")
+            divided = divided.select("row", node="child", part=pl.col("part") * pl.col("fraction"))
+            if len(moved) or len(divided):
+                pending.append((depth + 1, pl.concat([moved, divided], rechunk=True)))
 
     def _stepper(self, inputs: pl.DataFrame) -> Callable[[int, pl.Series, pl.Series], pl.Series]:
         if isinstance(self._routes, Routes):

@@ -57,7 +57,7 @@ class Members:
 
     def _blended(self, tree: Plain, start: int, rows: Value) -> tuple[Value, Value]:
         graph, op, blend = self.graph, self.graph.op, tree["blend"]
-        ends = [node for node, forks in enumerate(blend["forks"]) if not forks]
+        ends = [node for node, fractions in enumerate(blend["fractions"]) if not fractions]
         parts = graph.columns(self._parts(tree, start, rows), ends)
         listed = [blend["shares"][node] for node in ends]
         shares = op("MatMul", parts, self.by_class(listed))
@@ -87,7 +87,7 @@ class Members:
             _, keys, children, _, _ = test
             for child in children.values() if keys is None else children:
                 parents[child] = node
-            for child, fraction in tree["blend"]["forks"][node]:
+            for child, fraction in tree["blend"]["fractions"][node]:
                 fractions[child] = fraction
         nodes, above = graph.integers(range(start, start + n_nodes)), [start + node for node in parents]
         goes_to = graph.columns(self.tests.step(graph, rows, for_each_row(graph, rows, nodes)), parents)

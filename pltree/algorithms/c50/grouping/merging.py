@@ -23,7 +23,7 @@ from pltree.runtime.kernels import (
     take_rows,
     true_positions,
 )
-from pltree.runtime.runs import Runs, Selection, batches
+from pltree.runtime.runs import ChosenRuns, Runs, batches
 
 GROUPS = pl.Schema(
     {
@@ -148,7 +148,7 @@ def _next_pairs(groups: Columns, tables: Runs, node_weight: pl.Series) -> tuple[
     """The two groups that each table merges, and the loss."""
     limit = tables.min(groups["least"]) + node_weight * _NEARLY_THE_BEST
     first = tables.first_true(groups["least"] <= tables.spread(limit))
-    later = Selection(Runs.of_sizes(tables.ends - first - 1), first + 1)
+    later = ChosenRuns(Runs.of_sizes(tables.ends - first - 1), first + 1)
     loss = _losses(groups, later.runs.spread(first), later.positions)
     at = later.runs.first_true(loss <= later.runs.spread(limit + node_weight * _ROUNDING))
     return first, later.positions[at], loss[at]
@@ -160,7 +160,7 @@ def _with_partners(groups: Columns, tables: Runs, stale: pl.Series) -> Columns:
     n_later = tables.ends[tables.ids[stale]] - stale - 1
     stale, n_later = stale.filter(n_later > 0), n_later.filter(n_later > 0)
     for some in batches(n_later.cast(pl.Int64), _VALUES_AT_ONCE // _width(groups["classes"])):
-        later = Selection(Runs.of_sizes(n_later[some]), stale[some] + 1)
+        later = ChosenRuns(Runs.of_sizes(n_later[some]), stale[some] + 1)
         loss = _losses(groups, later.runs.spread(stale[some]), later.positions)
         at = later.runs.first_true(loss == later.runs.spread(later.runs.min(loss)))
         least.scatter(stale[some], loss[at])
@@ -170,7 +170,7 @@ def _with_partners(groups: Columns, tables: Runs, stale: pl.Series) -> Columns:
 
 def _offered(groups: Columns, tables: Runs, union: pl.Series) -> Columns:
     """With each table's new union as the partner of the earlier groups for which it is the best."""
-    earlier = Selection(Runs.of_sizes(union - tables.starts), tables.starts)
+    earlier = ChosenRuns(Runs.of_sizes(union - tables.starts), tables.starts)
     if not earlier.runs.n_rows:
         return groups
     own, other = earlier.positions, earlier.runs.spread(union)

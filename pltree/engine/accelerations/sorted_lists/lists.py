@@ -18,7 +18,7 @@ from pltree.runtime.kernels import (
     tiled,
 )
 from pltree.runtime.keys import pack, unsigned_dtype
-from pltree.runtime.runs import Runs, Selection
+from pltree.runtime.runs import ChosenRuns, Runs
 
 # Short lists are joined into blocks of this many values, which share the cost of a call.
 BLOCK_VALUES = 150_000
@@ -55,7 +55,7 @@ class OpenNodes:
 
     def __init__(self, rows: NodeRows, nodes: pl.Series) -> None:
         self.rows, self.nodes, self.count = rows, nodes, len(nodes)
-        self._selection: Selection = rows.runs.select(nodes)
+        self._selection: ChosenRuns = rows.runs.select(nodes)
         self.n_rows = self._selection.runs.n_rows
         self._runs = {1: self._selection.runs}
 
