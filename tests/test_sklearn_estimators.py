@@ -31,6 +31,7 @@ def test_scikit_learns_own_checks(estimator, check):
 C50_MODES = [pltree.C50(), pltree.C50(rules=True), pltree.C50(trials=3)]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [

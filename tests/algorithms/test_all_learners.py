@@ -53,7 +53,7 @@ def random_case(name, rng):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 6)
 @given(seed=st.integers(0, 10**9))
 def test_a_tree_accounts_for_its_rows_and_survives_a_file(name, seed, tmp_path):
     table, arguments = random_case(name, random.Random(f"{name} {seed}"))

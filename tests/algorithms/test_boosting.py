@@ -88,6 +88,7 @@ def test_rounds_equal_those_of_scikit_learn(loss):
     assert got.to_series().to_list() == pytest.approx(expected.tolist(), rel=1e-5)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("target", ["y", "grade", "score"])
 def test_every_way_of_searching_gives_one_model(target, seed):

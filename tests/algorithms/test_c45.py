@@ -12,7 +12,6 @@ from tests.oracles.c45 import Oracle, classes_of
 from tests.support.budgets import BUDGETS, budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 from tests.support.datasets import DATA
-from tests.support.pairs import half_in_ci
 
 
 def weather(kind):
@@ -116,7 +115,9 @@ def test_a_split_that_saves_one_error_is_pruned():
     assert pltree.C45().fit(table, "y").n_leaves == 1
 
 
-@pytest.mark.parametrize(("sizes", "missing"), half_in_ci(BUDGETS, [0, 0.1]))
+@pytest.mark.sampled(one_in=2)
+@pytest.mark.parametrize("missing", [0.1, 0])
+@pytest.mark.parametrize("sizes", BUDGETS)
 def test_raising_follows_the_definition_in_any_budget(sizes, missing):
     learner, raisings, seed = pltree.C45(confidence=0.4), 0, 100 * list(BUDGETS).index(sizes)
     while raisings < 2:
@@ -167,6 +168,7 @@ def test_a_weight_is_so_many_rows():
     assert weighted["weight"].to_list() == pytest.approx(plain["weight"].to_list())
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["coarse", "default"], ids=["counted", "in lists"])
 @pytest.mark.parametrize(
     ("values", "dtype", "leaves"),

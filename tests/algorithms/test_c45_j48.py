@@ -16,6 +16,7 @@ SETS = [
 ]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("mode", ["pruned", "unpruned"])
 @pytest.mark.parametrize("name", SETS)
 def test_the_tree_is_j48s(name, mode):

@@ -53,6 +53,7 @@ def test_training_impurity_equals_scikit_learns(name, criterion):
     assert training_impurity(tree) == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("target", ["y", "grade", "score"])
 def test_bins_and_bounds_at_their_real_sizes_lose_nothing(target):
     table = mixed_table(60_000).select("real", target, other=pl.col("real").shuffle(1).exp()).drop_nulls()
@@ -65,6 +66,7 @@ def test_bins_and_bounds_at_their_real_sizes_lose_nothing(target):
     assert training_impurity(tree) == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize(
     "options",

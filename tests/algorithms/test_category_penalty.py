@@ -46,6 +46,7 @@ def test_each_split_is_the_best_once_penalized(criterion, target):
     assert listed["gain"].max() == pytest.approx(nodes_of(tree)["gain"][0])
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("sizes", ["plan", "coarse", "disk_then_lists"])
 @pytest.mark.parametrize(("criterion", "target"), CASES)
 def test_every_search_gives_one_tree(criterion, target, sizes):

@@ -109,6 +109,7 @@ def test_a_number_is_cut_only_at_its_deciles():
     assert nodes.select("lower", "upper").rows()[1:] == [(None, "300"), ("300", "400"), ("400", None)]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", BUDGETS)
 def test_the_tree_follows_the_definition_in_any_budget(sizes):
     seed = list(BUDGETS).index(sizes)
@@ -135,6 +136,7 @@ def test_many_small_categories_merge_as_defined(n_classes, alpha_merge):
     assert (found["statistic"], found["log_p_value"]) == pytest.approx((statistic, log_p))
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("seed", range(4))
 def test_pairs_merged_in_one_round_are_those_of_one_at_a_time(seed):
     """Weights leave no ties, so runs of pairs are long."""

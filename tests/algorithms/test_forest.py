@@ -98,6 +98,7 @@ def test_copies_of_a_feature_share_its_splits():
     assert min(n_splits.values()) > 0.7 * max(n_splits.values())
 
 
+@pytest.mark.sampled(one_in=2)
 @each_fit
 def test_every_way_of_searching_gives_one_forest(name):
     options = {

@@ -157,6 +157,7 @@ def test_labels_that_look_like_syntax_or_like_missing_stay_apart(name, tmp_path)
 NAMES = ['pipe 3"', "end\\", "order", "*", "^a.*$", "node", "weight", "y", "w", "code0", "raw0", "n", ""]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", ["CART", "C45", "CHAID", "ID5R"])
 def test_any_name_can_have_any_role(name):
     for feature, target, weight, decoy in zip(*(NAMES[i:] + NAMES[:i] for i in range(4)), strict=True):

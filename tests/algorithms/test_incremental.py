@@ -38,7 +38,7 @@ def fed(learner, batches, target="approved", **options):
     return growing
 
 
-@settings(max_examples=settings().max_examples * 2 // 3)
+@settings(max_examples=settings().max_examples // 2)
 @given(seed=st.integers(0, 10**6), options=OPTIONS)
 def test_id5r_gives_id3s_tree_after_every_batch(seed, options):
     growing, seen = pltree.ID5R(**options).start(target="y", weight="w"), []

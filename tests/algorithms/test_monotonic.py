@@ -74,6 +74,7 @@ def test_the_answer_never_goes_the_wrong_way(name, seed):
     assert dict(model.feature_importance()["feature", "n_splits"].rows())["up"] > 0
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.filterwarnings("ignore:No row reaches")
 @pytest.mark.parametrize("name", ["gini", "squared_error"])
 def test_it_stays_so_however_the_tree_is_changed(name, tmp_path):
@@ -106,6 +107,7 @@ def test_a_worked_tree():
     assert predictions(learner.fit(rows, "y"), rows) == [-4, 3, 6, 6, 6, 6]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("kind", "target", "options"),
     [

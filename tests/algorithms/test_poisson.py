@@ -74,6 +74,7 @@ def test_bins_at_their_real_sizes_lose_nothing(rate):
     assert predictions(tree, table) == pytest.approx(theirs.predict(table["age", "power"].to_numpy()))
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", BUDGETS)
 @settings(max_examples=settings().max_examples // 10)
 @given(rows=tables("poisson"), least_rows=st.sampled_from([1, 3]))

@@ -57,6 +57,7 @@ def test_importance_equals_scikit_learns(ours, peer):
     assert found["importance"].is_sorted(descending=True)
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("scale", [1e-200, 1e-160, 1e152, 1e200])
 @pytest.mark.parametrize(
     "learner",
@@ -107,6 +108,7 @@ def test_an_explanation_lists_every_condition_above_the_leaf():
     assert texts.to_list() == [" -> ".join(path(leaf)) for leaf in leaves]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("name", ["gini", "id3", "c45", "chaid"])
 def test_classification_scores_equal_scikit_learns(name, weight):
@@ -187,6 +189,7 @@ def test_drift_worked_by_hand(loan):
     assert loan.node_stats(rows.clear())["n_rows"].to_list() == [0] * 5
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", ["gini", "entropy", "id3", "regressor"])
 def test_the_candidates_among_a_nodes_rows_are_that_nodes_search(name):
     learner, target, features = LEARNERS[name]

@@ -74,6 +74,7 @@ def test_without_a_positive_row_nothing_is_captured(tree):
     assert table["rate", "lift", "woe", "cumulative_captured"].rows() == [(0, None, None, None)] * 3
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("learner", [pltree.CART(max_depth=4), pltree.C45(), pltree.C50()], ids=repr)
 def test_each_row_of_the_table_tells_of_the_rows_that_end_there(learner, weight):

@@ -63,6 +63,7 @@ def probabilities(model, rows):
     return rows.select(steady_proba(model._model).struct.unnest()).to_numpy()
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(("target", "weight"), [("y", None), ("y", "w"), ("grade", "w")])
 @pytest.mark.parametrize("name", LEARNERS)
 def test_the_scores_equal_scikit_learns(name, target, weight):

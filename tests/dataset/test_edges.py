@@ -40,6 +40,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("sample_rows", [300, 20_000])
 def test_a_code_is_the_place_of_the_first_edge_not_below_the_value(shape, sample_rows):

@@ -18,6 +18,7 @@ SIZES = pl.DataFrame(
 )
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", LEARNERS)
 def test_excluding_equals_choosing_the_rest(name):
     rows = mixed_table(40).select("real", "count", "level", "flag", y="grade")

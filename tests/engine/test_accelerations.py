@@ -55,6 +55,7 @@ def plain_tree(name, weight):
     return tree
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize(
     "switched_on", [*([each] for each in sorted(ACCELERATIONS)), sorted(ACCELERATIONS)], ids="+".join
@@ -69,6 +70,7 @@ def test_each_acceleration_alone_and_all_together_give_the_plans_tree(name, swit
         assert used == set(switched_on)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["coarse", "few_counts"])
 @pytest.mark.parametrize(
     "learner", [pltree.C45(max_depth=3, prune=False), pltree.CART(max_depth=3)], ids=["C45", "CART"]
@@ -94,6 +96,7 @@ def long_table(seed):
     return rows
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(
     ("criterion", "target", "weight"),
     [
@@ -117,6 +120,7 @@ def test_thousands_of_rows_with_bins_of_their_real_size_split_as_the_oracle_does
     assert_same_tree(learner.fit(table, target, features=features, weight=weight), tree)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_a_regression_tree_is_the_same_to_the_last_bit(weight, offset):

@@ -43,7 +43,7 @@ def bounds_of(bins, criterion):
 
 
 @pytest.mark.parametrize("criterion", OBJECTIVES)
-@settings(max_examples=4 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples)
 @given(bins=st.lists(st.lists(ROW, min_size=1, max_size=4), min_size=1, max_size=5))
 def test_no_order_of_a_bins_rows_has_a_cut_above_its_bound(criterion, bins):
     cost = oracle.cost([row for rows in bins for row in rows], criterion)

@@ -11,7 +11,6 @@ import pltree
 from pltree.nodes.model import OF_NUMBERS
 from tests.oracles import cart as oracle
 from tests.support.budgets import BUDGETS, budget
-from tests.support.pairs import half_in_ci
 
 FEATURES = {"few": False, "many": False, "level": True, "real": False}
 SCHEMA = {"few": pl.Int8, "many": pl.Int64, "level": pl.String, "real": pl.Float32, "w": pl.Float64}
@@ -76,7 +75,9 @@ def check_every_node(tree, rows, criterion, least_rows, max_depth):
         assert {row[name] for row in reached[left["node_id"]]} == left_values
 
 
-@pytest.mark.parametrize(("sizes", "criterion"), half_in_ci(BUDGETS, ["gini", "entropy", "squared_error"]))
+@pytest.mark.sampled(one_in=3)
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
+@pytest.mark.parametrize("sizes", BUDGETS)
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data(), least_rows=st.sampled_from([1, 1, 2, 6]))
 def test_every_split_is_the_one_brute_force_chooses(sizes, criterion, data, least_rows):
@@ -90,6 +91,7 @@ def test_every_split_is_the_one_brute_force_chooses(sizes, criterion, data, leas
     check_every_node(tree, rows, criterion, least_rows, max_depth=4)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), least_rows=st.sampled_from([1, 3]))

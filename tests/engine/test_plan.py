@@ -122,6 +122,7 @@ def test_the_lightest_row_still_weighs_something():
     assert weight_in_fixed_point(pl.Series([5e-324])).item() == 1
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("sizes", ["default", "plan", "coarse"])
 @pytest.mark.parametrize(
     "learner", [pltree.CART(), pltree.CART(criterion="entropy"), pltree.CARTRegressor()], ids=str
@@ -136,6 +137,7 @@ def test_a_row_of_almost_no_weight_gives_no_nan(light, learner, sizes):
     assert (nodes["weight"] > 0).all()
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", SEARCHES)
 def test_the_plan_can_be_built_on(name):
     candidates = search(name, TABLE)

@@ -19,6 +19,7 @@ ROW = pl.int_range(TABLE.height, eager=True)
 WEIGHTS = [(ROW % 3 > 0), (ROW * ROW % 4).cast(pl.Float64), (ROW < 40)]
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["default", "plan", "disk", "disk_then_lists"])
 @pytest.mark.parametrize(
     ("learner", "target"),

@@ -258,6 +258,7 @@ def ragged():
     return build(categories("c", p=grow(0), q=grow(0)), [Feature("c", pl.String(), True)], "stop")
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("make", "options"),
     [

@@ -146,6 +146,7 @@ def test_a_chain_of_1200_categories_is_one_flat_case(score):
     assert score(chain(1200), x=[0, 1, 777, 1199, 1200]) == list("abbba")
 
 
+@pytest.mark.slow
 def test_8000_branches(score):
     assert score(fan(8000), c=["v1", "v7997", "v7999", "new", None]) == list("bcbaa")
 

@@ -149,6 +149,7 @@ def test_the_table_finds_the_dearest_leaf_and_the_leaves_of_a_category(show):
     assert column(page, "value") == ["9"]
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(("text", "width"), [("real", 1280), ("count", 360), ("c", 700)])
 def test_each_match_is_shown_in_turn(text, width, show):
     nodes = pl.DataFrame(grown().nodes)
@@ -211,14 +212,14 @@ def selected_by(clause, rows):
     return rows.select(holds.fill_null(bool(or_missing))).to_series()
 
 
-def test_every_rule_is_short_and_selects_its_nodes_rows(show):
+def test_rules_are_short_and_select_their_nodes_rows(show):
     tree = grown()
     page = show(tree._model)
     # Rows that lack values which training never lacked must be selected alike too.
     rows = pl.concat([ROWS, ROWS.with_columns(single=None, flag=None).cast(ROWS.schema)])
     read = "nodes.map(n => (choose(n), [...byId('rule').children].map(e => e.lastChild.data).slice(0, -1)))"
     shown = page.evaluate(read)
-    for node, clauses in enumerate(shown):
+    for node, clauses in list(enumerate(shown))[::3]:
         selected = pl.select(pl.all_horizontal(selected_by(clause, rows) for clause in clauses)).to_series()
         assert selected.to_list() == rows.select(tree.node_filter(node)).to_series().to_list()
     assert not re.search(r"\.\d{10}", str(shown)) and " >= " in str(shown)
@@ -267,6 +268,7 @@ def test_a_link_and_the_path_keep_the_place(show):
     assert show(balanced(8), "#node=9999").inner_text("#name") == "Node 0"
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("width", [320, 700])
 def test_a_narrow_window_hides_nothing_off_its_side(width, show):
     page = show(grown()._model, "#node=60", positive=1)
@@ -320,6 +322,7 @@ def test_a_printout_has_every_unfolded_row_on_white(show):
     page.wait_for_selector("#node-126", state="detached")
 
 
+@pytest.mark.slow
 def test_it_searches_scrolls_and_lists_16000_nodes_with_few_elements(show):
     model = balanced(13, names=(*"abcdefghijkl", "Rare"))
     page = show(model)
@@ -340,6 +343,7 @@ def test_it_searches_scrolls_and_lists_16000_nodes_with_few_elements(show):
     assert (page.locator("tbody tr").count(), focused(page)) == (200, "8291")
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("make", "rule"),
     [

@@ -156,6 +156,7 @@ def in_postgres():
         yield run
 
 
+@pytest.mark.sampled(one_in=2)
 @each_model
 def test_sql_gives_the_same_answers(name, in_postgres):
     model, expected = saved(name), predictions(saved(name), ROWS)
@@ -233,6 +234,7 @@ def test_bad_options_are_named(kind, option, value):
         kind(**{option: value})
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", ["forest", "squared_error"])
 def test_the_wrapper_and_the_command_line_take_ensembles(name, tmp_path):
     (learner, target), features = FITS[name], ROWS[ORDERED_AND_NOMINAL]

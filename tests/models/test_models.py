@@ -124,6 +124,7 @@ def in_postgres():
         yield run
 
 
+@pytest.mark.sampled(one_in=3)
 @each_model
 @pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
 def test_sql_gives_the_same_answers(name, dialect, request):

@@ -10,6 +10,7 @@ from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 TABLE = mixed_table(400).with_columns(tiny=pl.col("score") * 1e-7, huge=pl.col("score") * 1e17)
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("features", [ORDERED_AND_NOMINAL, ["tiny"], ["huge"]])
 @pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.CHAID(min_samples_leaf=5)])
 def test_each_condition_is_the_text_of_its_branch(learner, features):

@@ -17,7 +17,6 @@ from pltree.runtime.cluster import list_slots
 from pltree.runtime.store import Scratch
 from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
-from tests.support.pairs import half_in_ci
 
 FITS = {
     "cart": (pltree.CART(max_depth=5), "y", ORDERED_AND_NOMINAL),
@@ -56,6 +55,7 @@ def test_dask_gives_the_same_ensemble(kind, client, tmp_path):
     assert on_dask.nodes.equals(learner.fit(path, "y", weight="w").nodes, check_metadata=True)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", FITS)
 @settings(max_examples=2)
 @given(seed=st.integers(0, 10**6), weight=st.sampled_from([None, "w"]))
@@ -137,6 +137,7 @@ def test_slots_take_the_workers_in_turn_by_their_threads(client, monkeypatch):
     assert list_slots(client) == ["a", "b", "c", "a", "c", "a"]
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("name", ["cart", "regression", "c45"])
 def test_groups_sized_to_fit_in_memory_give_the_same_tree(name):
     table = mixed_table(120)
@@ -150,10 +151,9 @@ def test_client_must_be_a_client():
         fit("cart", mixed_table(10), client="localhost")
 
 
-@pytest.mark.parametrize(
-    ("layout", "sizes"),
-    half_in_ci(["sorted by a feature", "sorted by the target", "hive", "join"], ["default", "disk"]),
-)
+@pytest.mark.sampled(one_in=2)
+@pytest.mark.parametrize("sizes", ["default", "disk"])
+@pytest.mark.parametrize("layout", ["sorted by a feature", "sorted by the target", "hive", "join"])
 def test_layout_changes_nothing(layout, sizes, tmp_path):
     table = mixed_table(150).with_columns(pl.col("level").fill_null("z"))
     data = tmp_path
@@ -225,6 +225,7 @@ def test_a_limit_that_is_no_size_is_refused(limit):
         fit("cart", mixed_table(5), memory_limit=limit)
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(
     ("target", "how"), [("y", {}), ("score", {"groups": "count"}), ("grade", {"time": "w"})]
 )

@@ -37,6 +37,7 @@ def test_each_fold_gets_its_share_of_a_rare_class():
     assert [(len(rest), rest["y"].sum()) for _, rest in dealt(ROWS, 5, stratify=True)] == [(24, 2)] * 5
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("balanced_groups", [3, 1000])
 def test_a_group_is_never_parted_wherever_the_rows_are(balanced_groups, monkeypatch):
     monkeypatch.setattr(folds, "_BALANCED_GROUPS", balanced_groups)
@@ -58,6 +59,7 @@ def test_few_groups_are_balanced_by_size_and_class():
     assert len(dealt(ROWS.with_columns(shop=pl.col("id") % 3), 5, groups="shop")) == 3
 
 
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Int32, pl.Float32], ids=str)
 def test_each_fold_is_later_than_all_that_its_tree_learns_from(dtype):
     rows = ROWS.with_columns(pl.col("day").cast(dtype))

@@ -81,6 +81,7 @@ def by_refitting(learner, data, target, k, class_weight=None, metric="error", pa
     return pl.DataFrame(rows, schema=["alpha", "n_leaves", "error", "standard_error"], orient="row")
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("learner", "target", "metric"),
     [
@@ -215,6 +216,7 @@ def test_bad_options_are_refused(bad):
         pltree.fit_pruned(**{"learner": pltree.CART(), "data": noisy(), "target": "y"} | bad)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.CHAID(), pltree.ID3()], ids=type)
 def test_the_rows_are_encoded_once_for_all_folds(learner):
     with mock.patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as encoded:
@@ -222,6 +224,7 @@ def test_the_rows_are_encoded_once_for_all_folds(learner):
     assert encoded.call_count == 1
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["disk", "disk_then_lists"])
 @pytest.mark.parametrize(
     "learner",

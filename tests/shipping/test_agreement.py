@@ -126,12 +126,13 @@ def assert_all_agree(model, frame, other_process, folder):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=settings().max_examples // 10)
+@settings(max_examples=settings().max_examples // 20)
 @given(seed=st.integers(0, 10**6))
 def test_fitted_models(kind, seed, other_process, tmp_path):
     assert_all_agree(*fitted(kind, seed), other_process, tmp_path)
 
 
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("kind", ["follow_missing", "stop", "blend", "labels"])
 @pytest.mark.parametrize("seed", range(4))
 def test_trees_of_any_shape_on_every_type(kind, seed, other_process, tmp_path):

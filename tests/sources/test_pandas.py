@@ -102,6 +102,7 @@ def test_mixed_objects_are_named_and_may_be_left_out():
     assert pltree.CART().fit(frame.assign(y=ALTERNATING), "y", features="x").n_leaves == 2
 
 
+@pytest.mark.sampled(one_in=2)
 @no_names
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.to_pandas])
 @pytest.mark.parametrize("columns", [X.columns, ["heavy", "bill_depth_mm"], ["code"], ["day", "sex"]])

@@ -27,6 +27,7 @@ def children(tree, node):
     return nodes_of(tree).filter(parent_id=node)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("feature", ORDERED_AND_NOMINAL)
 @pytest.mark.parametrize(("learner", "target"), [(pltree.CART, "grade"), (pltree.CARTRegressor, "score")])
 def test_the_best_cut_is_carts_on_that_nodes_rows_and_that_feature(learner, target, feature):
@@ -39,6 +40,7 @@ def test_the_best_cut_is_carts_on_that_nodes_rows_and_that_feature(learner, targ
     assert_same_tree(split.prune(pl.col("node_id") == 2), tree.prune(pl.col("node_id") == 2))
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("c45", "c50")])
 def test_splitting_a_node_as_the_fit_did_gives_the_fits_tree(name):
     tree = top_of(fitted(name), 2).shrink(3)

@@ -17,6 +17,7 @@ def forced_top():
     return root.split(0, TABLE, "flag", [True]).split(2, TABLE, "w", 0.7)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("name", "depth"),
     [*((name, 1) for name in GROWING_ON), ("cart", 0), ("cart", 9), ("chaid", 9), ("class_weight", 3)],

@@ -141,6 +141,7 @@ def test_with_nothing_to_learn_the_commonest_class_is_predicted(mode, rows, tmp_
     assert model.feature_importance()["importance"].sum() == 0
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("rules", [False, True])
 @pytest.mark.parametrize(
     "values",
@@ -163,11 +164,12 @@ def test_every_type_is_split_exactly(values, rules, tmp_path):
     assert predictions(model, rows[:4]) == [1, 2, 2, 3]
 
 
-COSTLY = [("y", {("no", "yes"): 3}), ("grade", {(0, 1): 3})]
+COSTLY = [("grade", {(0, 1): 3}), ("y", {("no", "yes"): 3})]
 
 
-@pytest.mark.parametrize(("target", "costs"), COSTLY, ids=["two classes", "four"])
-@pytest.mark.parametrize("mode", [pytest.param("boosted", marks=pytest.mark.slow), "boosted rules"])
+@pytest.mark.sampled(one_in=3)
+@pytest.mark.parametrize(("target", "costs"), COSTLY, ids=["four classes", "two"])
+@pytest.mark.parametrize("mode", ["boosted rules", "boosted"])
 def test_disk_and_dask_give_the_same_model(mode, target, costs, client):  # noqa: F811
     rows, learner = mixed_table(120, seed=3), pltree.C50(**MODES[mode], costs=costs, max_depth=3)
     fit = {"features": ORDERED_AND_NOMINAL, "weight": "w"}

@@ -9,7 +9,7 @@ import pltree
 from tests.support.all_learners import nodes_of
 from tests.support.datasets import DATA, public_set, reference_file
 
-MODES = {"tree": {}, "rules": {"rules": True}, "boost10": {"trials": 10}, "winnow": {"winnow": True}}
+MODES = {"tree": {}, "rules": {"rules": True}, "winnow": {"winnow": True}, "boost10": {"trials": 10}}
 SMALL = [
     *["anneal", "audiology", "car", "credit_a", "glass", "hypothyroid", "kr_vs_kp", "nursery", "segment"],
     *["sick", "splice", "tic_tac_toe", "titanic", "vote"],
@@ -48,6 +48,7 @@ def size_and_errors(rows, target, **options):
     return len(model.rules() if isinstance(model, pltree.RuleSet) else model.members), errors
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(("name", "mode"), CASES)
 def test_the_public_sets(name, mode):
     [expected] = pl.read_csv(reference_file("c50/reference.csv")).filter(set=name, mode=mode).to_dicts()
@@ -59,12 +60,14 @@ def test_the_public_sets(name, mode):
     )
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(("trials", "size", "missed"), [(1, 5, [2, 22]), (10, 10, [14, 8])])
 def test_costs(trials, size, missed):
     found = size_and_errors(public_set("credit_a"), "target", costs={("-", "+"): 5}, trials=trials)
     assert (found[0], found[1].to_list()) == (size, missed)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(("options", "size", "errors"), PENGUINS)
 def test_the_penguins(options, size, errors):
     rows = pl.read_parquet(DATA / "penguins.parquet").drop_nulls("sex")

@@ -34,6 +34,7 @@ def test_estimated_errors(weight, errors, extra):
     assert found - errors == pytest.approx(extra, abs=1e-4)
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("seed", range(24))
 def test_the_tree_follows_the_definition(seed, monkeypatch):
     monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 100 * (seed % 4 < 2))
@@ -57,6 +58,7 @@ def test_those_tables_are_regrown():
     )
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("one_by_one", [0, 6, 100])
 @pytest.mark.parametrize("seed", range(9))
 def test_categories_are_grouped_as_defined(seed, one_by_one, monkeypatch):
@@ -125,6 +127,7 @@ def test_only_the_ratios_of_weights_matter():
     assert nodes_of(tree)["weight"][0] == pytest.approx(200)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", [name for name in BUDGETS if name != "default"])
 def test_every_budget_gives_the_same_tree(name):
     table, learner = noisy_table(7, 0.1).head(70), pltree.C50(max_depth=4)
@@ -174,6 +177,7 @@ def test_cross_validation_is_refused():
         pltree.fit_pruned(pltree.C50(), mixed_table(20), "y")
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("seed", range(6))
 def test_each_node_counts_the_rows_that_reach_it(seed):
     """A row that is divided among leaves which are later merged must count once in the merged leaf."""
