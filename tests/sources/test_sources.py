@@ -260,6 +260,15 @@ def test_parts_keep_the_order_of_the_files_whichever_are_spooled(tmp_path):
     assert pl.concat(part.read(pl.LazyFrame.lazy) for part in parts)["x"].to_list() == list(range(120))
 
 
+def test_a_row_group_that_outgrows_a_part_is_never_decoded_whole(tmp_path, monkeypatch):
+    rows = pl.select(x=pl.int_range(120))
+    rows.write_parquet(tmp_path / "t.parquet", row_group_size=40)
+    source = open_source(tmp_path / "t.parquet")
+    monkeypatch.setattr(parquet, "_scan_parquet", lambda _: pytest.fail("polars decodes whole groups."))
+    parts = source.parts(["x"], part_rows=10, memory=10**9, scratch=None)
+    assert_frame_equal(pl.concat(part.read(pl.LazyFrame.lazy) for part in parts), rows)
+
+
 def test_a_partition_key_that_looks_like_a_code_is_pointed_out(tmp_path):
     for folder in "month=01/zip=03301", "month=02/zip=60614":
         (tmp_path / folder).mkdir(parents=True)

@@ -112,7 +112,8 @@ class ParquetSource(ColumnarSource):
             if is_spooled:
                 group_rows = max(self._footers[file].largest_group for file in files)
                 column_bytes = min(_MOST_COLUMN_BYTES, group_rows * _BYTES_PER_VALUE)
-                read = partial(self._batches_of, files)
+                # These groups are too large for the limit, so even those that polars reads well are streamed.
+                read = partial(self._batches_of, self._streamed_batches, files)
                 parts += spool_in_strips(
                     read, columns, column_bytes, part_rows=part_rows, memory=room, scratch=scratch
                 )
@@ -146,18 +147,23 @@ class ParquetSource(ColumnarSource):
         return footer.needs_arrow or footer.largest_group * len(columns) > _LARGE_GROUP_VALUES
 
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
+        read = self._streamed_batches if self._is_streamed(file, columns) else self._whole_groups
+        return read(file, columns)
+
+    def _streamed_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
         footer = self._footers[file]
-        if self._is_streamed(file, columns) and not footer.needs_polars:
-            with file.open() as stream:
-                reader = _reader(stream, **_buffering(file, footer.largest_group, len(columns)))
-                for group in range(reader.num_row_groups):
-                    for batch in reader.iter_batches(
-                        batch_rows(columns), [group], columns, use_threads=False
-                    ):
-                        yield from arrow_batches(batch, columns)
+        if footer.needs_polars:
+            yield from self._whole_groups(file, columns)
             return
+        with file.open() as stream:
+            reader = _reader(stream, **_buffering(file, footer.largest_group, len(columns)))
+            for group in range(reader.num_row_groups):
+                for batch in reader.iter_batches(batch_rows(columns), [group], columns, use_threads=False):
+                    yield from arrow_batches(batch, columns)
+
+    def _whole_groups(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
         offset = 0
-        for rows in footer.group_rows:  # A scan of the whole file would read several groups ahead.
+        for rows in self._footers[file].group_rows:  # A scan of the whole file would read several ahead.
             yield project(_scan_parquet([file.path]).slice(offset, rows), columns).collect()
             offset += rows
 

@@ -1,7 +1,7 @@
 """What Parquet and Arrow IPC share: many files as one table, with the keys of hive partitions as columns."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -13,6 +13,7 @@ from pltree.sources.finding.partitions import partition_keys
 from pltree.sources.paths import File, check_same_columns, reading_files
 
 Keys = tuple[tuple[str, pl.DataType, Any], ...]  # The name, type and value of each partition key of a file.
+FileReader = Callable[[File, list[str]], Iterator[pl.DataFrame]]  # Gives a file's stored columns in batches.
 
 
 class ColumnarSource(Source):
@@ -35,18 +36,20 @@ class ColumnarSource(Source):
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]: ...
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return self._batches_of(self.files, columns)
+        return self._batches_of(self._file_batches, self.files, columns)
 
-    def _batches_of(self, files: Sequence[File], columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def _batches_of(
+        self, read: FileReader, files: Sequence[File], columns: Sequence[str]
+    ) -> Iterator[pl.DataFrame]:
         for file in files:
-            yield from self._keyed_batches(file, columns)
+            yield from self._keyed_batches(read, file, columns)
 
-    def _keyed_batches(self, file: File, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def _keyed_batches(self, read: FileReader, file: File, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         check_readable(self.schema, columns)
         keys = literals(self._keys[file])
         wanted = [cs.by_name(name).cast(self.schema[name]) for name in columns]
         with reading_files([file]):
-            for batch in self._file_batches(file, self._stored_among(columns)):
+            for batch in read(file, self._stored_among(columns)):
                 yield batch.with_columns(keys).select(wanted)
 
     def _stored_among(self, columns: Sequence[str]) -> list[str]:
