@@ -28,7 +28,7 @@ def fit_without(files: Files, accelerations: list[str], **options: Any) -> Resul
     def planned(*arguments: Any) -> Budget:
         return replace(plan_budget(*arguments), accelerations=ACCELERATIONS - set(accelerations))
 
-    with mock.patch("pltree.algorithms.base.plan_budget", planned):
+    with mock.patch("pltree.learners.base.plan_budget", planned):
         return fit(files, **options)
 
 

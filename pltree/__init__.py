@@ -1,15 +1,5 @@
 """Exact decision trees, grown in polars."""
 
-from pltree.algorithms.boosting.learner import GradientBoosting, GradientBoostingRegressor
-from pltree.algorithms.c45.learner import C45
-from pltree.algorithms.c50.learner import C50
-from pltree.algorithms.cart.learner import CART, CARTRegressor
-from pltree.algorithms.chaid.learner import CHAID
-from pltree.algorithms.forest.learner import RandomForest, RandomForestRegressor
-from pltree.algorithms.id3 import CLS, ID3
-from pltree.algorithms.incremental.learner import ID4, ID5R, resume
-from pltree.algorithms.scoring import score_features
-from pltree.ensemble import Ensemble
 from pltree.errors import (
     DataError,
     LimitError,
@@ -21,12 +11,19 @@ from pltree.errors import (
     SchemaError,
 )
 from pltree.io.csv.source import scan_csv
-from pltree.loading import load
+from pltree.learners.boosting.learner import GradientBoosting, GradientBoostingRegressor
+from pltree.learners.c45.learner import C45
+from pltree.learners.c50.learner import C50
+from pltree.learners.cart.learner import CART, CARTRegressor
+from pltree.learners.chaid.learner import CHAID
+from pltree.learners.forest.learner import RandomForest, RandomForestRegressor
+from pltree.learners.id3 import CLS, ID3
+from pltree.learners.incremental.learner import ID4, ID5R, resume
+from pltree.learners.scoring import score_features
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
-from pltree.rule_set import RuleSet
-from pltree.selection.cross_validation import fit_pruned
-from pltree.selection.recipe import fit
-from pltree.tree import Tree
+from pltree.models import Ensemble, RuleSet, Tree, load
+from pltree.tuning.fit import fit
+from pltree.tuning.fit_pruned import fit_pruned
 
 __all__ = [
     "C45",

@@ -1,11 +1,13 @@
-"""What pltree raises and warns with."""
+"""What pltree raises and warns with, and the wording and checks that its messages share."""
 
 import difflib
 import importlib
+import math
 import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
 from types import ModuleType
 
 
@@ -90,3 +92,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module}, which comes with pltree's extra {extra!r}: "
             f'run pip install ".[{extra}]" in a clone of pltree.'
         ) from error
+
+
+def refusal(name: str, value: object, wanted: str) -> OptionError:
+    return OptionError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -8,7 +8,8 @@ import sys
 from typing import TypeVar
 
 import polars as pl
-import polars.selectors as cs
+
+from pltree import expressions
 
 IntoExpr = str | pl.Expr
 Column = TypeVar("Column", pl.Expr, pl.Series)  # A formula over these serves a plan and an eager step alike.
@@ -103,17 +104,16 @@ def ratio_of(gain: pl.Expr, split_information: pl.Expr) -> pl.Expr:
     return pl.when(split_information == 0).then(0.0).otherwise(gain / split_information)
 
 
-def nan_to_null(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    return values.fill_nan(None) if dtype.is_float() else values
-
-
 def _column(column: IntoExpr) -> pl.Expr:
-    return cs.by_name(column).as_expr() if isinstance(column, str) else column
+    return expressions.column(column) if isinstance(column, str) else column
 
 
 def _value_weights(columns: list[IntoExpr], weight: IntoExpr | None) -> pl.Expr:
     """The weight of each combination of values that occurs."""
-    keys = [_column(column).pipe_with_dtype(nan_to_null).alias(str(i)) for i, column in enumerate(columns)]
+    keys = [
+        _column(column).pipe_with_dtype(expressions.nan_to_null).alias(str(i))
+        for i, column in enumerate(columns)
+    ]
     if weight is None:
         return pl.struct(keys).unique_counts().cast(pl.Float64)
     rows = _column(weight).cast(pl.Float64).fill_null(0.0)

@@ -21,15 +21,16 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pltree import CART, CARTRegressor
-from pltree.algorithms.base import Learner
+from pltree.dataset.columns import check_columns
 from pltree.dataset.conversions import as_fitted
 from pltree.dataset.roles import RoleNames
+from pltree.dataset.unicode_forms import other_forms
+from pltree.expressions import is_text
 from pltree.io.opening import FrameSource
 from pltree.io.pandas import PandasSource, as_labels, is_pandas
 from pltree.io.source import Source
-from pltree.models.kinds import used_features
-from pltree.nodes.columns import check_columns, is_text, other_forms
+from pltree.learners.base import Learner
+from pltree.learners.cart.learner import CART, CARTRegressor
 
 __all__ = ["TreeClassifier", "TreeRegressor"]
 
@@ -107,7 +108,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
     def _frame(self, X: Any) -> pl.DataFrame:
         """The columns that the tree tests, or if none, one that gives the number of rows."""
         check_is_fitted(self)
-        source, features = self._source(X, reset=False), used_features(self.tree_._model)
+        source, features = self._source(X, reset=False), self.tree_._model.tested_features
         source = as_fitted(source, features)
         check_columns(features, source.schema)
         return source.lazy([feature.name for feature in features] or self._names()[:1]).collect()

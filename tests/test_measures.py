@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from pltree.algorithms.scoring import score_features
 from pltree.errors import DataError
+from pltree.learners.scoring import score_features
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
 from tests.support.datasets import DATA, public_set
 

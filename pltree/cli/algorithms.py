@@ -6,11 +6,18 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from dataclasses import Field, fields
 from typing import Any
 
-import pltree
-from pltree.algorithms.base import Learner
 from pltree.cli.inputs import flag_of
 from pltree.errors import OptionError
-from pltree.nodes.model import OF_NUMBERS
+from pltree.learners.base import Learner
+from pltree.learners.boosting.learner import GradientBoosting, GradientBoostingRegressor
+from pltree.learners.c45.learner import C45
+from pltree.learners.c50.learner import C50
+from pltree.learners.cart.learner import CART, CARTRegressor
+from pltree.learners.chaid.learner import CHAID
+from pltree.learners.forest.learner import RandomForest, RandomForestRegressor
+from pltree.learners.id3 import CLS, ID3
+from pltree.learners.incremental.learner import ID4, ID5R
+from pltree.model.info import OF_NUMBERS
 
 AUTO = "auto"
 CART_FOR = {"classification": "cart", "regression": "cart-regressor"}
@@ -52,12 +59,9 @@ _MEANINGS = {
 
 def algorithms() -> dict[str, type[Learner[Any]]]:
     """By name: CARTRegressor is cart-regressor."""
-    public = (getattr(pltree, name) for name in pltree.__all__)
-    return {
-        re.sub("(?<=.)(?=[A-Z][a-z])", "-", each.__name__).lower(): each
-        for each in public
-        if isinstance(each, type) and issubclass(each, Learner) and each is not Learner
-    }
+    kinds: list[type[Learner[Any]]] = [C45, C50, CART, CHAID, CLS, ID3, ID4, ID5R, CARTRegressor]
+    kinds += [GradientBoosting, GradientBoostingRegressor, RandomForest, RandomForestRegressor]
+    return {re.sub("(?<=.)(?=[A-Z][a-z])", "-", each.__name__).lower(): each for each in kinds}
 
 
 def add_learner(parser: ArgumentParser) -> None:

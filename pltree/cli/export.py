@@ -9,12 +9,11 @@ import polars as pl
 from pltree.cli.inputs import add_positive, add_tree, as_tree, flag_of, load_model
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import depth
-from pltree.ensemble import Ensemble
 from pltree.errors import OptionError
 from pltree.export.sql.cases import DIALECTS
-from pltree.export.text import to_text
-from pltree.loading import AnyFitted
-from pltree.models.storage import to_arrow
+from pltree.export.text import tree_text
+from pltree.model.storage.files import to_arrow
+from pltree.models import AnyFitted, Ensemble
 
 SUMMARY = "Write a tree as rules, SQL, Python, ONNX, JSON, a picture, a web page or its node table."
 EXAMPLES = """
@@ -125,7 +124,7 @@ def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
             return tree.to_svg(max_depth=arguments.max_depth, positive=arguments.positive)
         case "html":
             return tree.to_html(positive=arguments.positive)
-    return to_text(tree._model, max_depth=arguments.max_depth)
+    return tree_text(tree._model, max_depth=arguments.max_depth)
 
 
 def _lists_as_json(table: pl.DataFrame) -> pl.DataFrame:

@@ -20,9 +20,9 @@ from pltree.cli.outputs import add_output, open_output
 from pltree.dataset.roles import RoleNames
 from pltree.dataset.task import Task, task_of
 from pltree.errors import OptionError, import_extra
-from pltree.selection.cross_validation import PruningRule, Selection, fit_pruned
-from pltree.selection.metrics import MetricName
-from pltree.selection.recipe import fit
+from pltree.tuning.fit import fit
+from pltree.tuning.fit_pruned import PruningRule, Selection, fit_pruned
+from pltree.tuning.metrics import MetricName
 
 SUMMARY = "Grow a tree and print it."
 EXAMPLES = """

@@ -12,8 +12,7 @@ from pltree.io.csv.options import CsvOptions
 from pltree.io.csv.source import CsvSource
 from pltree.io.opening import Source, open_source
 from pltree.io.source import is_unnamed_index
-from pltree.loading import AnyFitted, load
-from pltree.tree import Tree
+from pltree.models import AnyFitted, Tree, load
 
 _FLAGS_OF_NAMES = ("--features", "--exclude", "--categorical", "--ordinal", "--groups", "--keep", "--text")
 

@@ -13,14 +13,14 @@ import polars as pl
 
 from pltree.cli.inputs import storage_options
 from pltree.errors import DataError, OptionError, SchemaError
+from pltree.expressions import is_text
 from pltree.io.buckets import is_url
 from pltree.io.files import reading
 from pltree.io.formats import FORMATS, data_among
 from pltree.io.listing import search
 from pltree.io.writing import atomic_path, write_parquet, writing
-from pltree.loading import AnyFitted
-from pltree.models.storage import to_arrow
-from pltree.nodes.columns import is_text
+from pltree.model.storage.files import to_arrow
+from pltree.models import AnyFitted
 
 _POLL_SECONDS = 0.01
 

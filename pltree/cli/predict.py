@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 import polars as pl
 import polars.selectors as cs
 
-from pltree.analysis.transform import rows_of
 from pltree.cli.inputs import (
     add_data,
     add_names,
@@ -17,13 +16,12 @@ from pltree.cli.inputs import (
     own_columns,
 )
 from pltree.cli.outputs import add_output, open_output
+from pltree.dataset.columns import check_columns
 from pltree.dataset.conversions import as_fitted, with_labels
 from pltree.errors import OptionError, SchemaError
 from pltree.io.csv.source import CsvSource
-from pltree.loading import AnyFitted
-from pltree.models.kinds import used_features
-from pltree.nodes.columns import check_columns
-from pltree.rule_set import RuleSet
+from pltree.model.transform import rows_of
+from pltree.models import AnyFitted, RuleSet
 
 SUMMARY = "Add a tree's predictions to data of any size."
 EXAMPLES = """
@@ -54,7 +52,7 @@ def run(arguments: Namespace) -> None:
     answers += [_fired(model)] if arguments.fired else []
 
     with open_output(arguments) as output:
-        source, features = open_data(arguments), used_features(model._model)
+        source, features = open_data(arguments), model._model.tested_features
         check_columns(features, as_fitted(source, features).schema)
         needed = [feature.name for feature in features]
         kept = column_names(arguments.keep or own_columns(source.schema), source.schema)

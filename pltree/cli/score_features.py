@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from pltree.algorithms.scoring import score_features
 from pltree.cli.inputs import add_data, add_roles, open_data, role_options
 from pltree.cli.outputs import add_output, aligned, open_output
 from pltree.dataset.task import Task
 from pltree.errors import DataError
 from pltree.io.opening import reading
+from pltree.learners.scoring import score_features
 
 SUMMARY = "Rank the features by what a split on each gains beyond chance."
 EXAMPLES = """

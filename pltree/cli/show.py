@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from pltree.cli.inputs import add_tree, as_tree, load_model
 from pltree.cli.outputs import aligned
-from pltree.export.text import to_text
+from pltree.export.text import tree_text
 
 SUMMARY = "Print a saved tree, rule set or ensemble."
 EXAMPLES = """
@@ -23,10 +23,10 @@ def run(arguments: Namespace) -> None:
     model = load_model(arguments)
     if arguments.importance:
         print(aligned(model.feature_importance()))
+    elif arguments.max_depth is None:
+        print(model)
     else:
-        if arguments.max_depth is not None:
-            as_tree(model, "--max-depth")
-        print(to_text(model._model, max_depth=arguments.max_depth))
+        print(tree_text(as_tree(model, "--max-depth")._model, arguments.max_depth))
 
 
 def depth(text: str) -> int:

@@ -11,9 +11,9 @@ import polars as pl
 import pyarrow.compute as pc
 
 from pltree.dataset.encoding import code_name
+from pltree.dataset.near_duplicates import warn_about_twins
 from pltree.dataset.ordered.edges import Edges
 from pltree.dataset.roles import Roles
-from pltree.dataset.twins import warn_about_twins
 from pltree.errors import DataError, LimitError, warn
 from pltree.runtime.kernels import joined
 from pltree.runtime.keys import unsigned_dtype

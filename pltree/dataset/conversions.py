@@ -5,11 +5,13 @@ from functools import partial
 
 import polars as pl
 
+from pltree.dataset.columns import conformed, of_other_types
+from pltree.dataset.feature import Feature
+from pltree.dataset.unicode_forms import other_forms
 from pltree.errors import DataError, leave_out, listed
+from pltree.expressions import is_text
 from pltree.io.parts import FramePart, NewPath, Part, Select
 from pltree.io.source import Source
-from pltree.nodes.columns import conformed, is_text, of_other_types, other_forms
-from pltree.nodes.model import Feature
 
 Convert = Callable[[pl.DataFrame], pl.DataFrame]  # It changes some of whichever columns it is given.
 

@@ -1,5 +1,6 @@
 """A `Dataset`: rows that have been read and encoded once, from which any number of trees can be grown."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,6 +146,11 @@ class Dataset:
         """With a new `key` for each row, which a `Choice` then goes by."""
         return replace(self, shards=self.shards.map(partial(_with_keys, keys_of)))
 
+    def weight_unit(self) -> float:
+        """A power of two, by which the heaviest row's weight comes to between 1 and 2."""
+        heaviest = max(self.shards.collect(_heaviest)) if self.is_weighted else 1.0
+        return 2.0 ** (math.frexp(heaviest)[1] - 1)
+
     def class_sizes(self) -> pl.Series:
         """The number of rows of each of the shards' `labels`."""
         return self.shards.reduce(_class_sizes, add_columns)["n"]
@@ -200,3 +206,7 @@ def _renumbered(used: Mapping[str, pl.Series], encoding: Encoding, shard: Shard)
 
 def _height(shard: Shard) -> int:
     return shard.height
+
+
+def _heaviest(shard: Shard) -> float:
+    return float(max(shard.weights().top_k(1), default=0.0))

@@ -15,14 +15,14 @@ import polars as pl
 from pltree.dataset import categories
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import Codes, Encoding, Kind, code_name, raw_name
+from pltree.dataset.feature import label_dtype
 from pltree.dataset.ids import looks_like_an_id
+from pltree.dataset.near_duplicates import in_one_form, warn_about_twins
 from pltree.dataset.ordered.edges import Edges
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
-from pltree.dataset.twins import in_one_form, warn_about_twins
 from pltree.errors import DataError, warn
 from pltree.io.parts import Part
-from pltree.nodes.model import label_dtype
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.kernels import Columns, joined, or_else
 from pltree.runtime.store import Scratch, Store
@@ -181,3 +181,10 @@ def _to_shard(
             zero = pl.Series([0], dtype=codes.values.dtype)
             columns[raw_name(feature)] = joined([zero, codes.values])[store[name]]
     return Shard(store.with_columns(columns), encoding, first_rows[draft.number], draft.contents.rows)
+
+
+def negative_count(target: str, value: float) -> DataError:
+    return DataError(
+        f"The target {target!r} holds {value:g}, but criterion='poisson' needs counts or rates, 0 or more. "
+        "Filter such rows out, or use criterion='squared_error'."
+    )

@@ -7,8 +7,8 @@ from typing import Literal
 
 import polars as pl
 
+from pltree.dataset.feature import Feature
 from pltree.dataset.ordinals import ordinal_dtype, to_ordinals
-from pltree.nodes.model import Feature
 from pltree.runtime.kernels import joined, or_else
 
 # What one code of a feature stands for:

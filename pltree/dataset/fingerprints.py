@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 
 from pltree.dataset.ordinals import ordinal_dtype, physical, to_ordinals
-from pltree.nodes.columns import is_text
+from pltree.expressions import is_text
 from pltree.runtime.kernels import cast_unchecked, or_else, repeated, sums_before
 from pltree.runtime.random import mixed
 

@@ -1,4 +1,4 @@
-"""Dealing the rows of a dataset into folds by their keys: each key to one fold, or in order of time.
+"""Assigning the rows of a dataset to folds by their keys: each key to one fold, or in order of time.
 
 A row's fold does not depend on the shards, so it is the same in memory, on disk and on a worker.
 """

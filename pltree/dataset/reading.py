@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import polars as pl
 import polars.selectors as cs
 
+from pltree.dataset.columns import finite_times
 from pltree.dataset.encoding import raw_name
+from pltree.dataset.feature import Feature, is_ordered_enum
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
 from pltree.io.parts import Part, Select
-from pltree.nodes.columns import finite_times, is_ordered_enum
-from pltree.nodes.model import Feature
 from pltree.runtime.kernels import Columns, keep_rows
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)

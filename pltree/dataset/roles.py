@@ -8,9 +8,9 @@ import polars as pl
 import polars.selectors as cs
 
 from pltree.dataset.conversions import with_labels
+from pltree.dataset.feature import Feature
 from pltree.errors import OptionError, SchemaError, leave_out, listed, unknown_column
 from pltree.io.source import Source, is_unnamed_index
-from pltree.nodes.model import Feature
 
 ColumnNames = str | Iterable[str] | cs.Selector
 

@@ -68,7 +68,7 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
         return Gradients(splitter, rows)
     if not rows.is_in_matrix:
         return Counting(splitter)
-    return SortedLists(splitter) if splitter.drawing is None else DrawnLists(splitter, rows)
+    return SortedLists(splitter) if splitter.sampler is None else DrawnLists(splitter, rows)
 
 
 def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
@@ -104,8 +104,8 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
         splitting = splits.tests["node"]
         inherited = take_rows(state, splitting) | rule.stopping.pass_down(nodes[splitting], splits.tests)
         state = take_rows(inherited | {"depth": inherited["depth"] + 1}, test)
-        if rule.splitter.drawing is not None:
-            state["seed"] = rule.splitter.drawing.child_seeds(state["seed"], branch)
+        if rule.splitter.sampler is not None:
+            state["seed"] = rule.splitter.sampler.child_seeds(state["seed"], branch)
         parent = splitting[test] + first_id
         search.follow(splitting[test], branch)
 

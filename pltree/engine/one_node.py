@@ -9,17 +9,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from pltree.dataset.columns import finite_times, labels
+from pltree.dataset.feature import label_dtype
 from pltree.dataset.ordinals import ordinal_dtype, ordinals, to_floats
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.engine import plan
-from pltree.engine.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Classes
 from pltree.engine.objectives.poisson import Poisson
-from pltree.measures import nan_to_null, poisson_deviance
-from pltree.nodes.columns import column, finite_times, labels
-from pltree.nodes.model import label_dtype
+from pltree.expressions import column, nan_to_null
+from pltree.measures import poisson_deviance
+from pltree.runtime.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 
 _w, _y, _value, _feature = pl.col("w"), pl.col("y"), pl.col("value"), pl.col("feature")
 

@@ -5,7 +5,6 @@ otherwise the code of the row's category. A lookup then turns the node and the o
 Rows in a shard are compared by code, and rows in a matrix by value.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +12,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import Encoding
-from pltree.engine.rows import CodeMatrix, Matrix, NodeRows, Rows
+from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.splitter import Splits
 from pltree.runtime.kernels import (
     Columns,
@@ -30,11 +29,10 @@ from pltree.runtime.kernels import (
     true_positions,
 )
 from pltree.runtime.keys import Lookup, unsigned_dtype
+from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 
 MISSING, LEFT, RIGHT = 0, 1, 2
-
-ByRow = Callable[[pl.Series], pl.Series]  # From a value for each test to the value for each row's test.
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,8 @@ class Links:
 class Router:
     """Routes rows through any number of tests at once, which are numbered from 0."""
 
-    def __init__(
-        self, cut: pl.Series, n_codes: pl.Series, links: Links, *, otherwise: int, uses: int
-    ) -> None:
-        """A test with a null `cut` is by category. Outcomes with no link lead to `otherwise`.
+    def __init__(self, cut: pl.Series, n_codes: pl.Series, links: Links, *, uses: int) -> None:
+        """A test with a null `cut` is by category. Outcomes with no link take branch 0.
 
         `n_codes` is that of each test's feature, and `uses` says about how many rows will be routed.
         """
@@ -64,21 +60,21 @@ class Router:
         self._is_cut = None if is_cut.all() else cast_unchecked(is_cut, pl.UInt8)
         self._first = cast_unchecked(cumulative_sum(n_outcomes) - n_outcomes, self._dtype)
         keys = self._first[links.test] + cast_unchecked(links.outcome, self._dtype)
-        self._lookup = Lookup(keys, links.destination, size=size, default=otherwise, uses=uses)
+        self._lookup = Lookup(keys, links.destination, size=size, default=0, uses=uses)
 
-    def outcomes(self, values: pl.Series, by_row: ByRow) -> pl.Series:
-        """`values` has each row's value of the feature that its test is on, or null."""
+    def outcomes(self, values: pl.Series, runs: Runs) -> pl.Series:
+        """`values` has each row's value of the feature that its test is on, or null. Run i is at test i."""
         if self._cut is None:
             outcome = cast_unchecked(values, self._dtype)
         else:
             left, right = (repeated(side, 1, self._dtype) for side in (LEFT, RIGHT))
-            outcome = right.zip_with(values > by_row(self._cut), left)
+            outcome = right.zip_with(values > runs.spread(self._cut), left)
             if self._is_cut is not None:
-                outcome = outcome.zip_with(by_row(self._is_cut) > 0, cast_unchecked(values, self._dtype))
+                outcome = outcome.zip_with(runs.spread(self._is_cut) > 0, cast_unchecked(values, self._dtype))
         return outcome.set(~is_present(values), MISSING) if values.has_nulls() else outcome
 
-    def follow(self, outcomes: pl.Series, by_row: ByRow) -> pl.Series:
-        return self._lookup[by_row(self._first) + outcomes]
+    def follow(self, outcomes: pl.Series, runs: Runs) -> pl.Series:
+        return self._lookup[runs.spread(self._first) + outcomes]
 
 
 def divide(rows: Columns, is_missing: pl.Series, shares: pl.DataFrame, n_tests: int) -> Columns:
@@ -117,7 +113,7 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
     )
     n_codes = rows.dataset.encoding.n_codes[tests["feature"]]
     cut = tests["value"] if rows.is_in_matrix else _cut_codes(tests, rows.dataset.encoding)
-    router = Router(cut, n_codes, links, otherwise=0, uses=n_rows)
+    router = Router(cut, n_codes, links, uses=n_rows)
     shares = splits.shares
     if shares is not None:
         shares = shares.with_columns(test=test_at[shares["node"]])
@@ -152,7 +148,7 @@ class _Step:
         rows = rows.only(self.node)
         runs, n_tests = rows.runs, len(self.node)
         outcome = self._outcomes(rows)
-        branch = self.router.follow(outcome, runs.spread)
+        branch = self.router.follow(outcome, runs)
         is_divided = self.shares is not None and (outcome == MISSING).any()
         if len(self.child) == 2 * n_tests and not is_divided:
             return _in_two(rows, branch)
@@ -169,14 +165,14 @@ class _Step:
         """The weight `w` that goes down each `branch` of each `test` undivided."""
         rows = rows.only(self.node)
         outcome, w = self._outcomes(rows), rows.columns["w"] * class_factors[rows.columns["y"]]
-        arrivals = {"test": rows.runs.ids, "branch": self.router.follow(outcome, rows.runs.spread), "w": w}
+        arrivals = {"test": rows.runs.ids, "branch": self.router.follow(outcome, rows.runs), "w": w}
         return _add_up_branches([pl.DataFrame(arrivals).filter(outcome != MISSING)])
 
     def _outcomes(self, rows: NodeRows) -> pl.Series:
         table, row, spread = rows.table, rows.columns["row"], rows.runs.spread
         if isinstance(table, Matrix):
             values = table.at(spread(self.feature), row)
-            outcomes = self.router.outcomes(values, spread)
+            outcomes = self.router.outcomes(values, rows.runs)
             return outcomes.set(values == 0, MISSING) if isinstance(table, CodeMatrix) else outcomes
         order = stable_order(self.feature)
         alike = Runs.of_equal(self.feature[order])
@@ -185,7 +181,7 @@ class _Step:
             cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature
         )
         codes = rows.runs.select(order).runs.select(inverse(order)).of(codes)
-        return self.router.outcomes(codes, spread).set(codes == 0, MISSING)
+        return self.router.outcomes(codes, rows.runs).set(codes == 0, MISSING)
 
     def _codes(self, shard: Shard, rows: NodeRows, tests: pl.Series) -> pl.Series:
         """The codes of the rows at some tests of one feature.

@@ -13,7 +13,8 @@ import polars as pl
 
 from pltree.dataset.dataset import Choice, Dataset, Shard
 from pltree.runtime.distributed import Distributed, Job, Local
-from pltree.runtime.kernels import Columns, join_rows, joined, keep_rows, positions, repeated
+from pltree.runtime.kernels import Columns, join_rows, keep_rows, positions, repeated
+from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
@@ -28,25 +29,6 @@ ROWS = pl.Schema(
         "source": pl.UInt32,  # Its position before it was last routed. Only sorted lists ask for this.
     }
 )
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """Some features of some rows, end to end in memory, so that each row can read a feature of its own."""
-
-    stacked: pl.Series
-    height: int
-
-    @classmethod
-    def of(cls, columns: Sequence[pl.Series]) -> "Matrix":
-        return cls(joined(columns), len(columns[0]))
-
-    def at(self, column: pl.Series, row: pl.Series) -> pl.Series:
-        is_long = len(self.stacked) >= 2**32
-        return self.stacked[(column.cast(pl.UInt64) if is_long else column) * self.height + row]
-
-    def values(self, column: int, row: pl.Series) -> pl.Series:
-        return self.stacked.slice(column * self.height, self.height)[row]
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from pltree.engine.accelerations.histograms import BINNED, Histograms
 from pltree.engine.accelerations.ordered_categories import best_subsets
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.category_penalty import LAST_RESORT
-from pltree.engine.drawing import DRAWN
-from pltree.engine.fixed_point import Scale
+from pltree.engine.feature_sampling import DRAWN
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.scale import Scale
 from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
 from pltree.runtime.kernels import frame_of, true_positions
 from pltree.runtime.runs import batches
@@ -41,7 +41,7 @@ class Search(ABC):
         """`nodes` has the SUMMARY and the state of every node of the depth, and whether it `is_open`."""
         scale = self.scale(rows, nodes)
         for_plan = scale.for_plan(nodes, self.splitter.reads_state)
-        search = self.candidates if self.splitter.drawing is None else self._drawn_candidates
+        search = self.candidates if self.splitter.sampler is None else self._drawn_candidates
         found = [frame for frame in search(rows, nodes, scale, for_plan) if frame.height]
         if not found:
             return Splits(SPLITS.to_frame())
@@ -54,9 +54,9 @@ class Search(ABC):
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
         """The candidates of each node's drawn features. A node that gets none tries its other features."""
-        drawing, seeds, has_none = self.splitter.drawing, nodes["seed"], nodes["is_open"].clone()
-        assert drawing is not None
-        for draw in drawing.drawn, drawing.undrawn:
+        sampler, seeds, has_none = self.splitter.sampler, nodes["seed"], nodes["is_open"].clone()
+        assert sampler is not None
+        for draw in sampler.drawn, sampler.undrawn:
             if has_none.any():
                 self.drawn = draw(true_positions(has_none), seeds)
                 searched = frame_of(nodes.to_dict() | {"is_open": has_none.clone()})
@@ -65,7 +65,7 @@ class Search(ABC):
                 ):
                     has_none.scatter(found["node"], False)
                     yield found.hstack(
-                        [drawing.priorities(seeds[found["node"]], found["feature"]).alias("priority")]
+                        [sampler.priorities(seeds[found["node"]], found["feature"]).alias("priority")]
                     )
 
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:

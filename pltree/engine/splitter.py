@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from pltree.engine.category_penalty import NOTHING_LEFT
-from pltree.engine.drawing import Drawing
+from pltree.engine.feature_sampling import FeatureSampler
 from pltree.engine.objectives.base import Objective
 from pltree.measures import Column
 from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
@@ -75,7 +75,9 @@ class CutRule:
 class Splitter(ABC):
     objective: Objective
     is_nominal: pl.Series  # For each feature, whether it is split by category and never cut.
-    drawing: Drawing | None = field(default=None, kw_only=True)  # If each node may use only a few features.
+    sampler: FeatureSampler | None = field(
+        default=None, kw_only=True
+    )  # If each node may use only a few features.
 
     candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # Those that only some of its candidates have.
     reads_state: ClassVar[tuple[str, ...]] = ()  # Columns of the nodes' state that it needs beside NODES.

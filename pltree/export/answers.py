@@ -4,18 +4,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from pltree.analysis.training import training_counts
-from pltree.nodes.model import Model
-from pltree.nodes.shares import as_proba, class_shares
+from pltree.model.nodes import NodeTable
+from pltree.model.shares import as_proba
+from pltree.model.training import training_counts
 
 
-def answer_dtype(model: Model) -> pl.DataType:
-    """The type that `predict` gives."""
-    dtype = model.info.target_dtype
-    return pl.Float64() if model.info.classes is None and dtype != pl.Float32 else dtype
-
-
-def blended(model: Model) -> pl.Series:
+def blended(model: NodeTable) -> pl.Series:
     """Whether a row that stops at a node gets a mix of subtrees, which depends on its other features.
 
     A mix of leaves alone is the node's own distribution, so it does not count, unless it is then smoothed.
@@ -27,14 +21,14 @@ def blended(model: Model) -> pl.Series:
     return above_a_split & (model.info.unmatched == "blend")
 
 
-def is_weighted(model: Model) -> bool:
+def is_weighted(model: NodeTable) -> bool:
     """Whether the rows did not all count alike, so that the answers are not their plain rates or means."""
     # Below its root, C4.5 has fractions of rows even where it was given no weights.
     nodes = model.nodes.head(1) if model.info.unmatched == "blend" else model.nodes
-    return model.info.options.get("class_weight") is not None or (nodes["weight"] != nodes["n_rows"]).any()
+    return model.info.traits.class_weight is not None or (nodes["weight"] != nodes["n_rows"]).any()
 
 
-def with_training_rates(model: Model) -> Model:
+def with_training_rates(model: NodeTable) -> NodeTable:
     """With the rates of `gains` as its `proba`: not shrunk or smoothed, and without `class_weight`."""
     nodes, info, weight = model.nodes, replace(model.info, strength=0.0, is_smoothed=False), pl.col("weight")
     counts = training_counts(model).filter(weight.is_finite() & (weight > 0))
@@ -45,14 +39,5 @@ def with_training_rates(model: Model) -> Model:
         totals = counts.group_by("node").agg(weight.sum().round_sig_figs(12))
         undone = pl.zeros(nodes.height, eager=True).scatter(totals["node"], totals["weight"])
         nodes = nodes.with_columns(weight=undone)
-        info = replace(info, class_factors=None, options={**info.options, "class_weight": None})
-    return Model(nodes, info)
-
-
-def confidence(model: Model) -> pl.Series:
-    """The probability of each node's own prediction. Null in regression."""
-    if model.info.classes is None:
-        return pl.repeat(None, model.nodes.height, dtype=pl.Float64, eager=True)
-    shares = class_shares(model)
-    own = shares.filter(model.info.classes[shares["class_id"]] == model.nodes["prediction"][shares["node"]])
-    return pl.zeros(model.nodes.height, eager=True).scatter(own["node"], own["share"])
+        info = replace(info, class_factors=None, traits=replace(info.traits, class_weight=None))
+    return NodeTable(nodes, info)

@@ -4,12 +4,12 @@ from typing import Any
 
 from pltree.errors import LimitError
 from pltree.export.regions import SplitRegions, split_regions
-from pltree.nodes.model import Model
+from pltree.model.nodes import NodeTable
 
 MAX_DEPTH = 200  # json, pickle, deepcopy and == all recurse, several frames for each depth.
 
 
-def to_dict(model: Model) -> Any:
+def to_dict(model: NodeTable) -> Any:
     """Nested dicts that `json.dumps` accepts. A tree of one leaf is its label alone."""
     depth = model.nodes["depth"][-1]
     if depth > MAX_DEPTH:

@@ -12,8 +12,10 @@ from functools import cached_property
 
 import polars as pl
 
-from pltree.nodes.bounds import show_bound
-from pltree.nodes.model import Feature, Model, Unmatched
+from pltree.dataset.feature import Feature
+from pltree.model.conditions import show_bound
+from pltree.model.info import Unmatched
+from pltree.model.nodes import NodeTable
 
 _PLAIN_WORD = re.compile(r"(?!(and|or|not|in|is|missing)$)[\w.:/+&-]+")
 
@@ -86,7 +88,7 @@ class SplitRegions:
 Path = dict[str, Region]  # What is known of each feature tested so far, in order of first test.
 
 
-def split_regions(model: Model, among: Collection[int] | None = None) -> dict[int, SplitRegions]:
+def split_regions(model: NodeTable, among: Collection[int] | None = None) -> dict[int, SplitRegions]:
     """The split of every inner node, or of those `among` the given ids, in order of id."""
     features = {feature.name: feature for feature in model.info.features}
     children = model.nodes.with_columns(pl.col("feature").gather(pl.col("parent_id")))[1:]

@@ -1,18 +1,15 @@
 """A tree or a rule set as if-then rules, and the path to a node as a filter."""
 
-from numbers import Integral
-
 import polars as pl
 
-from pltree.errors import OptionError
-from pltree.export.answers import answer_dtype, blended, confidence
+from pltree.export.answers import blended
 from pltree.export.regions import Path, Region, narrow, paths, split_regions
-from pltree.models.rule_set import RuleModel
-from pltree.nodes.bounds import takes_branch
-from pltree.nodes.model import Model
+from pltree.model.bounds import takes_branch
+from pltree.model.nodes import NodeTable
+from pltree.model.rules import RuleTable
 
 
-def rules(model: Model) -> pl.DataFrame:
+def rules(model: NodeTable) -> pl.DataFrame:
     """A rule for each leaf, and an `otherwise` rule for each inner node at which a row can stop."""
     splits = split_regions(model)
     texts = {}
@@ -28,20 +25,22 @@ def rules(model: Model) -> pl.DataFrame:
         prediction=pl.when(has_one_answer).then("prediction"),
         n_rows=pl.when("is_leaf").then("n_rows").otherwise(0),
         support=pl.when("is_leaf").then(pl.col("weight") / pl.col("weight").first()).otherwise(0.0),
-        confidence=pl.when(has_one_answer).then(confidence(model)),
+        confidence=pl.when(has_one_answer)
+        .then(None if model.info.classes is None else model.confidence())
+        .cast(pl.Float64),
         otherwise=~pl.col("is_leaf"),
     )
     table = every_node[list(texts)].insert_column(1, pl.Series("rule", list(texts.values())))
-    return table.cast({"prediction": answer_dtype(model)})
+    return table.cast({"prediction": model.info.answer_dtype})
 
 
-def list_rules(model: RuleModel) -> pl.DataFrame:
+def list_rules(model: RuleTable) -> pl.DataFrame:
     texts = [" and ".join(region.text for region in regions) for regions in rule_regions(model)]
     table = model.rules.drop("conditions").insert_column(1, pl.Series("rule", texts, dtype=pl.String))
     return table.cast({"prediction": model.info.target_dtype})
 
 
-def rule_regions(model: RuleModel) -> list[list[Region]]:
+def rule_regions(model: RuleTable) -> list[list[Region]]:
     """The conditions of each rule."""
     features = {feature.name: feature for feature in model.info.features}
 
@@ -52,12 +51,9 @@ def rule_regions(model: RuleModel) -> list[list[Region]]:
     return [[region(**condition) for condition in rule] for rule in model.rules["conditions"].to_list()]
 
 
-def node_filter(model: Model, node_id: int) -> pl.Expr:
+def node_filter(model: NodeTable, node_id: int) -> pl.Expr:
     """True for the rows that reach a node, and never null."""
-    last = model.nodes.height - 1
-    if not isinstance(node_id, Integral) or isinstance(node_id, bool) or not 0 <= node_id <= last:
-        raise OptionError(f"This tree has no node {node_id!r}: its node ids run from 0 to {last}.")
-    parents, ancestors, node = model.nodes["parent_id"], [], int(node_id)
+    parents, ancestors, node = model.nodes["parent_id"], [], model.checked_node(node_id)
     while (node := parents[node]) is not None:
         ancestors.append(node)
     path = next(path for node, path in paths(split_regions(model, ancestors)) if node == node_id)

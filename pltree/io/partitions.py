@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import polars as pl
 
 from pltree.errors import SchemaError
+from pltree.expressions import is_text
 from pltree.io.files import File
-from pltree.nodes.columns import is_text
 
 
 def partition_keys(

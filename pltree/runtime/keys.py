@@ -6,7 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from pltree.runtime.kernels import cast_unchecked, scattered
+from pltree.runtime.kernels import cast_unchecked, least_and_span, scattered, stable_order
+from pltree.runtime.runs import Runs
 
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64(), 128: pl.UInt128()}
 _ALWAYS_AN_ARRAY, _NEVER_AN_ARRAY = 2**16, 2**22
@@ -72,3 +73,17 @@ class Lookup:
     def _array(self) -> pl.Series:
         """Made at first use, so that only the keys and values travel to a worker."""
         return scattered(self._size, self._keys, self._values, self._default)
+
+
+def sum_by_keys(counts: pl.DataFrame, *amounts: str) -> pl.DataFrame:
+    """The sums of `amounts` by all the other columns, which are small integers, and in the order of those.
+
+    Unlike `group_by`, it adds rows up in the order in which they came, and takes little memory for many keys.
+    """
+    keys = [column.cast(pl.UInt32) for column in counts.drop(amounts)]
+    key = pack(keys, [sum(least_and_span(column)) for column in keys])
+    order = stable_order(key)
+    alike = Runs.of_equal(key[order])
+    return counts[order[alike.starts]].with_columns(
+        alike.sum(counts[name][order]).alias(name) for name in amounts
+    )

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
+from itertools import chain, islice
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -19,8 +20,10 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: i
     `work` may call this too. So a pass over shards shares out each shard's features, and every thread has
     something to do even where the shards are few.
     """
-    items = list(items)
-    if threads < 2 or len(items) < 2:
+    rest = iter(items)
+    first = deque(islice(rest, 2))
+    items = chain((first.popleft() for _ in range(len(first))), rest)  # No item is kept once it is taken.
+    if threads < 2 or len(first) < 2:
         yield from map(work, items)
         return
     tasks: deque[_Task[Item, Result]] = deque()

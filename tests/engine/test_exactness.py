@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pltree
-from pltree.nodes.model import OF_NUMBERS
+from pltree.model.info import OF_NUMBERS
 from tests.oracles import cart as oracle
 from tests.support.budgets import BUDGETS, budget
 

@@ -8,14 +8,14 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import pltree
-from pltree.algorithms.cart.splitter import TwoWaySplitter
-from pltree.algorithms.id3 import MultiwaySplitter
 from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.engine import plan
-from pltree.engine.fixed_point import to_fixed_point, weight_in_fixed_point
 from pltree.engine.multiway import MULTIWAY, score_multiway, with_shares
 from pltree.engine.objectives.classes import Entropy, Gini
 from pltree.engine.one_node import count_one_node
+from pltree.learners.cart.splitter import TwoWaySplitter
+from pltree.learners.id3 import MultiwaySplitter
+from pltree.runtime.fixed_point import to_fixed_point, weight_in_fixed_point
 from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import pltree
+from pltree.dataset.load import load
 from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.engine.grow import grow
 from pltree.engine.rows import Rows
@@ -32,11 +33,18 @@ WEIGHTS = [(ROW % 3 > 0), (ROW * ROW % 4).cast(pl.Float64), (ROW < 40)]
 def test_roots_grown_together_equal_fits_on_their_own_rows(learner, target, sizes, tmp_path):
     roles = resolve_roles(TABLE.schema, RoleNames(target, ORDERED_AND_NOMINAL))
     with budget(sizes, shard_rows=60), Scratch(tmp_path) as scratch:
-        dataset = learner._load(open_source(TABLE), roles, None, scratch, None)
+        dataset = load(
+            open_source(TABLE),
+            roles,
+            learner._encoding_options(),
+            learner._budget(roles, None),
+            scratch,
+            None,
+        )
         rows = Rows.at_roots(dataset, [partial(pl.Series.gather, each) for each in WEIGHTS], weighted=True)
         grown = grow(rows, learner._rule(rows))
     for root, weights in enumerate(WEIGHTS):
-        model = learner._model(grown.tree(root), dataset, learner._info(roles, dataset.encoding.classes))
+        model = learner._node_table(grown.tree(root), dataset, learner._info(roles, dataset.encoding.classes))
         alone = learner.fit(
             TABLE.with_columns(w=weights.cast(pl.Float64)), target, features=ORDERED_AND_NOMINAL, weight="w"
         )

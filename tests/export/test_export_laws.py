@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 from hypothesis import settings
 
+import pltree
 from pltree.export.rules import node_filter, rules
 from pltree.export.sql.cases import to_sql
-from pltree.nodes.predict import leaf_id, predict, predict_proba
 from tests.oracles.rule_reader import rows_matching
 from tests.support.databases import in_duckdb, in_sqlite, postgres_server
 from tests.support.datasets import DATA, public_set
@@ -35,9 +35,11 @@ def in_postgres():
 
 def expected(model, rows):
     """What prediction says, and whether the row needs C4.5's blend of subtrees, which rules leave null."""
-    found = rows.select(leaf_id(model), predict(model))
+    found = rows.select(pltree.Tree(model).leaf_id(), pltree.Tree(model).predict())
     if model.info.classes is not None:
-        found = found.with_columns(last_share=rows.select(predict_proba(model)).unnest("proba")[:, -1])
+        found = found.with_columns(
+            last_share=rows.select(pltree.Tree(model).predict_proba()).unnest("proba")[:, -1]
+        )
     inner = model.nodes.filter(~pl.col("is_leaf"))
     blending = inner["parent_id"].drop_nulls().to_list() if model.info.unmatched == "blend" else []
     return found.with_columns(blends=pl.col("leaf_id").is_in(blending))

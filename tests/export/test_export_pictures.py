@@ -10,9 +10,10 @@ import polars as pl
 import pytest
 
 import pltree
+from pltree.dataset.feature import Feature
 from pltree.errors import OptionError
 from pltree.export.pictures.svg import notebook_svg
-from pltree.nodes.model import Feature, Model
+from pltree.model.nodes import NodeTable
 from tests.support.databases import find_program
 from tests.support.datasets import DATA, ROOT
 from tests.support.export_trees import (
@@ -210,7 +211,7 @@ def test_a_branch_says_or_missing_only_where_training_rows_were(draw):
     assert texts(draw(model)).count("or missing") == 1
     assert "or missing" not in texts(draw(fit("CART", rows.drop_nulls())))
     # A file from before the column cannot tell.
-    older = Model(model.nodes.drop("saw_missing", "margin"), model.info)
+    older = NodeTable(model.nodes.drop("saw_missing", "margin"), model.info)
     assert texts(draw(older)).count("or missing") == 2
 
 

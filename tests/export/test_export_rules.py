@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import pltree
+from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, OptionError
 from pltree.export.nested import MAX_DEPTH, to_dict
 from pltree.export.rules import node_filter, rules
-from pltree.nodes.model import Feature
-from pltree.nodes.predict import predict
 from tests.oracles.rule_reader import rows_matching
 from tests.support.datasets import DATA
 from tests.support.export_trees import as_regression, build, categories, chain, cut, fan, fit
@@ -161,7 +161,7 @@ def test_node_filter_refuses_an_id_that_is_not_a_node(node_id):
 def test_a_float32_cut_and_its_neighbours_match_the_rule_of_their_leaf():
     model = fit("CART", pl.DataFrame({"x": pl.Series([0.1, 0.2], dtype=pl.Float32), "y": ["a", "b"]}))
     rows = pl.DataFrame({"x": pl.Series([0.14999999, 0.15, 0.15000002], dtype=pl.Float32)})
-    assert rows.select(predict(model)).to_series().to_list() == ["a", "b", "b"]
+    assert rows.select(pltree.Tree(model).predict()).to_series().to_list() == ["a", "b", "b"]
     assert [rows_matching(rule, rows) for rule in texts(model)] == [[True, False, False], [False, True, True]]
 
 
@@ -178,4 +178,6 @@ def test_a_float32_cut_and_its_neighbours_match_the_rule_of_their_leaf():
 def test_rules_predict_in_the_type_that_predict_does_whatever_the_target_is_called(learner, y):
     rows = pl.DataFrame({"x": [1, 2], "*": y})
     model = fit(learner, rows, "*")
-    assert_frame_equal(rules(model).select("prediction"), rows.select(predict(model)), check_exact=True)
+    assert_frame_equal(
+        rules(model).select("prediction"), rows.select(pltree.Tree(model).predict()), check_exact=True
+    )

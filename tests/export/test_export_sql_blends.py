@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.models.ensemble import EnsembleModel
-from pltree.nodes.model import Model
-from pltree.nodes.smoothing import with_smoothed_answers
+from pltree.model.answers import with_final_answers
+from pltree.model.ensembles import Vote
+from pltree.model.nodes import NodeTable
 from tests.support.databases import in_clickhouse, in_duckdb, in_sqlite, mariadb_server, postgres_server
 from tests.support.export_trees import balanced
 from tests.support.node_builders import Reader, build, node, split
@@ -32,7 +32,7 @@ def score(request):
 def blending(root, **changes):
     model = build(root, DTYPES, unmatched="blend")
     model = replace(model, info=replace(model.info, **changes))
-    return pltree.Tree(with_smoothed_answers(model) if model.info.is_smoothed else model)
+    return pltree.Tree(with_final_answers(model) if model.info.is_smoothed else model)
 
 
 def frame(*rows):
@@ -77,7 +77,7 @@ def test_shares_within_a_millionth_are_tied_however_far_apart_their_classes(lead
 
 def test_in_c50_a_tie_goes_to_the_commonest_class_alone_or_in_a_vote(score):
     tree = blending(two_levels({"a": 1}, {"b": 1}, {"b": 2}), is_smoothed=True)
-    voting = pltree.Ensemble(EnsembleModel((tree._model,) * 3, "vote", 0, tree._model.info))
+    voting = pltree.Ensemble(Vote((tree._model,) * 3, tree._model.info))
     assert score(tree, frame(RED)) == score(voting, frame(RED)) == ["b"]
     assert score(voting, frame(RED), output="proba", label="b") == [1.0]
 
@@ -120,7 +120,7 @@ def test_the_length_follows_the_tree():
 def test_sqlite_has_room_for_a_blend_of_its_deepest_tree():
     model = balanced(12)
     nodes = model.nodes.with_columns(takes_missing=pl.when(pl.col("node_id") > 0).then(False))
-    tree = pltree.Tree(Model(nodes, replace(model.info, unmatched="blend")))
+    tree = pltree.Tree(NodeTable(nodes, replace(model.info, unmatched="blend")))
     assert in_sqlite(pl.DataFrame({"x": [None, 1.0]}), tree.to_sql("sqlite")) == ["a", "b"]
 
 

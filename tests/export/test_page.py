@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import pltree
+from pltree.dataset.feature import Feature
 from pltree.export.rules import rules
-from pltree.nodes.model import Feature
 from tests.oracles.rule_reader import rows_matching
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 from tests.support.export_trees import (

@@ -3,7 +3,7 @@
 import polars as pl
 
 import pltree
-from pltree.export.text import to_text
+from pltree.export.text import tree_text
 from tests.support.datasets import DATA
 from tests.support.node_builders import build, node, split
 
@@ -18,7 +18,7 @@ def test_the_textbook_loan_tree():
         "    4) has_job = yes  n=3  yes (100.0%) *",
         "  2) owns_house = yes  n=6  yes (100.0%) *",
     ]
-    assert to_text(tree._model, max_depth=1).splitlines()[4] == "  1) owns_house = no  n=9  no (66.7%) ..."
+    assert tree_text(tree._model, max_depth=1).splitlines()[4] == "  1) owns_house = no  n=9  no (66.7%) ..."
 
 
 def test_a_regression_tree():
@@ -40,7 +40,7 @@ def test_one_leaf():
 
 def test_each_node_keeps_to_one_line_and_an_empty_leaf_says_so():
     root = split("a\nb", node({"\x1b[0m": 1}, categories=["p, q"]), node({}, categories=["missing"]))
-    assert to_text(build(root, {"a\nb": pl.String}, unmatched="blend")).splitlines()[4:] == [
+    assert tree_text(build(root, {"a\nb": pl.String}, unmatched="blend")).splitlines()[4:] == [
         r"  1) a\nb = 'p, q'  n=1  '\x1b[0m' (100.0%) *",
         r"  2) a\nb = 'missing'  n=0  '\x1b[0m' (empty) *",
     ]

@@ -39,7 +39,7 @@ CONSTANTS = {
         "runtime.runs._LONG": 0,
     },
     "short_blocks": {"engine.accelerations.sorted_lists.lists.BLOCK_VALUES": 40},
-    "few_counts": {"engine.splitter.PLAN_ROWS": 20, "algorithms.cart.subsets.PLAN_ROWS": 600},
+    "few_counts": {"engine.splitter.PLAN_ROWS": 20, "learners.cart.subsets.PLAN_ROWS": 600},
 }
 
 
@@ -53,7 +53,7 @@ def budget(name, **more):
         return replace(plan_budget(*arguments), **(BUDGETS[name] | more))
 
     with ExitStack() as patches:
-        patches.enter_context(mock.patch("pltree.algorithms.base.plan_budget", planned))
+        patches.enter_context(mock.patch("pltree.learners.base.plan_budget", planned))
         for constant, value in CONSTANTS.get(name, {}).items():
             patches.enter_context(mock.patch(f"pltree.{constant}", value))
         yield

@@ -13,9 +13,11 @@ import polars as pl
 import pytest
 
 import pltree
-from pltree.nodes.assemble import assemble
-from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
-from pltree.nodes.shares import with_plain_answers
+from pltree.dataset.feature import Feature
+from pltree.model.answers import with_plain_answers
+from pltree.model.assemble import assemble
+from pltree.model.info import ModelInfo
+from pltree.model.nodes import NodeTable, node_schema
 from tests.oracles.rule_reader import labels_of
 
 # To cover another learner, add its line: its name, and the options that let it grow on a few rows.
@@ -116,18 +118,18 @@ def build(root, features, unmatched="follow_missing", label_dtype=None):
         inherited = None if counts else nodes[node["parent_id"]]["prediction"]
         node["prediction"] = max(counts, key=lambda pair: pair[1])[0] if counts else inherited
     classes = pl.Series(sorted(nodes[0]["counts"]), dtype=label_dtype)
-    info = TreeInfo("y", classes.dtype, classes, tuple(features), "CART", {}, "gini", unmatched)
+    info = ModelInfo("y", classes.dtype, classes, tuple(features), "CART", {}, "gini", unmatched)
     return assemble(pl.DataFrame(nodes, schema=node_schema(info)).drop("mean", "proba"), info)
 
 
 def as_regression(model, dtype=pl.Float64):
     """A model whose classes are numbers, turned into one that predicts them as means."""
-    info = TreeInfo(
+    info = ModelInfo(
         **vars(model.info) | {"classes": None, "target_dtype": dtype(), "impurity": "squared_error"}
     )
     counts = pl.lit(None, node_schema(info)["class_counts"])
     return with_plain_answers(
-        Model(model.nodes.with_columns(class_counts=counts).drop("mean", "proba"), info)
+        NodeTable(model.nodes.with_columns(class_counts=counts).drop("mean", "proba"), info)
     )
 
 

@@ -3,15 +3,15 @@
 import polars as pl
 
 import pltree
-from pltree.selection.folds import Dealing
-from pltree.selection.trials import open_trials
+from pltree.tuning.folds import FoldAssignment
+from pltree.tuning.trials import open_trials
 
 
 def dealt(data, target, count, learner=None, fit_options=None, **how):
     """The training and held-out frames of each fold."""
-    dealing, learner = Dealing(**how), learner or pltree.CART()
+    dealing, learner = FoldAssignment(**how), learner or pltree.CART()
     with open_trials(pltree.fit_pruned, learner, data, target, dealing, fit_options or {}) as trials:
-        folds = dealing.deal(trials.load(learner), count)
+        folds = dealing.assign(trials.load(learner), count)
         pairs = [(folds.training(fold), folds.held_out(fold)) for fold in range(folds.count)]
         columns = [name for name in data.columns if name in trials.rows.roles.columns]
         return [

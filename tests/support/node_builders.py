@@ -8,8 +8,10 @@ from decimal import Decimal
 import polars as pl
 from hypothesis import strategies as st
 
-from pltree.nodes.assemble import assemble
-from pltree.nodes.model import Feature, TreeInfo, node_schema
+from pltree.dataset.feature import Feature
+from pltree.model.assemble import assemble
+from pltree.model.info import ModelInfo
+from pltree.model.nodes import node_schema
 
 
 def node(counts, feature=None, *children, lower=None, upper=None, categories=None, missing=False):
@@ -35,7 +37,7 @@ def build(root, dtypes, *, nominal=(), unmatched="follow_missing", target_dtype=
         Feature(name, dtype, name in nominal or not (dtype.is_numeric() or dtype.is_temporal()))
         for name, dtype in pl.Schema(dtypes).items()
     )
-    info = TreeInfo("y", target_dtype or classes.dtype, classes, features, "CART", {}, "gini", unmatched)
+    info = ModelInfo("y", target_dtype or classes.dtype, classes, features, "CART", {}, "gini", unmatched)
     rows, queue = [], [(root, None, 0)]
     for node_id, (this, parent_id, depth) in enumerate(queue):
         counts = {label: float(weight) for label, weight in sorted(this["counts"].items())}

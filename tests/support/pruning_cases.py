@@ -5,8 +5,10 @@ from itertools import product
 import polars as pl
 from hypothesis import strategies as st
 
-from pltree.nodes.assemble import assemble
-from pltree.nodes.model import Feature, Model, TreeInfo, node_schema
+from pltree.dataset.feature import Feature
+from pltree.model.assemble import assemble
+from pltree.model.info import ModelInfo
+from pltree.model.nodes import NodeTable, node_schema
 
 
 def build(nodes, *, classes, n_features=1, impurity="gini"):
@@ -14,11 +16,11 @@ def build(nodes, *, classes, n_features=1, impurity="gini"):
     features = tuple(Feature(f"x{i}", pl.Float64(), False) for i in range(n_features))
     labels = pl.Series(range(classes), dtype=pl.Int64) if classes else None
     dtype = pl.Int64() if classes else pl.Float64()
-    info = TreeInfo("y", dtype, labels, features, "CART", {}, impurity, "follow_missing")
+    info = ModelInfo("y", dtype, labels, features, "CART", {}, impurity, "follow_missing")
     return assemble(pl.DataFrame(nodes, schema=node_schema(info)).drop("mean", "proba"), info)
 
 
-def from_scikit_learn(estimator) -> Model:
+def from_scikit_learn(estimator) -> NodeTable:
     tree, classes = estimator.tree_, len(getattr(estimator, "classes_", ()))
     weights, impurities = tree.weighted_n_node_samples, tree.impurity
     nodes = [{"node_id": i, "depth": 0} for i in range(tree.node_count)]
@@ -40,7 +42,7 @@ def from_scikit_learn(estimator) -> Model:
     return build(nodes, classes=classes, n_features=tree.n_features, impurity=estimator.criterion)
 
 
-def from_counts(shape) -> Model:
+def from_counts(shape) -> NodeTable:
     """A Gini tree from nested lists, in which a leaf is a tuple of class counts."""
     nodes = []
 

@@ -13,8 +13,8 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key, count_by_node_and_key
-from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.scale import Scale
 from pltree.engine.splitter import CutRule
 from pltree.runtime.kernels import (
     Columns,

@@ -10,7 +10,7 @@ import polars as pl
 
 from pltree.engine.accelerations.dense_counting import add_up
 from pltree.engine.accelerations.histograms import Histograms
-from pltree.engine.fixed_point import Scale
+from pltree.engine.scale import Scale
 from pltree.runtime.kernels import Columns, positions, scattered, stable_order, true_positions
 from pltree.runtime.runs import Runs
 

@@ -12,10 +12,8 @@ from operator import mul
 import polars as pl
 
 from pltree.engine.rows import NodeRows, Rows
-from pltree.runtime.kernels import Columns, cast_unchecked, power_of_two_above
-from pltree.runtime.runs import Runs
-
-_HALF = 2.0**30  # A number below 2 in size is summed as two integers of this many steps each.
+from pltree.runtime.fixed_point import HALVES_ERROR, from_halves, sum_in_halves
+from pltree.runtime.kernels import Columns, power_of_two_above
 
 Factors = Callable[[NodeRows], list[pl.Series]]  # For each row, numbers whose product is at most 1 in size.
 
@@ -45,7 +43,7 @@ class Averages:
     @property
     def rounding_error(self) -> pl.Series:
         """The largest error that rounding the rows to integers can cause in an average."""
-        return self.n_rows.cast(pl.Float64) / (_HALF * _HALF) / self._weight
+        return self.n_rows.cast(pl.Float64) * HALVES_ERROR / self._weight
 
     def of(self, factors: Factors) -> pl.Series:
         return self._sum(factors) / self._weight
@@ -70,18 +68,6 @@ class Averages:
     def _sum(self, factors: Factors | None) -> pl.Series:
         total = self.rows.reduce(partial(_sum_of_products, factors, self.weight_unit), _added)
         return from_halves(total)
-
-
-def sum_in_halves(runs: Runs, numbers: pl.Series) -> Columns:
-    """Each run's sum as two integers, which add up across shards with no rounding."""
-    steps = numbers * _HALF
-    high = cast_unchecked(steps, pl.Int64)
-    low = cast_unchecked((steps - high.cast(pl.Float64)) * _HALF, pl.Int64)
-    return {"high": runs.sum(high), "low": runs.sum(low)}
-
-
-def from_halves(sums: Columns) -> pl.Series:
-    return (sums["high"].cast(pl.Float64) + sums["low"].cast(pl.Float64) / _HALF) / _HALF
 
 
 def _ranges(rows: NodeRows) -> Columns:

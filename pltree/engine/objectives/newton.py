@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.engine.category_penalty import by_share_of_gain
-from pltree.engine.fixed_point import Scale
-from pltree.engine.objectives.averages import from_halves, sum_in_halves
 from pltree.engine.objectives.base import NO_CLASSES, Objective, Side, Summary
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.scale import Scale
 from pltree.measures import Column
+from pltree.runtime.fixed_point import from_halves, sum_in_halves
 from pltree.runtime.kernels import Columns, add_columns, frame_of, larger, positions
 
 ROOT_SUM = 2.0**46  # Fine enough for billions of rows, with room in an Int64 for a sample's heavier ones.

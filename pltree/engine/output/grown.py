@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.engine.splitter import CATEGORIES, SPLITS, Splits
-from pltree.nodes.assemble import breadth_first
+from pltree.model.assemble import breadth_first
+from pltree.model.routing.flat import FlatTrees, leading_to
 from pltree.runtime.kernels import (
     frame_of,
     inverse,
     joined,
+    keep_rows,
     positions,
     scattered,
     stable_order,
@@ -66,6 +68,41 @@ class Grown:
         if len(kept) == self.nodes.height:
             return self
         return self._renumbered(kept, scattered(self.nodes.height, kept, positions(len(kept)), None))
+
+    def first_children(self) -> pl.Series:
+        """The child on each node's branch 0, which its siblings follow. It is null at a leaf."""
+        firsts = true_positions((self.nodes["branch"] == 0).fill_null(False))
+        return scattered(self.nodes.height, self.nodes["parent"][firsts], firsts, None)
+
+    def flat(
+        self, cut: pl.Series, n_codes: pl.Series, missing_branch: pl.Series | None
+    ) -> tuple[FlatTrees, list[int]]:
+        """The flat form in a dataset's own codes, and the feature of each of its columns.
+
+        For each test, `cut` is the last code that goes left, and `missing_branch` the branch of missing
+        values and of categories that are not listed. Without that, they stay. `n_codes` has those of every
+        feature.
+        """
+        n_nodes, node, listed = self.nodes.height, self.tests["node"], self.categories
+        features, first = self.tests["feature"].unique().sort(), self.first_children()
+        others, is_cut = node if missing_branch is None else first[node] + missing_branch, cut.is_not_null()
+        ways = {
+            "if_missing": others,
+            "left": first[node].zip_with(is_cut, others),
+            "right": (first[node] + 1).zip_with(is_cut, others),
+        }
+        tests = {
+            "column": scattered(n_nodes, node, features.search_sorted(self.tests["feature"], "left"), None),
+            "cut": scattered(n_nodes, node, cut.cast(pl.UInt32), None),
+            **{name: leading_to(n_nodes, node, child) for name, child in ways.items()},
+        }
+        links = {
+            "node": listed["node"],
+            "code": listed["code"],
+            "child": first[listed["node"]] + listed["branch"],
+        }
+        links = keep_rows(links, links["child"] != tests["left"][listed["node"]])
+        return FlatTrees(frame_of(tests), frame_of(links), n_codes[features].to_list()), features.to_list()
 
     def _renumbered(self, order: pl.Series, number: pl.Series) -> "Grown":
         def renumbered(table: pl.DataFrame) -> pl.DataFrame:

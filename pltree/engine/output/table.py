@@ -3,13 +3,15 @@
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
+from pltree.dataset.feature import Feature, is_ordered_enum
 from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.thresholds import thresholds
 from pltree.engine.splitter import SPLITS
-from pltree.nodes.assemble import assemble, completed
-from pltree.nodes.columns import is_ordered_enum
-from pltree.nodes.model import Feature, Model, TreeInfo
+from pltree.model.assemble import assemble, completed
+from pltree.model.info import ModelInfo
+from pltree.model.likeliest import ROUNDING, Decision
+from pltree.model.nodes import NodeTable
 from pltree.runtime.kernels import (
     Columns,
     chained,
@@ -23,22 +25,20 @@ from pltree.runtime.kernels import (
 from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 
-_EQUAL_WEIGHTS = 1e-12
-_EQUAL_WHEN_BLENDING = 1e-6
 _NO_LABELS = pl.Series([[]], dtype=pl.List(pl.String))
 
 
-def to_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
+def to_model(grown: Grown, encoding: Encoding, info: ModelInfo) -> NodeTable:
     """`grown` is one tree, whose siblings are adjacent and in order of branch."""
     return assemble(_loose_nodes(grown, encoding, info), info)
 
 
-def to_joint_model(grown: Grown, encoding: Encoding, info: TreeInfo) -> Model:
+def to_joint_model(grown: Grown, encoding: Encoding, info: ModelInfo) -> NodeTable:
     """One node table for several trees end to end, each in breadth-first order. `trees_of` divides it."""
     return completed(_loose_nodes(grown, encoding, info), grown.nodes["parent"], info)
 
 
-def _loose_nodes(grown: Grown, encoding: Encoding, info: TreeInfo) -> pl.DataFrame:
+def _loose_nodes(grown: Grown, encoding: Encoding, info: ModelInfo) -> pl.DataFrame:
     """The columns of the node table that come from growing. `assemble` derives the others."""
     nodes, tests, scale = grown.nodes, grown.tests, encoding.target_scale
     test = scattered(nodes.height, tests["node"], positions(tests.height), None)  # Null at a leaf.
@@ -69,18 +69,17 @@ def _loose_nodes(grown: Grown, encoding: Encoding, info: TreeInfo) -> pl.DataFra
             "class_counts": repeated(None, nodes.height, pl.Null),
         }
     else:
-        slack = _EQUAL_WHEN_BLENDING if info.unmatched == "blend" else _EQUAL_WEIGHTS
-        columns |= _class_answers(grown, encoding.classes, slack)
+        columns |= _class_answers(grown, encoding.classes, Decision(info.tie))
     return pl.DataFrame(columns)
 
 
-def trees_of(model: Model) -> list[Model]:
+def trees_of(model: NodeTable) -> list[NodeTable]:
     """The separate trees of `to_joint_model`. One table is much quicker to write than many small ones."""
     trees = Runs(
         joined([true_positions(model.nodes["parent_id"].is_null()), positions(len(model.nodes) + 1)[-1:]])
     )
     nodes = model.nodes.with_columns(pl.col("node_id", "parent_id") - trees.spread(trees.starts))
-    return [Model(nodes.slice(*rows), model.info) for rows in zip(trees.starts, trees.sizes, strict=True)]
+    return [NodeTable(nodes.slice(*rows), model.info) for rows in zip(trees.starts, trees.sizes, strict=True)]
 
 
 def _thresholds(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
@@ -128,8 +127,7 @@ def _branches(grown: Grown, encoding: Encoding, test: pl.Series, threshold: pl.S
 def _listed_branches(grown: Grown, encoding: Encoding, tested: pl.Series) -> Columns:
     """The same columns for each `node` that some categories lead to."""
     nodes, listed = grown.nodes, grown.categories
-    firsts = true_positions((nodes["branch"] == 0).fill_null(False))
-    child = scattered(nodes.height, nodes["parent"][firsts], firsts, None)[listed["node"]] + listed["branch"]
+    child = grown.first_children()[listed["node"]] + listed["branch"]
     order = stable_order(pack([child, listed["code"]], [nodes.height, max(encoding.n_codes)]))
     child, code, feature = child[order], listed["code"][order], tested[listed["node"][order]]
     branches = Runs.of_equal(child)
@@ -185,18 +183,15 @@ def _or_the_heavier(nodes: pl.DataFrame, takes_missing: pl.Series) -> pl.Series:
     is_left, node = (nodes["branch"] == 0).fill_null(False), positions(nodes.height)
     sibling = (node + 1).zip_with(is_left, (node - 1).set(node == 0, 0))
     weight, other = nodes["weight"], nodes["weight"][sibling]
-    is_heavier = (weight > other * (1 + _EQUAL_WEIGHTS)).zip_with(
-        is_left, ~(other > weight * (1 + _EQUAL_WEIGHTS))
-    )
+    is_heavier = (weight > other * (1 + ROUNDING)).zip_with(is_left, ~(other > weight * (1 + ROUNDING)))
     return takes_missing | (is_heavier & ~takes_missing[sibling])
 
 
-def _class_answers(grown: Grown, classes: pl.Series, slack: float) -> Columns:
-    """Each node's `class_counts`, and as its `prediction` the first class that ties with the heaviest."""
+def _class_answers(grown: Grown, classes: pl.Series, decision: Decision) -> Columns:
+    """Each node's `class_counts`, and its likeliest class as its `prediction`."""
     node, label, weight = (grown.classes[name] for name in ("node", "label", "weight"))
     filled = Runs.of_equal(node)
-    tops = true_positions(weight >= filled.spread(filled.max(weight) - filled.sum(weight) * slack))
-    tops = tops[Runs.of_equal(node[tops]).starts]
+    tops = decision.of_runs(filled, weight)
     top = scattered(grown.nodes.height, node[tops], label[tops], None)
     # An empty leaf predicts as its parent does.
     top = top.zip_with(top.is_not_null(), top[grown.nodes["parent"]])

@@ -2,7 +2,7 @@
 
 from pltree.export.pictures.cards import OR_MISSING, Card
 from pltree.export.pictures.lettering import clip, printable, wrap
-from pltree.nodes.bounds import show_label
+from pltree.model.conditions import show_label
 
 _MOST_LINES, _MOST_LABELS = 4, 12
 

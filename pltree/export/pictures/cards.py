@@ -7,15 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from pltree.analysis.training import unit_of_extreme_target
 from pltree.errors import OptionError
-from pltree.export.answers import confidence, is_weighted, with_training_rates
+from pltree.export.answers import is_weighted, with_training_rates
 from pltree.export.pictures.colours import Scale, class_colour, ramp_colour
 from pltree.export.pictures.lettering import label_text, number, percent, printable, telling_digits
-from pltree.export.text import counted
-from pltree.models.one_class import class_position
-from pltree.nodes.model import Model
-from pltree.nodes.shares import class_share
+from pltree.model.conditions import counted
+from pltree.model.nodes import NodeTable
+from pltree.model.training import unit_of_extreme_target
 
 MOST_SHARES = 12
 OR_MISSING = " or missing"
@@ -67,11 +65,11 @@ class Deck:
         return [card.prediction, f"{card.figure} of {rows}"]
 
 
-def make_deck(model: Model, max_depth: int | None = None, positive: object = None) -> Deck:
+def make_deck(model: NodeTable, max_depth: int | None = None, positive: object = None) -> Deck:
     """The cards of the nodes down to `max_depth`."""
     if max_depth is not None and (type(max_depth) is not int or max_depth < 0):
         raise OptionError(f"max_depth must be None or a whole number from 0 up, not {max_depth!r}.")
-    chosen = None if positive is None else class_position(model, positive, "positive")
+    chosen = None if positive is None else model.info.class_position(positive, "positive")
     model = model if chosen is None else with_training_rates(model)
     classes, target = model.info.classes, printable(model.info.target)
     index = {} if classes is None else {label: i for i, label in enumerate(classes)}
@@ -79,9 +77,9 @@ def make_deck(model: Model, max_depth: int | None = None, positive: object = Non
     if classes is None:
         measure, values = f"Mean {target}", model.nodes["prediction"]
     elif chosen is not None:
-        measure, values = f"Rate of {key[chosen][0]}", class_share(model, chosen)
+        measure, values = f"Rate of {key[chosen][0]}", model.class_share(chosen)
     else:
-        measure, values = "", confidence(model)
+        measure, values = "", model.confidence()
     unit, sizes = _sizes(model)
     nodes = model.nodes.select(
         *("node_id", "parent_id", "depth", "categories", "feature", "prediction", "impurity", "proba"),
@@ -129,20 +127,20 @@ def size_text(size: float) -> str:
     return f"{size:.2g}" if size < 1 else f"{size:,.1f}".removesuffix(".0")
 
 
-def _shares_of(model: Model) -> str:
-    if model.info.strength or model.info.is_smoothed or model.info.options.get("class_weight") is not None:
+def _shares_of(model: NodeTable) -> str:
+    if model.info.strength or model.info.is_smoothed or model.info.traits.class_weight is not None:
         return ""
     return "weight" if is_weighted(model) else "rows"
 
 
-def _facts(model: Model) -> str:
+def _facts(model: NodeTable) -> str:
     nodes = model.nodes
     leaves = counted(int(nodes["is_leaf"].sum()), "leaf", "leaves")
     facts = [printable(model.info.learner), leaves, f"depth {nodes['depth'][-1]}"]
     return " · ".join(facts + ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0))
 
 
-def _sizes(model: Model) -> tuple[str, pl.Series]:
+def _sizes(model: NodeTable) -> tuple[str, pl.Series]:
     """`n_rows` counts a whole row in each branch that C4.5 sends a part down. `weight` counts the part."""
     nodes = model.nodes
     if (
@@ -153,7 +151,7 @@ def _sizes(model: Model) -> tuple[str, pl.Series]:
     return "weight" if is_weighted(model) else "rows", nodes["weight"]
 
 
-def _conditions(model: Model) -> pl.Expr:
+def _conditions(model: NodeTable) -> pl.Expr:
     """Each condition, without "or missing" where training saw no missing value. Old files do not say."""
     condition = pl.col("condition")
     if model.nodes.schema.get("saw_missing") != pl.Boolean:
@@ -162,7 +160,7 @@ def _conditions(model: Model) -> pl.Expr:
     return pl.when(is_unseen).then(condition.str.strip_suffix(OR_MISSING)).otherwise(condition)
 
 
-def _leaves_below(model: Model) -> list[int]:
+def _leaves_below(model: NodeTable) -> list[int]:
     leaves: list[int] = model.nodes["is_leaf"].cast(pl.Int64).to_list()
     parents = model.nodes["parent_id"].to_list()
     for node in range(len(parents) - 1, 0, -1):

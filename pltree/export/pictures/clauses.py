@@ -10,12 +10,12 @@ import polars as pl
 
 from pltree.export.pictures.cards import OR_MISSING
 from pltree.export.regions import Region, paths, split_regions
-from pltree.nodes.model import Model
+from pltree.model.nodes import NodeTable
 
 _LEAST_DIGITS, _MOST_DIGITS = 6, 15
 
 
-def clauses(model: Model) -> Iterator[tuple[str, str]]:
+def clauses(model: NodeTable) -> Iterator[tuple[str, str]]:
     """For each node, all that its path says of the feature last tested: readably, and as `rules()` does."""
     tested = model.nodes["feature"].gather(model.nodes["parent_id"]).to_list()
     margins = _margins(model)
@@ -64,7 +64,7 @@ def short_cut(bound: str, margin: float, *, is_single: bool = False) -> tuple[st
     return bound.removesuffix(".0"), False
 
 
-def _margins(model: Model) -> dict[tuple[str, float], float]:
+def _margins(model: NodeTable) -> dict[tuple[str, float], float]:
     """By feature and threshold, the least margin of the nodes that cut there. It is 0 if unknown."""
     margins: dict[tuple[str, float], float] = defaultdict(float)
     if model.nodes.schema.get("margin") == pl.Float64:

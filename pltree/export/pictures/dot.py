@@ -8,8 +8,8 @@ from pltree.export.pictures.branches import branch_lines
 from pltree.export.pictures.cards import Card, Deck, make_deck
 from pltree.export.pictures.colours import GREY, INK, WHITE, blend, ramp_colour
 from pltree.export.pictures.lettering import clip
-from pltree.export.text import counted
-from pltree.nodes.model import Model
+from pltree.model.conditions import counted
+from pltree.model.nodes import NodeTable
 
 _PREAMBLE = """digraph tree {
   graph [rankdir=LR, ordering=out, nodesep=0.2];
@@ -17,7 +17,7 @@ _PREAMBLE = """digraph tree {
   edge [fontname="Helvetica", fontsize=10, color="#8a94a3", arrowsize=0.6];"""
 
 
-def to_dot(model: Model, *, max_depth: int | None = None, positive: object = None) -> str:
+def to_dot(model: NodeTable, *, max_depth: int | None = None, positive: object = None) -> str:
     """DOT source, in which a node's name is its `node_id`."""
     deck = make_deck(model, max_depth, positive)
     lines = [_PREAMBLE, *([_legend(deck)] if deck.measure else [])]

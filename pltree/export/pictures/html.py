@@ -9,13 +9,13 @@ from pltree.export.pictures.cards import MOST_SHARES, OR_MISSING, Card, make_dec
 from pltree.export.pictures.clauses import clauses
 from pltree.export.pictures.colours import ramp_colour
 from pltree.export.pictures.lettering import percent, printable
-from pltree.nodes.model import Model
+from pltree.model.nodes import NodeTable
 
 # Each script may use what those before it define.
 _SCRIPTS = ("nodes.js", "outline.js", "details.js", "leaves.js", "search.js", "page.js")
 
 
-def to_html(model: Model, *, positive: object = None) -> str:
+def to_html(model: NodeTable, *, positive: object = None) -> str:
     deck = make_deck(model, positive=positive)
     nodes = [_fields(card, *texts) for card, texts in zip(deck.cards, clauses(model), strict=True)]
     data = {

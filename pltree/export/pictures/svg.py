@@ -16,8 +16,8 @@ from pltree.export.pictures.colours import GREY, INK, MUTED, WHITE, blend
 from pltree.export.pictures.layout import Place, arrange
 from pltree.export.pictures.legend import legend
 from pltree.export.pictures.lettering import clip, width, wrap
-from pltree.export.text import counted
-from pltree.nodes.model import Model
+from pltree.model.conditions import counted
+from pltree.model.nodes import NodeTable
 
 _MARGIN, _PADDING, _INDENT = 24, 8, 12
 _CARD_HEIGHT, _LINE, _DROP = 60, 15, 17  # An edge drops this far to its turn, and as far again after it.
@@ -51,7 +51,7 @@ class _Node:
         return _CARD_HEIGHT + (_LINE * len(self.name + self.folded) + 8 if self.name else 0)
 
 
-def to_svg(model: Model, *, max_depth: int | None = None, positive: object = None) -> str:
+def to_svg(model: NodeTable, *, max_depth: int | None = None, positive: object = None) -> str:
     """A complete SVG document. A node whose children lie below `max_depth` counts its hidden leaves."""
     deck = make_deck(model, max_depth, positive)
     children: dict[int, list[int]] = {card.node_id: [] for card in deck.cards if card.size or not card.depth}
@@ -101,7 +101,7 @@ def to_svg(model: Model, *, max_depth: int | None = None, positive: object = Non
     )
 
 
-def notebook_svg(model: Model) -> str:
+def notebook_svg(model: NodeTable) -> str:
     """As much of the top of the tree as stays legible in a notebook's cell."""
     top = model.nodes.filter((model.nodes["depth"] <= _NOTEBOOK_DEPTH) & (model.nodes["weight"] > 0))
 

@@ -1,4 +1,4 @@
-"""C4.5's blend as SQL: the steps of `nodes/routing/blend.py`, for a row that a CASE cannot follow.
+"""C4.5's blend as SQL: the steps of `model/routing/blend.py`, for a row that a CASE cannot follow.
 
 A class's share at a node is the sum over its branches of a *factor* times the share below. The factor is 1 if
 the row takes the branch, the branch's fraction if the row takes none, and otherwise 0:
@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from pltree.export.regions import Region, split_regions, with_rest
-from pltree.nodes.model import Model
-from pltree.nodes.routing.blend import fractions_of
-from pltree.nodes.shares import class_list, class_share, with_plain_answers
-from pltree.nodes.smoothing import TIE, commonest_class, raw_shares, root_shares
+from pltree.model.likeliest import BLENDED_TIE
+from pltree.model.nodes import NodeTable
+from pltree.runtime.kernels import scattered
 
 if TYPE_CHECKING:
     from pltree.export.sql.terms import Terms
@@ -35,22 +34,21 @@ class _Sum:
     height: int
 
 
-class Blend:
+class BlendSql:
     """A tree's answers for any row. They hold the marks of `Terms.shared`."""
 
-    def __init__(self, model: Model, terms: "Terms") -> None:
-        self._model, self._terms, self._splits = model, terms, split_regions(model)
-        self._fractions = dict(fractions_of(model).select("child", "fraction").rows())
-        unsmoothed = with_plain_answers(model) if model.info.is_smoothed else model
-        self._shares = [class_share(unsmoothed, k) for k in range(len(class_list(model)))]
-        first = commonest_class(model) if model.info.is_smoothed and model.info.costs is None else 0
-        self._order = list(dict.fromkeys([first, *range(len(self._shares))]))  # It decides a tie.
+    def __init__(self, model: NodeTable, terms: "Terms") -> None:
+        self._blend, self._terms, self._splits = model.blend, terms, split_regions(model)
+        self._fractions = dict(self._blend.fractions.select("child", "fraction").rows())
+        by_class = (self._blend.shares.filter(class_id=k) for k in range(self._blend.n_classes))
+        self._shares = [scattered(model.nodes.height, own["node"], own["share"], 0.0) for own in by_class]
+        self._order = self._blend.decision.precedence(self._blend.n_classes)
         self._share_sums: dict[int, str] = {}
 
     def probability(self, k: int) -> str:
-        if not self._model.info.is_smoothed:
+        if self._blend.prior is None:
             return self._share(k)
-        prior = self._terms.number(float(root_shares(self._model).filter(class_id=k)["root"].sum()))
+        prior = self._terms.number(float(self._blend.prior.filter(class_id=k)["root"].sum()))
         return f"({prior} + ({self._share(k)} - {prior}) / (1 + 1 / {self._size}))"
 
     def label(self, answers: list[str]) -> str:
@@ -71,11 +69,11 @@ class Blend:
     def _holds(self, earlier: list[int], later: list[int]) -> str:
         """Whether the best of some classes beats the best of some others, or is tied with it."""
         terms = self._terms
-        if self._model.info.costs is None:
+        if self._blend.decision.costs is None:
             one, other = (terms.greatest(list(map(self._share, some))) for some in (earlier, later))
-            return f"{one} > {other} - {terms.number(TIE)}"
+            return f"{one} > {other} - {terms.number(BLENDED_TIE)}"
         one, other = (terms.least([self._costs[k] for k in some]) for some in (earlier, later))
-        return f"{one} <= {other} * {terms.number(1 + TIE)}"
+        return f"{one} <= {other} * {terms.number(1 + BLENDED_TIE)}"
 
     def _share(self, k: int) -> str:
         if k not in self._share_sums:
@@ -84,14 +82,14 @@ class Blend:
 
     @cached_property
     def _size(self) -> str:
-        sizes = raw_shares(self._model).group_by("node").agg(pl.sum("weight")).sort("node")["weight"]
+        sizes = self._blend.shares.group_by("node").agg(pl.sum("weight")).sort("node")["weight"]
         return self._terms.shared(self._mean(sizes))
 
     @cached_property
     def _costs(self) -> list[str]:
         """The expected cost of predicting each class. One with no share is never predicted."""
         written, never = [], self._terms.number(_NEVER_CHEAPEST)
-        for share, costs in zip(self._shares, self._model.info.costs or (), strict=True):
+        for share, costs in zip(self._shares, self._blend.decision.costs or (), strict=True):
             by_node = sum((each * cost for each, cost in zip(self._shares, costs, strict=True)), share * 0)
             sql = f"CASE WHEN {self._mean(share)} > 0 THEN {self._mean(by_node)} ELSE {never} END"
             written.append(self._terms.shared(sql))

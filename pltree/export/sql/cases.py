@@ -13,11 +13,9 @@ import polars as pl
 from pltree.errors import LimitError, OptionError, SchemaError, import_extra, listed
 from pltree.export.answers import blended
 from pltree.export.regions import Region, narrow, paths, split_regions
-from pltree.export.sql.blends import Blend
-from pltree.models.kinds import AnyModel, used_features
-from pltree.models.one_class import class_position
-from pltree.nodes.model import Model
-from pltree.nodes.shares import class_list, class_share
+from pltree.export.sql.blends import BlendSql
+from pltree.model.base import Model
+from pltree.model.nodes import NodeTable
 
 if TYPE_CHECKING:
     from pltree.export.sql.dialects import Dialect
@@ -34,7 +32,7 @@ Arms = list[tuple[Region, int | None]]  # Where each region leads: a child, or N
 
 
 def to_sql(
-    model: Model, dialect: str = "duckdb", *, output: Output = "prediction", label: object = None
+    model: NodeTable, dialect: str = "duckdb", *, output: Output = "prediction", label: object = None
 ) -> str:
     terms = terms_for(model, dialect)
     if output not in ("prediction", "proba", "leaf_id"):
@@ -42,12 +40,12 @@ def to_sql(
     class_id, cases = class_to_give(model, output, label), Cases(model, terms)
     if output == "leaf_id":
         return cases.sql(model.nodes["node_id"], blends=False)
-    values = model.nodes["prediction"] if class_id is None else class_share(model, class_id)
+    values = model.nodes["prediction"] if class_id is None else model.class_share(class_id)
     if class_id is None and model.info.target_dtype == pl.Float32:
         values = values.cast(pl.Float32)
     sql = cases.sql(values)
     if cases.blending:
-        blend = Blend(model, terms)
+        blend = BlendSql(model, terms)
         answer = (
             blend.label(class_literals(model, terms)) if class_id is None else blend.probability(class_id)
         )
@@ -55,7 +53,7 @@ def to_sql(
     return terms.finished(sql, values.dtype)
 
 
-def terms_for(model: AnyModel, dialect: str) -> "Terms":
+def terms_for(model: Model, dialect: str) -> "Terms":
     dialect = "postgres" if dialect == "postgresql" else dialect
     if dialect not in DIALECTS:
         raise OptionError(f"Unknown dialect {dialect!r}. Those that work are {listed(DIALECTS)}.")
@@ -70,7 +68,7 @@ def terms_for(model: AnyModel, dialect: str) -> "Terms":
 class Cases:
     """The CASE expressions of one tree, which can be written with any answers."""
 
-    def __init__(self, model: Model, terms: "Terms") -> None:
+    def __init__(self, model: NodeTable, terms: "Terms") -> None:
         self.model, self._terms = model, terms
         self._cases, nesting = _cases(model)
         if (most := terms.dialect.max_nesting) is not None and nesting > most:
@@ -109,7 +107,7 @@ class Cases:
         return "\n".join(lines(0, "", ""))
 
 
-def class_to_give(model: AnyModel, output: str, label: object) -> int | None:
+def class_to_give(model: Model, output: str, label: object) -> int | None:
     """The class whose probability is wanted: the one that `label` is, or is the text of."""
     if output != "proba":
         if label is not None:
@@ -117,19 +115,19 @@ def class_to_give(model: AnyModel, output: str, label: object) -> int | None:
                 "label names the class whose probability is wanted, so it needs output='proba'."
             )
         return None
-    class_list(model)  # It refuses a regression.
-    return class_position(model, label, "With output='proba', label")
+    _ = model.info.class_list  # It refuses a regression.
+    return model.info.class_position(label, "With output='proba', label")
 
 
-def class_literals(model: AnyModel, terms: "Terms") -> list[str]:
-    classes = class_list(model)
+def class_literals(model: Model, terms: "Terms") -> list[str]:
+    classes = model.info.class_list
     labels = classes.to_physical() if classes.dtype.is_temporal() else classes
     return [terms.value(label, classes.dtype) for label in labels]
 
 
-def _check_names(model: AnyModel, dialect: "Dialect") -> None:
+def _check_names(model: Model, dialect: "Dialect") -> None:
     seen: dict[str, str] = {}
-    for feature in used_features(model):
+    for feature in model.tested_features:
         twin = seen.setdefault(dialect.folded(feature.name), feature.name)
         if twin != feature.name:
             raise SchemaError(
@@ -138,7 +136,7 @@ def _check_names(model: AnyModel, dialect: "Dialect") -> None:
             )
 
 
-def _cases(model: Model) -> tuple[dict[int, Arms], int]:
+def _cases(model: NodeTable) -> tuple[dict[int, Arms], int]:
     """The arms of each inner node, with the one for ELSE last, and how deeply the whole is nested."""
     splits = split_regions(model)
     stops = {n for n, path in paths(splits) if n in splits and not narrow(path, splits[n].rest).is_empty}

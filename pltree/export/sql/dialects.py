@@ -17,7 +17,7 @@ import sqlglot
 from sqlglot import exp
 
 from pltree.errors import LimitError
-from pltree.nodes.bounds import nanoseconds_in
+from pltree.model.bounds import nanoseconds_in
 
 SECOND = 10**9  # In nanoseconds.
 _EPOCH = dt.datetime(1970, 1, 1)

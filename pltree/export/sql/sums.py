@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from pltree.export.sql.cases import Cases
-from pltree.models.ensemble import HEAD_START, EnsembleModel
-from pltree.nodes.shares import class_share
+from pltree.model.ensembles import Combination
+from pltree.model.likeliest import ROUNDING
 
 if TYPE_CHECKING:
     from pltree.export.sql.terms import Terms
@@ -12,18 +12,18 @@ if TYPE_CHECKING:
 _LARGEST_EXPONENT = 300.0  # PostgreSQL fails where a result would be too large or too small for a double.
 
 
-class Sums:
-    def __init__(self, model: EnsembleModel, terms: "Terms") -> None:
+class SumsSql:
+    def __init__(self, model: Combination, terms: "Terms") -> None:
         self._model, self._terms = model, terms
         self._trees = [Cases(tree, terms) for tree in model.trees]
 
     def number(self) -> str:
         """The prediction of a regression."""
-        return self._exp(self._score(0)) if self._model.combination == "exp" else self._score(0)
+        return self._exp(self._score(0)) if self._model.name == "exp" else self._score(0)
 
     def probability(self, k: int) -> str:
         n_scores, one = len(self._model.start), self._terms.number(1)
-        if self._model.combination == "mean":
+        if self._model.name == "mean":
             return self._score(k)
         if n_scores > 1:
             odds = [self._exp(self._score(each)) for each in range(n_scores)]
@@ -34,7 +34,7 @@ class Sums:
 
     def standings(self) -> dict[int, str]:
         """For each class, a number that is largest for the one that is predicted."""
-        if self._model.is_boosted and self._n_classes <= 2:
+        if self._model.info.traits.is_boosted and self._n_classes <= 2:
             scores = [self._terms.number(0), self._score(0)][: self._n_classes]
         else:
             scores = list(map(self._score, range(self._n_classes)))
@@ -47,11 +47,11 @@ class Sums:
     def _score(self, k: int) -> str:
         """In a forest, the mean."""
         model = self._model
-        if model.is_boosted:
+        if model.info.traits.is_boosted:
             own = (tree.sql(tree.model.nodes["prediction"]) for tree in self._trees[k :: len(model.start)])
             return self._terms.double(self._terms.sum([self._terms.number(model.start[k]), *own]))
         answers = (
-            class_share(tree, k) if self._n_classes else tree.nodes["prediction"] for tree in model.trees
+            tree.class_share(k) if self._n_classes else tree.nodes["prediction"] for tree in model.trees
         )
         total = self._terms.sum([tree.sql(own) for tree, own in zip(self._trees, answers, strict=True)])
         return f"({self._terms.double(total)} / {len(self._trees)})"
@@ -62,6 +62,6 @@ class Sums:
 
 
 def with_head_starts(terms: "Terms", scores: dict[int, str]) -> dict[int, str]:
-    """The classes are in the order that decides a tie."""
-    handicaps = (terms.number(place * HEAD_START) for place in range(len(scores)))
+    """The classes are in order of precedence. Each gets a head start on the next, as SQL compares exactly."""
+    handicaps = (terms.number(place * ROUNDING) for place in range(len(scores)))
     return {k: f"({scores[k]} - {handicap})" for k, handicap in zip(scores, handicaps, strict=True)}

@@ -9,13 +9,13 @@ from functools import cache
 import polars as pl
 from sqlglot import exp
 
+from pltree.dataset.feature import Feature
 from pltree.errors import LimitError
 from pltree.export.regions import Region
 from pltree.export.sql import dialects, warehouses
 from pltree.export.sql.dialects import SECOND, Dialect, number
-from pltree.nodes.bounds import WHOLE_DOUBLES, exact_bound, label_ticks, nanoseconds_in
-from pltree.nodes.columns import in_pairs
-from pltree.nodes.model import Feature
+from pltree.expressions import in_pairs
+from pltree.model.bounds import WHOLE_DOUBLES, exact_bound, label_ticks, nanoseconds_in
 
 _MOST_ARGUMENTS = 100
 _MARK = re.compile("\0([0-9]+)\0")  # It stands for a shared part. No name or label can hold a NUL.

@@ -9,45 +9,37 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from pltree.errors import OptionError
-from pltree.export.answers import confidence
 from pltree.export.rules import rule_regions
-from pltree.export.sql.blends import Blend
-from pltree.export.sql.cases import Cases, Output, class_literals, class_to_give, terms_for, to_sql
-from pltree.export.sql.sums import Sums, with_head_starts
-from pltree.models.ensemble import EnsembleModel, precedence
-from pltree.models.firing import VOTE_OF_THE_DEFAULT, Ballot
-from pltree.models.kinds import AnyModel, deciding
-from pltree.models.rule_set import WHOLE_VOTE, RuleModel
-from pltree.nodes.model import Model
-from pltree.nodes.shares import class_ids, class_list
+from pltree.export.sql.blends import BlendSql
+from pltree.export.sql.cases import Cases, Output, class_literals, class_to_give, terms_for
+from pltree.export.sql.sums import SumsSql, with_head_starts
+from pltree.model.ballot import VOTE_OF_THE_DEFAULT, WHOLE_VOTE
+from pltree.model.ensembles import Combination
+from pltree.model.rules import RuleTable
 
 if TYPE_CHECKING:
     from pltree.export.sql.terms import Terms
 
 
-def votes_to_sql(model: AnyModel, dialect: str, *, output: Output, label: object) -> str:
-    if output not in ("prediction", "proba"):
-        raise OptionError(
-            f"output must be 'prediction' or 'proba', not {output!r}. Only a tree has leaf ids."
-        )
-    if isinstance(model := deciding(model), Model):
-        return to_sql(model, dialect, output=output, label=label)
+def rules_to_sql(model: RuleTable, dialect: str, *, output: Output, label: object) -> str:
+    terms, wanted = terms_for(model, dialect), class_to_give(model, output, label)
+    rules = _Rules(model, terms)
+    if wanted is not None:
+        return terms.finished(rules.proba(wanted), pl.Float64())
+    return terms.finished(
+        _for_the_winner(terms, rules.votes, class_literals(model, terms)), model.info.class_list.dtype
+    )
+
+
+def ensemble_to_sql(model: Combination, dialect: str, *, output: Output, label: object) -> str:
     terms, wanted = terms_for(model, dialect), class_to_give(model, output, label)
     dtype = pl.Float64() if wanted is not None or model.info.classes is None else model.info.classes.dtype
-    return terms.finished(_written(model, terms, wanted), dtype)
+    return terms.finished((_by_vote if model.name == "vote" else _by_sums)(model, terms, wanted), dtype)
 
 
-def _written(model: RuleModel | EnsembleModel, terms: "Terms", wanted: int | None) -> str:
+def _by_sums(model: Combination, terms: "Terms", wanted: int | None) -> str:
     """The prediction, or the probability of the class that is `wanted`."""
-    if isinstance(model, RuleModel):
-        rules = _Rules(model, terms)
-        if wanted is not None:
-            return rules.proba(wanted)
-        return _for_the_winner(terms, rules.votes, class_literals(model, terms))
-    if model.combination == "vote":
-        return _by_vote(model, terms, wanted)
-    sums = Sums(model, terms)
+    sums = SumsSql(model, terms)
     if model.info.classes is None:
         return sums.number()
     if wanted is not None:
@@ -55,8 +47,8 @@ def _written(model: RuleModel | EnsembleModel, terms: "Terms", wanted: int | Non
     return _for_the_winner(terms, sums.standings(), class_literals(model, terms))
 
 
-def _by_vote(model: EnsembleModel, terms: "Terms", wanted: int | None) -> str:
-    order = precedence(model)
+def _by_vote(model: Combination, terms: "Terms", wanted: int | None) -> str:
+    order = model.decision.precedence(len(model.info.class_list))
 
     def counted(ballots: Iterable[Iterable[str]], *, may_be_null: bool = False) -> str:
         """Each member's ballot has its vote for each class, in order of precedence."""
@@ -66,38 +58,38 @@ def _by_vote(model: EnsembleModel, terms: "Terms", wanted: int | None) -> str:
         answers = class_literals(model, terms)
         return _for_the_winner(terms, with_head_starts(terms, votes), answers, may_be_null=may_be_null)
 
-    if sets := [_Rules(member, terms) for member in model.members if isinstance(member, RuleModel)]:
+    if sets := [_Rules(member, terms) for member in model.members if isinstance(member, RuleTable)]:
         return counted(map(rules.vote_for, order) for rules in sets)
     trees = [Cases(tree, terms) for tree in model.trees]
     sql = counted((_ballot(tree, terms, order) for tree in trees), may_be_null=True)
     if not any(tree.blending for tree in trees):
         return sql
-    return terms.or_else(sql, counted(map(Blend(tree, terms).vote_for, order) for tree in model.trees))
+    return terms.or_else(sql, counted(map(BlendSql(tree, terms).vote_for, order) for tree in model.trees))
 
 
 def _ballot(tree: Cases, terms: "Terms", order: list[int]) -> list[str]:
     """A tree's vote for each of these classes. All are NULL for a row that it blends."""
-    chosen = terms.shared(tree.sql(class_ids(tree.model, tree.model.nodes["prediction"]), blends=False))
-    vote = terms.shared(tree.sql(confidence(tree.model)))
+    chosen = terms.shared(tree.sql(tree.model.class_ids(), blends=False))
+    vote = terms.shared(tree.sql(tree.model.confidence()))
     return [f"{vote} * CASE WHEN {chosen} = {k} THEN 1 ELSE 0 END" for k in order]
 
 
 class _Rules:
-    """The steps of `models/firing.py`."""
+    """The steps of `model/ballot.py`."""
 
-    def __init__(self, model: RuleModel, terms: "Terms") -> None:
+    def __init__(self, model: RuleTable, terms: "Terms") -> None:
         fired = [" AND ".join(map(terms.test, regions)) for regions in rule_regions(model)]
-        by_class, self._terms, self._model = Ballot.of(model).by_class, terms, model
+        by_class, self._terms, self._model = model.ballot.by_class, terms, model
         self._n_fired = terms.shared(terms.sum(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in fired))
         self.votes, self._narrowest = {}, {}
         for k, own in by_class.items():
             arms = [f"WHEN {fired[rule]} THEN {vote}" for rule, vote in own]
             self.votes[k] = terms.shared(terms.sum(f"CASE {arm} ELSE 0 END" for arm in arms))
             self._narrowest[k] = terms.shared(f"CASE {' '.join(arms)} ELSE 0 END") if arms else "0"
-        self._winner = _for_the_winner(terms, self.votes, list(map(str, range(len(class_list(model))))))
+        self._winner = _for_the_winner(terms, self.votes, list(map(str, range(len(model.info.class_list)))))
 
     def proba(self, k: int) -> str:
-        equal = self._terms.number(1 / len(class_list(self._model)))
+        equal = self._terms.number(1 / len(self._model.info.class_list))
         own = self._terms.double(self._score(k)) if k in self.votes else self._terms.number(0)
         return self._unless_none_fire(f"{own} / {self._terms.sum(map(self._score, self.votes))}", equal)
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import polars as pl
 
 from pltree.errors import listed
+from pltree.expressions import is_text
 from pltree.io.csv.census import Census, having, is_missing_mark, lacking
 from pltree.io.csv.layout import Cell
 from pltree.io.csv.readings import DAY_FIRST, MONTH_FIRST, POINT, Parse, Reading
-from pltree.nodes.columns import is_text
 
 _FAULTS_SHOWN = 5
 _FORM_REMEDIES = {

@@ -8,6 +8,7 @@ import polars as pl
 import polars.selectors as cs
 
 from pltree.errors import unknown_column, warn
+from pltree.expressions import column, is_text
 from pltree.io.buckets import StorageOptions
 from pltree.io.csv.census import having, take_census
 from pltree.io.csv.choosing import Chooser, Parsing, describe_faults
@@ -18,7 +19,6 @@ from pltree.io.files import File, downloaded, reading, reading_files
 from pltree.io.listing import find_files
 from pltree.io.many_files import FilesSource
 from pltree.io.writing import PathLike
-from pltree.nodes.columns import column, is_text
 
 
 def scan_csv(

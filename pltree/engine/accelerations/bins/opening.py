@@ -9,8 +9,8 @@ from pltree.dataset.dataset import Shard
 from pltree.engine import plan
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
 from pltree.engine.accelerations.histograms import VALUE, Histograms, bin_of, n_bins
-from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import NodeRows
+from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     cast_unchecked,
     frame_of,

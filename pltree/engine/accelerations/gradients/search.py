@@ -7,9 +7,9 @@ import polars as pl
 from pltree.engine import plan
 from pltree.engine.accelerations.gradients.cuts import Layout, Sweep
 from pltree.engine.accelerations.gradients.histograms import sum_gradients
-from pltree.engine.fixed_point import Scale
 from pltree.engine.objectives.newton import RootScale
 from pltree.engine.rows import Rows
+from pltree.engine.scale import Scale
 from pltree.engine.search import Search, collect, count_values
 from pltree.engine.splitter import Splits, Splitter
 from pltree.runtime.kernels import Columns, joined, positions, scattered, true_positions

@@ -6,8 +6,9 @@ from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.ordered_categories import OrderedCategories
 from pltree.engine.accelerations.sorted_lists.gains import VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, key_sizes
-from pltree.engine.fixed_point import ONE, Scale
 from pltree.engine.objectives.base import squared_error_removed
+from pltree.engine.scale import Scale
+from pltree.runtime.fixed_point import ONE
 from pltree.runtime.kernels import Columns, cast_unchecked, repeated
 from pltree.runtime.keys import unpack
 from pltree.runtime.runs import Runs

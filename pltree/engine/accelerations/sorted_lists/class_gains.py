@@ -5,8 +5,8 @@ import polars as pl
 from pltree.engine.accelerations.cuts import Cuts
 from pltree.engine.accelerations.sorted_lists.gains import Gains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
-from pltree.engine.fixed_point import Scale
 from pltree.engine.objectives.classes import ONE_BIT, Classes
+from pltree.engine.scale import Scale
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
     cast_unchecked,

@@ -13,12 +13,12 @@ from pltree.engine.accelerations.sorted_lists.categories import count_categories
 from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains, TwoCountsGains
 from pltree.engine.accelerations.sorted_lists.gains import Gains, PoissonGains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
-from pltree.engine.fixed_point import Scale
 from pltree.engine.objectives.base import Sums
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
+from pltree.engine.scale import Scale
 from pltree.engine.search import category_candidates
 from pltree.engine.splitter import CutRule, Splitter, keeps_order
 from pltree.runtime.kernels import Columns, joined, positions, repeated, successors

@@ -15,8 +15,8 @@ from pltree.engine.accelerations.cuts import NO_CUT, n_sweeps
 from pltree.engine.accelerations.sorted_lists.best import contenders, first_to_reach
 from pltree.engine.accelerations.sorted_lists.depth import Depth
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, category_keys, ranks_in_order
-from pltree.engine.fixed_point import Scale
-from pltree.engine.rows import Matrix, Rows
+from pltree.engine.rows import Rows
+from pltree.engine.scale import Scale
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import (
@@ -30,6 +30,7 @@ from pltree.runtime.kernels import (
     true_positions,
 )
 from pltree.runtime.keys import pack
+from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 

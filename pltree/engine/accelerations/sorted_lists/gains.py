@@ -13,8 +13,9 @@ import polars as pl
 
 from pltree.engine.accelerations.cuts import NO_CUT, Cuts
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
-from pltree.engine.fixed_point import ONE, Scale, to_fixed_point, weight_in_fixed_point
 from pltree.engine.objectives.poisson import Poisson, deviance_of_mean
+from pltree.engine.scale import Scale
+from pltree.runtime.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from pltree.runtime.kernels import (
     cast_unchecked,
     cumulative_sum,

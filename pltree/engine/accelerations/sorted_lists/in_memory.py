@@ -8,7 +8,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset
 from pltree.engine.accelerations.sorted_lists.drawn import RankedMatrix
 from pltree.engine.accelerations.sorted_lists.handover import rows_that_fit
-from pltree.engine.rows import Matrix, NodeRows, Rows
+from pltree.engine.rows import NodeRows, Rows
 from pltree.runtime.distributed import Local
 from pltree.runtime.kernels import (
     join_rows,
@@ -18,6 +18,7 @@ from pltree.runtime.kernels import (
     stable_order,
     take_rows,
 )
+from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
-from pltree.engine.rows import Matrix, NodeRows
+from pltree.engine.rows import NodeRows
 from pltree.runtime.kernels import (
     cast_unchecked,
     joined,
@@ -18,6 +18,7 @@ from pltree.runtime.kernels import (
     tiled,
 )
 from pltree.runtime.keys import pack, unsigned_dtype
+from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import ChosenRuns, Runs
 
 # Short lists are joined into blocks of this many values, which share the cost of a call.

@@ -9,8 +9,8 @@ from pltree.engine.accelerations.sorted_lists import lists
 from pltree.engine.accelerations.sorted_lists.best import best_of_nodes
 from pltree.engine.accelerations.sorted_lists.depth import Depth
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, Partition
-from pltree.engine.fixed_point import Scale
 from pltree.engine.rows import Rows
+from pltree.engine.scale import Scale
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import true_positions

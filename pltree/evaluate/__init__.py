@@ -1,0 +1,1 @@
+"""Judging and explaining a model: scores, gains, stability, importance and contributions."""

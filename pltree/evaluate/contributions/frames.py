@@ -1,0 +1,78 @@
+"""Contributions as one elementwise step of a query: which answer is explained, and by which trees."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from pltree.errors import OptionError, first_few
+from pltree.evaluate.contributions.paths import Paths, paths_of
+from pltree.evaluate.contributions.shapley import Shapley
+from pltree.io.pandas import is_pandas
+from pltree.model.base import Model
+from pltree.model.nodes import NodeTable
+from pltree.model.planning import for_each_batch
+from pltree.model.transform import rows_of
+from pltree.runtime.kernels import chained, joined, repeated
+from pltree.runtime.runs import batches
+
+NODES_AT_ONCE = 2**15  # Small trees are taken together, so that one row does not need calls for each.
+PAIRS_AT_ONCE = 2**17  # Of a row and a branch. More would not stay in the processor's cache.
+ROWS_AT_ONCE = 2**13
+
+
+def contributions(model: Model, frame: Any, label: object) -> Any:
+    if model.members[0].kind != NodeTable.kind:
+        raise OptionError("Contributions follow the paths of trees. For a rule set, use fired() and rules().")
+    game, features = model.summands(_class_to_explain(model, label)), model.tested_features
+    rows, _ = rows_of(frame, features, "contributions")
+    names = [feature.name for feature in model.info.features]
+    groups = batches(pl.Series([len(tree.nodes) for tree in game.trees]), NODES_AT_ONCE)
+    paths = [paths_of(game.trees[group], game.amounts[group], features) for group in groups]
+    dtype = pl.Struct({str(j): pl.Float64 for j in range(len(names))})
+    step = for_each_batch(
+        features, partial(_of_batch, [each for each in paths if each.by_length], len(names)), dtype
+    )
+
+    values = [pl.col("values").struct[j].alias(name) for j, name in enumerate(names)]
+    if game.actual is None:
+        rows, bias = rows.select(values=step), pl.lit(game.start + sum(each.expected for each in paths))
+    else:
+        rows = rows.select(values=step, actual=game.actual)
+        bias = pl.col("actual") - pl.sum_horizontal(values)
+    name_of_bias = next(name for n in range(len(names) + 1) if (name := "bias" + "_" * n) not in names)
+    plan = rows.select(*values, bias.alias(name_of_bias))
+    if isinstance(frame, pl.LazyFrame):
+        return plan
+    return plan.collect().to_pandas().set_index(frame.index) if is_pandas(frame) else plan.collect()
+
+
+def _class_to_explain(model: Model, label: object) -> int | None:
+    classes = model.info.classes
+    if label is not None:
+        return model.info.class_position(label, "label")
+    if classes is not None and len(classes) > 2:
+        raise OptionError(f"Say which class to explain with label=. They are {first_few(classes.to_list())}.")
+    return None if classes is None else len(classes) - 1
+
+
+def _of_batch(groups: list[Paths], n_features: int, rows: pl.DataFrame) -> pl.Series:
+    slices = rows.iter_slices(ROWS_AT_ONCE) if rows.height else [rows]
+    return chained(_values(groups, n_features, some) for some in slices)
+
+
+def _values(groups: list[Paths], n_features: int, rows: pl.DataFrame) -> pl.Series:
+    totals = [repeated(0.0, rows.height, pl.Float64)] * n_features
+    for paths in groups if rows.height else ():
+        step, found = partial(paths.routes.walk.step, paths.routes.coded(rows, rows.height)), []
+        shapley, size = None, max(1, PAIRS_AT_ONCE // paths.branches.height)
+        for first in range(0, rows.height, size):
+            n_rows = min(size, rows.height - first)
+            if shapley is None or shapley.n_rows != n_rows:
+                shapley = Shapley(paths, n_rows, n_features)
+            found.append((shapley.values(step, first), n_rows))
+        totals = [
+            total + joined(values.slice(j * n_rows, n_rows) for values, n_rows in found)
+            for j, total in enumerate(totals)
+        ]
+    return pl.DataFrame({str(j): total for j, total in enumerate(totals)}).to_struct()

@@ -1,0 +1,110 @@
+"""The gains table: a tree's leaves as segments, from the highest training rate of one class to the lowest."""
+
+import polars as pl
+
+from pltree.errors import OptionError
+from pltree.io.opening import Source
+from pltree.model.batches import labelled_batches
+from pltree.model.counting import Tally, count_at_nodes, rest
+from pltree.model.nodes import NodeTable
+from pltree.model.shares import answering_nodes
+from pltree.model.training import lacks_factors, training_counts
+
+_positives, _negatives = pl.col("positives"), pl.col("negatives")
+_weight = _positives + _negatives
+_rate = _positives / _weight
+_MEASURES = {
+    "rate": _rate,
+    "lift": _rate / (_positives.sum() / _weight.sum()),
+    "woe": (_positives / _positives.sum()).log() - (_negatives / _negatives.sum()).log(),
+    "cumulative_share": _weight.cum_sum() / _weight.cum_sum().last(),
+    "cumulative_captured": _positives.cum_sum() / _positives.cum_sum().last(),
+}
+
+
+def gains(
+    model: NodeTable, rules: pl.DataFrame, source: Source | None, *, positive: object, weight: str | None
+) -> pl.DataFrame:
+    """The tree's `rules`, counted on `source` or else on the training rows.
+
+    The order is always that of training.
+    """
+    class_id = model.info.class_position(positive, "positive")
+    trained = _segments(model, training_counts(model), class_id)
+    if source is not None:
+        batches = labelled_batches(model, source, weight)
+        ends = count_at_nodes(model, batches, Tally(model.info.impurity), divides=False).ending.cast(
+            {"node": pl.Int64}
+        )
+        sizes = ends.group_by(leaf_id="node").agg(pl.sum("n_rows"))
+        counted = sizes.join(_segments(model, ends, class_id), on="leaf_id")
+    else:
+        _check_training_counts(model, weight)
+        leaves = _leaf_sizes(model).join(trained, on="leaf_id", how="left")
+        counted = pl.concat([leaves, _stopped(model, trained)])
+    return (
+        _ranked(model, rules, trained)
+        .join(counted, on="leaf_id", how="left", maintain_order="left")
+        .filter(~pl.col("otherwise") | pl.col("n_rows").is_not_null())
+        .fill_null(0)
+        .select(
+            "leaf_id", "rule", "n_rows", **{name: each.fill_nan(None) for name, each in _MEASURES.items()}
+        )
+    )
+
+
+def _check_training_counts(model: NodeTable, weight: str | None) -> None:
+    if weight is not None:
+        raise OptionError("weight names a column, so it needs data. Without data, training's weights count.")
+    if lacks_factors(model):
+        raise OptionError(
+            "This tree's file does not say what class_weight did to each class, so its training counts give "
+            "no true rates. Pass data, or refit the tree."
+        )
+
+
+def _segments(model: NodeTable, counts: pl.DataFrame, class_id: int) -> pl.DataFrame:
+    """`positives` and `negatives` by `leaf_id`, from the `weight` of each `actual` class at each `node`."""
+    weight, is_positive = pl.col("weight"), pl.col("is_positive")
+    return (
+        counts.with_columns(is_positive=model.info.class_ids(counts["actual"]).eq_missing(class_id))
+        .group_by(leaf_id="node")
+        .agg(positives=weight.filter(is_positive).sum(), negatives=weight.filter(~is_positive).sum())
+    )
+
+
+def _ranked(model: NodeTable, rules: pl.DataFrame, trained: pl.DataFrame) -> pl.DataFrame:
+    """The rules by falling rate, and on a tie the larger first. An empty leaf has the rate above it."""
+    nodes = model.nodes.select("parent_id", leaf_id="node_id").join(
+        trained, on="leaf_id", how="left", maintain_order="left"
+    )
+    rate = _rate.fill_nan(None).gather(answering_nodes(model.nodes))
+    # Rounded, so that equal rates tie however their weights were added up.
+    keys = nodes.select("leaf_id", rate=rate.round_sig_figs(12), size=_weight.fill_null(0).round_sig_figs(12))
+    return (
+        rules.join(keys, on="leaf_id")
+        .sort("rate", "size", "leaf_id", descending=[True, True, False], nulls_last=True)
+        .select("leaf_id", "rule", "otherwise")
+    )
+
+
+def _leaf_sizes(model: NodeTable) -> pl.DataFrame:
+    """C4.5 counts a row in every leaf that a part of it reaches. The rows are then shared out by weight."""
+    leaves, n_rows = model.nodes.filter("is_leaf"), model.nodes["n_rows"][0]
+    size = pl.col("n_rows")
+    if leaves["n_rows"].sum() > n_rows:
+        so_far = (pl.col("weight").cum_sum() / pl.col("weight").sum() * n_rows).round().cast(pl.Int64)
+        size = so_far - so_far.shift(fill_value=0)
+    return leaves.select(leaf_id="node_id", n_rows=size)
+
+
+def _stopped(model: NodeTable, trained: pl.DataFrame) -> pl.DataFrame:
+    """The rows that an inner node has and its children lack, as when `refit` meets an unseen label."""
+    amounts = "n_rows", "positives", "negatives"
+    nodes = model.nodes.select("parent_id", "n_rows", leaf_id="node_id").join(trained, on="leaf_id")
+    below = nodes.group_by(leaf_id="parent_id").agg(pl.sum(*amounts))
+    stopped = nodes.join(below, on="leaf_id", suffix="_below").select(
+        "leaf_id", *(rest(pl.col(name), pl.col(f"{name}_below")) for name in amounts)
+    )
+    # In ID4, rows that arrived before a node was split are absent from its children, but did not stop there.
+    return stopped.filter(pl.col("n_rows") > 0, pl.lit(not model.info.traits.forgets_rows))

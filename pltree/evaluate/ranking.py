@@ -1,0 +1,85 @@
+"""How well probabilities rank each class above the rest: AUC and the Kolmogorov-Smirnov statistic.
+
+Both need only the weight of a class's own rows, and of the others, at each distinct probability:
+
+    probability  own  others
+            0.9    2       0     Of the 3 * 4 pairs of an own row and another, the own row ranks higher
+            0.5    1       1     in 2 * 4 + 1 * 3 and ties in 1, so the AUC is 11.5 / 12.
+            0.0    0       3     Above 0 lie all the own rows and a quarter of the others, so KS is 0.75.
+"""
+
+import polars as pl
+
+from pltree.runtime.totals import Totals
+
+# The most bins in a histogram: the first in all, or the second for each class if that is more.
+MOST_BINS, BINS_FOR_EACH_CLASS = 2**19, 2**9
+
+_HALF = 0x3FE0_0000_0000_0000  # The bits of 0.5.
+_class_id, _ordinal, _own, _others = map(pl.col, ("class_id", "ordinal", "own", "others"))
+
+
+def to_ordinal(probability: pl.Expr) -> pl.Expr:
+    """An integer that sorts as the probability does, and is 0 for 0.
+
+    It is made of the bits of the distance from the nearer of 0 and 1. Without its last bits it still tells
+    1e-9 from 2e-9, and 1 - 1e-9 from 1 - 2e-9, as an even grid would not.
+
+    >>> p = pl.Series([0.0, 1e-9, 2e-9, 0.5, 1 - 2e-9, 1 - 1e-9, 1.0])
+    >>> pl.select(to_ordinal(pl.lit(p)) // 2**52).to_series().to_list()
+    [0, 993, 994, 1022, 1049, 1050, 2044]
+    """
+    distance = pl.min_horizontal(probability, 1 - probability).clip(lower_bound=0).abs()
+    bits = distance.reinterpret(dtype=pl.Int64)
+    return pl.when(probability <= 0.5).then(bits).otherwise(2 * _HALF - bits)
+
+
+class Histogram(Totals):
+    """`own` and `others` by `class_id` and the `ordinal` of a probability.
+
+    If there would be too many bins, each class keeps its part of them: its ordinals lose as few of their last
+    bits as will do. Each such grid lies within the next, so the result does not depend on the rows' order.
+    """
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__(lambda bins: bins.group_by(_class_id, _ordinal).sum())
+        self._n_classes, self._most_each = n_classes, max(MOST_BINS // n_classes, BINS_FOR_EACH_CLASS)
+        self._steps: pl.Series | None = None  # Of each class's grid.
+
+    def add(self, part: pl.DataFrame) -> None:
+        super().add(self._rounded(part))
+
+    def total(self) -> pl.DataFrame:
+        bins = super().total()
+        if self._steps is None:
+            if len(bins) <= self._most_each * self._n_classes:
+                return bins
+            self._steps = pl.ones(self._n_classes, pl.Int64, eager=True)
+        crowded = bins.filter(pl.len().over(_class_id) > self._most_each).sort(_class_id, _ordinal)
+        if crowded.is_empty():
+            return bins
+        # Neighbours stay apart until the highest bit in which they differ is lost.
+        bits = (64 - _ordinal.xor(_ordinal.shift()).bitwise_leading_zeros()).top_k(self._most_each).min()
+        lost = crowded.group_by(_class_id).agg(step=pl.lit(2, pl.Int64).pow(bits))
+        self._steps.scatter(lost["class_id"], lost["step"])
+        return self._rounded(bins)
+
+    def _rounded(self, bins: pl.DataFrame) -> pl.DataFrame:
+        step = 1 if self._steps is None else pl.lit(self._steps).gather(_class_id)
+        return bins.group_by(_class_id, _ordinal // step * step).agg(_own.sum(), _others.sum())
+
+
+def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:
+    """The `auc` and `ks` of each `class_id` that has rows, from rows of this `weight` in all.
+
+    `histogram` has every own row. Those of the others that it lacks have a probability of 0.
+    """
+    unlisted = (weight - _own.sum() - _others.sum()).clip(lower_bound=0)
+    at_zero = histogram.group_by(_class_id).agg(ordinal=pl.lit(0, pl.Int64), own=pl.lit(0.0), others=unlisted)
+    distinct = pl.concat([histogram, at_zero]).group_by(_class_id, _ordinal).sum().sort(_class_id, _ordinal)
+    own, others = _own / _own.sum(), _others / _others.sum()
+    scores = distinct.group_by(_class_id).agg(
+        auc=(own * (others.cum_sum() - others / 2)).sum(),
+        ks=(own.cum_sum() - others.cum_sum()).abs().max(),
+    )
+    return scores.filter(pl.col("auc").is_not_nan()).with_columns(pl.col("auc", "ks").clip(0, 1))

@@ -1,0 +1,139 @@
+"""What one tree or rule set answers, from the nodes at which its rows end. It follows `standalone.py`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pltree.export.onnx.graph import DOUBLE, Graph, Value
+from pltree.export.onnx.walk import Tests, for_each_row
+from pltree.export.plain import Plain
+
+
+class Answer(NamedTuple):
+    label: Value  # One column: the position of the predicted class.
+    shares: Value  # A column for each class.
+    vote: Value  # One column: what the label counts for in an ensemble.
+
+
+@dataclass(frozen=True)
+class Members:
+    graph: Graph
+    tests: Tests
+    matrix: Value
+    n_classes: int
+
+    def answer(self, member: Plain, start: int) -> Answer:
+        """`start` is the member's first node in `tests`."""
+        return self._of_rules(member, start) if "by_class" in member else self._of_tree(member, start)
+
+    def by_class(self, listed: Sequence[Iterable[tuple[int, float]]]) -> Value:
+        """A table with a row for each list of classes and amounts, and a column for each class."""
+        self.graph.check_room(len(listed) * self.n_classes)
+        table = [0.0] * (len(listed) * self.n_classes)
+        for row, entries in enumerate(listed):
+            for k, amount in entries:
+                table[row * self.n_classes + k] = amount
+        return self.graph.doubles(table, len(listed), self.n_classes)
+
+    def is_class(self, label: Value) -> Value:
+        """A column for each class, which is true in the label's."""
+        return self.graph.op("Equal", label, self.graph.integers(range(self.n_classes)))
+
+    def likeliest(self, shares: Value, decision: Plain) -> Value:
+        """One column with the position of the class that a `Decision` with no costs chooses."""
+        graph, op = self.graph, self.graph.op
+        is_tied = op("GreaterOrEqual", shares, op("Sub", graph.across("ReduceMax", shares), decision["tie"]))
+        standing = graph.doubles([1.0 + (k == decision["favoured"]) for k in range(self.n_classes)])
+        return graph.first_largest(op("Where", is_tied, standing, 0.0))
+
+    def _of_tree(self, tree: Plain, start: int) -> Answer:
+        graph, op = self.graph, self.graph.op
+        end = op("Sub", self.tests.descend(graph, self.matrix, [start]), start)
+        label, node = op("Gather", graph.integers(tree["answers"]), end), graph.flat(end)
+        shares = op("Gather", self.by_class(tree["shares"]), node)
+        if tree["blend"]:
+            is_inner = graph.integers([test is not None for test in tree["tests"]])
+            stopped = op("Transpose", op("NonZero", op("Gather", is_inner, node)))
+            own_label, own_shares = self._blended(tree, start, op("Gather", self.matrix, graph.flat(stopped)))
+            label, shares = (
+                op("ScatterND", label, stopped, own_label),
+                op("ScatterND", shares, stopped, own_shares),
+            )
+        return Answer(label, shares, op("GatherElements", shares, label, axis=1))
+
+    def _blended(self, tree: Plain, start: int, rows: Value) -> tuple[Value, Value]:
+        graph, op, blend = self.graph, self.graph.op, tree["blend"]
+        ends = [node for node, fractions in enumerate(blend["fractions"]) if not fractions]
+        parts = graph.columns(self._parts(tree, start, rows), ends)
+        listed = [blend["shares"][node] for node in ends]
+        shares = op("MatMul", parts, self.by_class(listed))
+        if (costs := blend["decision"]["costs"]) is None:
+            label = self.likeliest(shares, blend["decision"])
+        else:
+            is_listed = op("MatMul", parts, self.by_class([[(k, 1.0) for k, _ in own] for own in listed]))
+            costs = op("Transpose", self.by_class(list(map(enumerate, costs))))
+            costs = op("Where", op("Greater", is_listed, 0.0), op("MatMul", shares, costs), math.inf)
+            most = op("Mul", graph.across("ReduceMin", costs), 1 + blend["decision"]["tie"])
+            label = graph.first_largest(graph.cast(op("LessOrEqual", costs, most), DOUBLE))
+        if blend["prior"] is None:
+            return label, shares
+        size = op("MatMul", parts, graph.doubles([blend["sizes"][node] for node in ends], len(ends), 1))
+        drawn = op("Add", op("Mul", size, shares), self.by_class([blend["prior"]]))
+        return label, op("Div", drawn, op("Add", size, 1.0))
+
+    def _parts(self, tree: Plain, start: int, rows: Value) -> Value:
+        """How much of each row reaches each node: the product, along its path, of what takes each branch."""
+        graph, op, n_nodes = self.graph, self.graph.op, len(tree["tests"])
+        parents, fractions = [0] * n_nodes, [0.0] * n_nodes
+        for node, test in enumerate(tree["tests"]):
+            if test is None:
+                continue
+            _, keys, children, _, _ = test
+            for child in children.values() if keys is None else children:
+                parents[child] = node
+            for child, fraction in tree["blend"]["fractions"][node]:
+                parents[child], fractions[child] = node, fraction
+        nodes, above = graph.integers(range(start, start + n_nodes)), [start + node for node in parents]
+        goes_to = graph.columns(self.tests.step(graph, rows, for_each_row(graph, rows, nodes)), parents)
+        is_root = op("Equal", nodes, start)
+        is_taken = graph.cast(op("Or", op("Equal", goes_to, nodes), is_root), DOUBLE)
+        is_divided = op("And", op("Equal", goes_to, graph.integers(above)), op("Not", is_root))
+        parts = op("Where", is_divided, graph.doubles(fractions), is_taken)
+        while any(parents):  # Each round doubles the length of path that is covered.
+            parts = op("Mul", parts, graph.columns(parts, parents))
+            parents = [parents[node] for node in parents]
+        return parts
+
+    def _of_rules(self, rules: Plain, start: int) -> Answer:
+        graph, op = self.graph, self.graph.op
+        order = [k for k, _ in rules["by_class"]]
+        listed = [(k, root, float(vote)) for k, own in rules["by_class"] for root, vote in own]
+        if listed:
+            ends = self.tests.descend(graph, self.matrix, [start + root for _, root, _ in listed])
+            is_leaf = graph.doubles([test is None for test in rules["tests"]])
+            fired = op("Gather", is_leaf, op("Sub", ends, start))
+        else:  # One rule that never fires stands in, since a table cannot be empty.
+            listed, fired = [(order[0], 0, 0.0)], for_each_row(graph, self.matrix, graph.doubles([0.0]))
+        votes = op("MatMul", fired, self.by_class([[(k, vote)] for k, _, vote in listed]))
+        label = op("Gather", graph.integers(order), graph.first_largest(graph.columns(votes, order)))
+        n_fired = graph.across("ReduceSum", fired)
+        both = op("Div", votes, op("Max", n_fired, 1.0)), self._narrowest(fired, listed)
+        scores = op("Where", self.is_class(label), op("Max", *both), op("Min", *both))
+        none_fired = op("Equal", n_fired, 0.0)
+        shares = op(
+            "Where", none_fired, 1 / self.n_classes, op("Div", scores, graph.across("ReduceSum", scores))
+        )
+        vote = op("Div", op("GatherElements", scores, label, axis=1), float(rules["whole_vote"]))
+        return Answer(label, shares, op("Where", none_fired, rules["default_vote"], vote))
+
+    def _narrowest(self, fired: Value, listed: list[tuple[int, int, float]]) -> Value:
+        """For each class, the vote of the first of its rules that fires, or 0."""
+        graph, op = self.graph, self.graph.op
+        classes = [k for k, _, _ in listed]
+        earlier = op("CumSum", fired, 1, exclusive=1)
+        first_of_class = {k: rule for rule, k in reversed(list(enumerate(classes)))}
+        is_first = op("Equal", earlier, graph.columns(earlier, [first_of_class[k] for k in classes]))
+        return op(
+            "MatMul", op("Where", is_first, fired, 0.0), self.by_class([[(k, v)] for k, _, v in listed])
+        )

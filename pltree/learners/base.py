@@ -1,0 +1,287 @@
+"""What all learners share. `fit` encodes the data as a `Dataset`, and runs the engine with a `GrowthRule`."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+
+import polars as pl
+
+from pltree.dataset.conversions import as_fitted
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.load import EncodingOptions, load
+from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
+from pltree.edit.refit import with_positive_rates
+from pltree.edit.start import Start
+from pltree.engine.grow import GrowthRule, grow
+from pltree.engine.output.grown import Grown
+from pltree.engine.output.table import to_model
+from pltree.engine.rows import Rows
+from pltree.errors import OptionError, refusal
+from pltree.io.buckets import StorageOptions
+from pltree.io.opening import Data, Source, open_source
+from pltree.learners import saved_options
+from pltree.learners.case_weights import in_users_unit, plan_in_cases
+from pltree.learners.chance import warn_about_chance_splits
+from pltree.learners.option_names import UnknownOptionError, check_names, checking_names, keywords_of
+from pltree.learners.options import check_whole
+from pltree.model.batches import in_known_forms
+from pltree.model.info import Impurity, ModelInfo, Traits, Unmatched
+from pltree.model.nodes import NodeTable
+from pltree.models import LEARNERS, Tree
+from pltree.runtime.budget import Budget, plan_budget
+from pltree.runtime.progress import Report, progress_line
+from pltree.runtime.store import Scratch
+
+Result = TypeVar("Result", covariant=True)
+
+_TRAITS_FROM_OPTIONS = ("class_weight", "category_penalty", "monotonic")
+# The options that might stop a learner from splitting a node at all, and the values at which they do not.
+_WITHOUT_STOPPING = {
+    "max_leaf_nodes": None,
+    "min_samples_split": 2,
+    "min_impurity_decrease": 0.0,
+    "ccp_alpha": 0.0,
+    "category_penalty": 0.0,
+    "min_gain": 0.0,
+    "alpha_split": 1.0,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC, Generic[Result]):
+    """A frozen set of options, checked when it is made."""
+
+    max_depth: int | None = None
+
+    _unmatched: ClassVar[Unmatched] = "stop"
+    _weights_are_cases: ClassVar[bool] = False  # Whether its leaf sizes and tests count weight as cases.
+    _traits: ClassVar[Traits] = Traits()  # Those that do not depend on its options.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        LEARNERS.setdefault(cls.__name__, lambda info: cls(**saved_options.restored(info)))
+
+    def __new__(cls, *unnamed: Any, **options: Any) -> Self:
+        if unnamed:
+            raise UnknownOptionError(
+                f"{cls.__name__} takes its options by name, as in max_depth=3. Data goes to fit()."
+            )
+        of_fit = dict.fromkeys(keywords_of(cls.fit), "Give it to fit().")
+        check_names(options, [option.name for option in fields(cls)], cls.__name__, of_fit)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        check_whole(self, "max_depth", 0, optional=True)
+
+    @checking_names
+    def fit(
+        self,
+        data: Data,
+        target: str,
+        *,
+        features: ColumnNames | None = None,
+        exclude: ColumnNames = (),
+        categorical: ColumnNames = (),
+        ordinal: ColumnNames = (),
+        weight: str | None = None,
+        start: Tree | None = None,
+        memory_limit: int | str | None = None,
+        temp_dir: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        progress: bool | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> Result:
+        """Fit a model that predicts the column `target`.
+
+        Args:
+            data: A frame, eager or lazy; a path, folder or glob (Parquet, IPC, CSV); or an Arrow stream.
+            features: Names or a selector. By default, every column but the target and the weight.
+            exclude: Columns to leave out of those.
+            categorical: Columns of whole numbers to treat as labels.
+            ordinal: Enum columns to cut in their declared order.
+            weight: A column of row weights.
+            start: A tree whose splits are kept, and from whose leaves growth goes on.
+            memory_limit: Bytes, or text such as "1GB". By default, half the available memory.
+            temp_dir: Where rows that do not fit the limit are kept during the fit.
+            client: A `dask.distributed.Client`, whose workers then read and keep the rows.
+            progress: Whether to show progress. By default, for a slow fit in a terminal or notebook.
+            storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path, as in polars.
+        """
+        kept = None if start is None else _start_for(self, start)
+        source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
+        if kept is not None:
+            source = in_known_forms(kept.model, as_fitted(source, kept.model.tested_features))
+        names = RoleNames(target, features, exclude, categorical, ordinal, weight)
+        source, roles = with_roles(self, source, names, kept)
+        with Scratch(temp_dir) as scratch, progress_line(progress) as report:
+            budget = self._budget(roles, memory_limit)
+            dataset = load(source, roles, self._encoding_options(), budget, scratch, client)
+            learner, roles = self._for(dataset), roles.with_only(dataset.encoding.names)
+            if kept is None:
+                return learner._fit(dataset, roles, report)
+            return learner._grow_on(kept, dataset, roles, report)
+
+    @checking_names
+    def candidate_splits(
+        self,
+        data: Data,
+        target: str,
+        *,
+        features: ColumnNames | None = None,
+        exclude: ColumnNames = (),
+        categorical: ColumnNames = (),
+        ordinal: ColumnNames = (),
+        weight: str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> pl.LazyFrame:
+        """The split search of a node that holds all of `data`: one row for each candidate, with its score.
+
+        It is the plan that `fit` runs, and reads nothing until it is collected.
+        """
+        source = open_source(data, storage_options=storage_options)
+        source, roles = with_roles(
+            self, source, RoleNames(target, features, exclude, categorical, ordinal, weight)
+        )
+        rows = source.lazy(roles.columns)
+        if self._weights_are_cases or self._traits.weights_have_mean_1:
+            rows = plan_in_cases(rows, roles, keeps_counts=self._weights_are_cases)
+        return self._candidates(rows, roles)
+
+    @abstractmethod
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Result: ...
+
+    @abstractmethod
+    def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
+
+    def _split_leaf(self, start: Start, source: Source, **fit_options: Any) -> NodeTable:
+        """Split the one leaf that `start` names, once, whatever option would have stopped that."""
+        assert start.only is not None
+        options = {name: value for name, value in _WITHOUT_STOPPING.items() if hasattr(self, name)}
+        one_split: Any = replace(self, max_depth=start.model.nodes["depth"][start.only] + 1, **options)
+        return cast(
+            NodeTable, one_split.fit(source, start.model.info.target, start=start, **fit_options)._model
+        )
+
+    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Result:
+        """Only for a learner that `_start_for` accepts."""
+        raise NotImplementedError
+
+    def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
+        return plan_budget(memory_limit, len(roles.columns))
+
+    def _for(self, dataset: Dataset) -> Self:
+        """The learner with any option changed that cannot apply to these rows."""
+        return self
+
+    def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        return resolve_roles(schema, names)
+
+    def _encoding_options(self) -> EncodingOptions:
+        return EncodingOptions()
+
+    def _impurity(self) -> Impurity:
+        return "entropy"
+
+    def _info(self, roles: Roles, classes: pl.Series | None) -> ModelInfo:
+        options = {option.name: saved_options.plain(getattr(self, option.name)) for option in fields(self)}
+        name, impurity = type(self).__name__, self._impurity()
+        return ModelInfo(
+            roles.target,
+            roles.target_dtype,
+            classes,
+            roles.features,
+            name,
+            options,
+            impurity,
+            self._unmatched,
+            replace(
+                self._traits, **{name: options[name] for name in _TRAITS_FROM_OPTIONS if name in options}
+            ),
+            weight=roles.weight,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeLearner(Learner[Tree]):
+    """A learner that runs the engine once, and so can grow a tree from each of several choices of rows."""
+
+    @abstractmethod
+    def _rule(self, rows: Rows) -> GrowthRule:
+        """The objective, the kind of split and when to stop."""
+
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        [model] = self._learn(dataset, roles, [None], report)
+        warn_about_chance_splits(model)
+        return Tree(model)
+
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[NodeTable]:
+        """A tree from each choice of rows. Small trees are grown together, to share each depth's cost."""
+        self._check_target(dataset, roles)
+        info = self._info(roles, dataset.encoding.classes)
+        together = max(1, dataset.budget.shard_rows // 2 // dataset.n_rows)
+        for start in range(0, len(choices), together):
+            some = choices[start : start + together]
+            rows = self._rows(dataset, roles, some)
+            grown = grow(rows, self._rule(rows), report)
+            del rows
+            yield from (
+                self._pruned(self._node_table(grown.tree(root), dataset, info)) for root in range(len(some))
+            )
+
+    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        info = replace(self._info(roles, dataset.encoding.classes), features=start.features(roles))
+        self._check_target(dataset, roles)
+        rows = self._rows(dataset, roles, [None])
+        grown, origin = start.grow(rows, self._rule(rows), info.impurity, report)
+        model = self._pruned(*start.restored(self._node_table(grown, dataset, info), origin))
+        if start.only is None:  # Otherwise this is one step of `split`, which judges its own result.
+            warn_about_chance_splits(model)
+            model = with_positive_rates(model)
+        return Tree(model)
+
+    def _check_target(self, dataset: Dataset, roles: Roles) -> None:
+        """Refuse a target that the criterion cannot fit. This may take a pass over the rows."""
+
+    def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
+        return Rows.at_roots(dataset, choices)
+
+    def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
+        return in_users_unit(to_model(grown, dataset.encoding, info), dataset.case_weight)
+
+    def _pruned(self, model: NodeTable, is_kept: pl.Series | None = None) -> NodeTable:
+        """`is_kept` marks the nodes whose splits came from `start`, and so must stay."""
+        return model
+
+
+def with_roles(
+    learner: Learner[Any], source: Source, names: RoleNames, start: Start | None = None
+) -> tuple[Source, Roles]:
+    """Each column's role for this learner, and the source with its columns in the types of those roles."""
+    schema, names = source.schema, names.with_categories_of(source)
+    if start is None:
+        roles = learner._roles(schema, names)
+    else:
+        roles = start.roles(learner._roles(schema, start.names(names, schema)), schema)
+    return in_role_types(source, roles), roles
+
+
+def _start_for(learner: Learner[Any], tree: Tree | Start) -> Start:
+    name = type(learner).__name__
+    # C4.5's pruning could replace the splits that are to be kept.
+    if not isinstance(learner, TreeLearner) or learner._unmatched == "blend":
+        raise OptionError(
+            f"{name} cannot grow on from a tree. start= is for CART, CARTRegressor, CHAID and the ID3 family."
+        )
+    if not isinstance(tree, Tree | Start):
+        raise refusal("start", tree, "None or a Tree")
+    start = Start(tree._model) if isinstance(tree, Tree) else tree
+    if start.model.info.unmatched != learner._unmatched:
+        raise OptionError(
+            f"{name} cannot grow on from a tree of {start.model.info.learner}, since they treat missing and "
+            "unseen values differently. Start from a tree of its own kind."
+        )
+    return start

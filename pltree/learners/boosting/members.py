@@ -1,0 +1,95 @@
+"""A boosted tree's steps, and its node table.
+
+It is a regression tree of the step that each row would take alone, its gradient over its hessian, with the
+hessian as the row's weight. A node's `mean` is that of those steps. Its `prediction` is what it adds to the
+score: the same, drawn towards 0 by `l2` and times the learning rate.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding
+from pltree.engine.objectives.newton import loss_removed
+from pltree.engine.output.grown import Grown
+from pltree.engine.output.table import to_joint_model, trees_of
+from pltree.learners.boosting.leaves import WHOLE
+from pltree.learners.boosting.predictions import ScoreTotals, Setting
+from pltree.model.info import ModelInfo
+from pltree.model.monotonic import bounded
+from pltree.model.nodes import NodeTable
+from pltree.runtime.kernels import Columns, join_rows, joined, repeated, true_positions
+from pltree.runtime.runs import Runs, batches
+
+_NODES_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Member:
+    grown: Grown  # In codes, with the counts of its sample.
+    sums: Columns  # LEAF_SUMS of every node's subtree, as floats in the units of the rows' own derivatives.
+    steps: pl.Series
+
+
+@dataclass(frozen=True)
+class Stepping:
+    l2: float  # In the unit of the hessians.
+    rate: float
+    largest: float
+    directions: pl.Series | None  # Of the features, where some are monotonic.
+
+    def member(self, grown: Grown, leaf_sums: Columns, totals: ScoreTotals) -> Member:
+        parents, sums = grown.nodes["parent"].to_list(), {}
+        for name, column in leaf_sums.items():
+            own = column.to_list()
+            for node in range(len(own) - 1, 0, -1):
+                own[parents[node]] += own[node]
+            sums[name] = pl.Series(own, dtype=column.dtype)
+        sums["hessian"] += 1  # Rounded up, so that no node weighs 0.
+        units = totals._asdict() | {"squares": totals.gradient / totals.hessian * totals.gradient}
+        sums |= {name: sums[name].cast(pl.Float64) * (unit / WHOLE) for name, unit in units.items()}
+        steps = (sums["gradient"] / (sums["hessian"] + self.l2) * self.rate).clip(-self.largest, self.largest)
+        if self.directions is not None:
+            tests = grown.tests
+            steps = bounded(
+                steps, tests["node"], self.directions[tests["feature"]].set(tests["next_value"].is_null(), 0)
+            )
+        return Member(grown, sums, steps)
+
+
+def node_tables(
+    members: Sequence[Member], encoding: Encoding, setting: Setting, l2: float, info: ModelInfo
+) -> Iterator[NodeTable]:
+    """`encoding` is that of the dataset as it was read."""
+    for batch in batches(pl.Series([len(member.steps) for member in members]), _NODES_AT_ONCE):
+        yield from trees_of(_node_table(members[batch], encoding, setting, l2, info))
+
+
+def _node_table(
+    members: Sequence[Member], encoding: Encoding, setting: Setting, l2: float, info: ModelInfo
+) -> NodeTable:
+    grown = Grown.end_to_end([each.grown for each in members])
+    sums = join_rows([each.sums for each in members])
+    trees, tests = Runs.of_sizes(pl.Series([len(each.steps) for each in members])), grown.tests
+    step_scale, weight = setting.loss.step_scale, sums["hessian"]
+    removed = loss_removed(sums["gradient"], weight, repeated(l2, 1, pl.Float64))
+    removed /= trees.spread(weight[trees.starts])
+    left = true_positions((grown.nodes["branch"] == 0).fill_null(False))
+    gain = (removed[left] + removed[left + 1] - removed[tests["node"]]).clip(0.0)
+    # All the rows went left up to the cut's own code, and not only those of the sample.
+    code = tests["value"].cast(pl.UInt32)
+    codes = {"value": code, "next_value": (code + 1).set(tests["next_value"].is_null(), None)}
+    values = {name: encoding.edge_of(tests["feature"], own.fill_null(0)) for name, own in codes.items()}
+    # The sample's weights stay until the table is written, as they decide where unseen values go.
+    grown = replace(grown, tests=tests.with_columns(**values, gain=gain))
+    nodes = to_joint_model(grown, replace(encoding, classes=None, target_scale=step_scale), info).nodes
+    mean = sums["gradient"] / weight
+    counted = {
+        "n_rows": sums["n"],
+        "weight": weight * (setting.loss.hessian_scale * setting.weight_unit),
+        "impurity": (sums["squares"] / weight - mean * mean).clip(0.0) * step_scale * step_scale,
+        "mean": mean * step_scale,
+        "prediction": joined(each.steps for each in members) * step_scale,
+    }
+    return NodeTable(nodes.with_columns(**counted), info)

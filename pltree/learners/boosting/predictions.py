@@ -1,0 +1,229 @@
+"""Every row's fit, kept beside its shard from round to round, in memory if there is room.
+
+The work is done in *pieces* of a shard that are short enough for the processor's cache. Whatever is summed
+over the rows is either summed as integers or rounded afterwards, so the pieces do not change the model.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+
+from pltree.dataset.copies import KeyedRows
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.folds import folds_by_key
+from pltree.engine.objectives.averages import Averages
+from pltree.engine.rows import Rows
+from pltree.errors import DataError
+from pltree.learners.boosting.losses import Fit, Loss, PoissonLoss, SquaredLoss
+from pltree.runtime.distributed import Distributed
+from pltree.runtime.fixed_point import EXACT_ONE, exact_sum
+from pltree.runtime.store import Scratch, Store
+from pltree.runtime.threads import in_threads
+
+Result = TypeVar("Result")
+
+_PIECE_ROWS, _PIECE_VALUES = 250_000, 2**20
+_BYTES_PER_SCORE = 20  # A fit, the one that replaces it, and the leaves.
+_NEAR = 1.5
+_LEAST_SPAN = 2.0**-60  # That of a constant target.
+_FOLDS = 10
+# Classes are dealt from the first fold on. So a class of one row is learnt from, and one of two is tested.
+_HELD_OUT_FOLD = 1
+
+
+class ScoreTotals(NamedTuple):
+    """Of one score, over the rows that are learnt from. They set the scales of the sums that follow."""
+
+    gradient: float  # The sum of the absolute values.
+    hessian: float
+
+    @classmethod
+    def of_pieces(cls, pieces: Iterable["ScoreTotals"]) -> "ScoreTotals":
+        return cls(*(_coarse(sum(own)) for own in zip(*pieces, strict=True)))
+
+    def is_near(self, other: "ScoreTotals") -> bool:
+        return all(1 / _NEAR < one / two < _NEAR for one, two in zip(self, other, strict=True))
+
+
+@dataclass(frozen=True)
+class Setting:
+    loss: Loss
+    weight_unit: float  # Weights are divided by this, so that their sums are finite.
+    holds_out: bool  # If so, each row's key is its fold.
+    threads: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some adjacent rows of a shard, while they are worked on."""
+
+    setting: Setting
+    start: int
+    number: int  # That of its first row in the whole dataset.
+    y: pl.Series
+    w: pl.Series | None
+    is_held_out: pl.Series | None
+    store: Store  # The column `fit{k}` for each score, and between two passes `leaf{k}`.
+
+    @property
+    def numbers(self) -> pl.Series:
+        return pl.int_range(self.number, self.number + len(self.y), eager=True)
+
+    @property
+    def fit(self) -> Fit:
+        return [self.store[f"fit{score}"] for score in range(self.setting.loss.n_scores)]
+
+    def derivatives(self, score: int) -> tuple[pl.Series, pl.Series]:
+        """Times the rows' weights, and 0 where a row is held out."""
+        both = self.setting.loss.derivatives(self.store[f"fit{score}"], score, self.y)
+        gradient, hessian = both if self.w is None else (each * self.w for each in both)
+        if self.is_held_out is None:
+            return gradient, hessian
+        return gradient.set(self.is_held_out, 0.0), hessian.set(self.is_held_out, 0.0)
+
+    def weighted_sum(self, values: pl.Series, *, held_out: bool) -> int:
+        """In the unit of `exact_sum`."""
+        values = values if self.w is None else values * self.w
+        if self.is_held_out is not None:
+            values = values.filter(self.is_held_out == held_out)
+        return exact_sum(values)
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Of one shard."""
+
+    shard: Shard
+    setting: Setting
+    piece_rows: int
+    stores: list[Store]
+
+    def each_piece(self, work: Callable[[Piece], Result]) -> Iterator[Result]:
+        setting, shard = self.setting, self.shard
+        y, w = shard.targets(), shard.weights() if "w" in shard.store else None
+        is_held_out = shard.row_keys() == _HELD_OUT_FOLD if setting.holds_out else None
+
+        def of_piece(index: int) -> Result:
+            rows = slice(start := index * self.piece_rows, start + self.piece_rows)
+            number, held_out = shard.first_row + start, None if is_held_out is None else is_held_out[rows]
+            own_w = None if w is None else w[rows] / setting.weight_unit
+            return work(Piece(setting, start, number, y[rows], own_w, held_out, self.stores[index]))
+
+        return in_threads(of_piece, range(len(self.stores)), setting.threads)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        return sum(store.__sizeof__() for store in self.stores)
+
+
+@dataclass(frozen=True)
+class AllFits:
+    dataset: Dataset
+    setting: Setting
+    by_shard: Distributed[Fits]
+    start: list[float]
+    held_out_weight: int  # In the unit of `exact_sum`.
+    unit_of_l2: float  # The weight of an average row, so that no unit of weight changes what `l2` does.
+    span: float  # Squared errors are summed in this unit, since the target may vary little beside its size.
+
+    @classmethod
+    def first(cls, dataset: Dataset, loss: Loss, held_out_seed: int | None, target: str) -> "AllFits":
+        """The best constant for the rows that are learnt from."""
+        if held_out_seed is not None:
+            keyed = KeyedRows.of(dataset).dataset
+            dataset = folds_by_key(keyed, _FOLDS, stratify=True, seed=held_out_seed).dataset
+        setting = Setting(loss, dataset.weight_unit(), held_out_seed is not None, dataset.budget.threads)
+        budget = dataset.budget
+        piece_rows = max(1, min(_PIECE_ROWS, budget.shard_rows // 2, _PIECE_VALUES // loss.n_scores))
+        empty = dataset.shards.map(partial(_empty, setting, piece_rows, _scratch_if_needed(dataset, loss)))
+        by_piece = (each for of_shard in empty.collect(_sums_of_target) for each in of_shard)
+        n_rows, n_positive, n_negative, weight, held_out_weight, *sums = map(sum, zip(*by_piece, strict=True))
+        if held_out_seed is not None and not (weight and held_out_weight):
+            raise DataError(
+                f"early_stopping holds out a tenth of the rows, and these {dataset.n_rows:,} are too few for "
+                "that. Leave it out."
+            )
+        if isinstance(loss, PoissonLoss) and (n_negative or not sums[0]):
+            fault = "is negative in some rows" if n_negative else "is 0 in every row that is learnt from"
+            raise DataError(f"loss='poisson' is for counts or rates, but the target {target!r} {fault}.")
+        start = loss.start([each / weight for each in sums])
+        # A Poisson hessian is in the target's unit, so it is measured by a row that has events.
+        total, count = (sums[0], n_positive) if isinstance(loss, PoissonLoss) else (weight, n_rows)
+        unit_of_l2 = total / (count * EXACT_ONE)
+        is_spanned = setting.holds_out and isinstance(loss, SquaredLoss)
+        span = Averages.over(Rows.at_roots(dataset)).unit.clip(_LEAST_SPAN).item() if is_spanned else 1.0
+        return cls(
+            dataset, setting, empty.map(partial(_started, start)), start, held_out_weight, unit_of_l2, span
+        )
+
+    def held_out_loss(self) -> float:
+        """The mean over the rows that are held out, or 0 if none are. `loss_as_given` gives it its unit."""
+        if not self.setting.holds_out:
+            return 0.0
+        return sum(self.by_shard.collect(partial(_held_out_loss, self.span))) / self.held_out_weight
+
+    def loss_as_given(self, loss: float) -> float:
+        step = self.setting.loss.step_scale * self.span
+        return loss * step * step * self.setting.loss.hessian_scale
+
+
+def with_fits(new_fit: Callable[[Piece], Fit], fits: Fits) -> Fits:
+    def work(piece: Piece) -> Store:
+        return Store.of({f"fit{score}": own for score, own in enumerate(new_fit(piece))}, piece.store.scratch)
+
+    return replace(fits, stores=list(fits.each_piece(work)))
+
+
+def _held_out_loss(span: float, fits: Fits) -> int:
+    def work(piece: Piece) -> int:
+        is_held_out = piece.is_held_out
+        assert is_held_out is not None
+        fit, y = [each.filter(is_held_out) for each in piece.fit], piece.y.filter(is_held_out)
+        losses = fits.setting.loss.of_rows(fit, y) * (1 / span / span)
+        return exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))
+
+    return sum(fits.each_piece(work))
+
+
+def _coarse(total: float) -> float:
+    """Rounded to about 3%, which hides the last bits that depend on the order of a sum. It is never 0.
+
+    The grid is shifted off the powers of two, on which a total may well fall exactly.
+    """
+    return math.exp2(round(math.log2(max(total, 1e-250)) * 16 + 0.3) / 16)
+
+
+def _scratch_if_needed(dataset: Dataset, loss: Loss) -> Scratch | None:
+    held = sum(shard.__sizeof__() for shard in dataset.shards.items)
+    has_room = held + dataset.n_rows * loss.n_scores * _BYTES_PER_SCORE <= dataset.budget.row_bytes
+    return None if has_room else dataset.scratch
+
+
+def _empty(setting: Setting, piece_rows: int, scratch: Scratch | None, shard: Shard) -> Fits:
+    return Fits(shard, setting, piece_rows, [Store({}, scratch)] * -(-shard.height // piece_rows))
+
+
+def _sums_of_target(fits: Fits) -> list[list[int]]:
+    """For each piece: the rows learnt from, those with a target above 0, and all rows with one below 0.
+
+    Then come its weight learnt from and held out, and the target's sums.
+    """
+
+    def work(piece: Piece) -> list[int]:
+        y, n_classes = piece.y.cast(pl.Float64), fits.setting.loss.n_classes
+        ones = y * 0.0 + 1.0
+        amounts = [ones.set(y != each, 0.0) for each in range(n_classes)] or [y]
+        weights = [piece.weighted_sum(ones, held_out=held_out) for held_out in (False, True)]
+        learnt = y if piece.is_held_out is None else y.filter(~piece.is_held_out)
+        counts = len(learnt), int((learnt > 0).sum()), int((y < 0).sum())
+        return [*counts, *weights, *(piece.weighted_sum(each, held_out=False) for each in amounts)]
+
+    return list(fits.each_piece(work))
+
+
+def _started(start: list[float], fits: Fits) -> Fits:
+    return with_fits(lambda piece: fits.setting.loss.first_fit(start, piece.y), fits)

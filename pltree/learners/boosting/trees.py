@@ -1,0 +1,45 @@
+"""What the engine needs in order to grow a boosted tree: a kind of split, and a dataset in codes."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.encoding import Encoding
+from pltree.dataset.feature import Feature
+from pltree.learners.cart.splitter import TIE, TwoWaySplitter
+from pltree.runtime.kernels import (
+    positions,
+)
+
+
+@dataclass(frozen=True)
+class GradientSplitter(TwoWaySplitter):
+    """CART's splits, of which only those that lower the loss are made."""
+
+    reads_state = ("l2",)
+
+    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+        return super().best(candidates.filter(pl.col("gain") > TIE), nodes)
+
+
+def in_codes(dataset: Dataset) -> Dataset:
+    """The dataset with each code standing for itself, so that no round need look values up."""
+    features = (
+        codes
+        if codes.kind == "category"
+        else replace(
+            codes,
+            feature=Feature(codes.feature.name, pl.UInt32(), False),
+            values=positions(codes.count).slice(1),
+            kind="value",
+        )
+        for codes in dataset.encoding.features
+    )
+    encoding = replace(dataset.encoding, features=tuple(features))
+    return replace(dataset, shards=dataset.shards.map(partial(_with_encoding, encoding)), encoding=encoding)
+
+
+def _with_encoding(encoding: Encoding, shard: Shard) -> Shard:
+    return replace(shard, encoding=encoding)

@@ -1,0 +1,224 @@
+"""The training rows during subtree raising: sending those of many tests through other subtrees at once."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.engine.routing import divide
+from pltree.engine.rows import NodeRows, Rows
+from pltree.learners.c45.routes import Recoding, SkeletonRoutes
+from pltree.learners.c45.skeleton import BRANCH_COUNTS, Skeleton
+from pltree.learners.c45.splitter import SLACK
+from pltree.model.routing.walk import Walk
+from pltree.runtime.distributed import Distributed
+from pltree.runtime.kernels import (
+    Columns,
+    join_rows,
+    keep_rows,
+    positions,
+    repeated,
+)
+from pltree.runtime.keys import sum_by_keys
+from pltree.runtime.matrix import Matrix
+from pltree.runtime.runs import Runs
+from pltree.runtime.store import Store
+
+FRAGMENTS = pl.Schema(
+    {
+        "row": pl.UInt32,  # A *fragment* is a row of a shard, or a fraction of one. This is the row.
+        "y": pl.UInt16,  # Its class.
+        "w": pl.Float64,  # Its weight. Absent if all rows weigh 1 and none is divided.
+        "test": pl.UInt32,  # The test that it is at.
+        "place": pl.UInt32,  # While it is being sent down: its row in the matrix of codes.
+        "branch": pl.UInt32,  # While it is being sent down: the branch that it takes next.
+        "is_missing": pl.Boolean,  # While it is being sent down: whether it is to be divided instead.
+    }
+)
+
+_weight = pl.col("weight")
+
+
+@dataclass(frozen=True)
+class _Held:
+    """One shard's fragments."""
+
+    shard: Shard
+    codes: Store  # Of the tested features, for all of the shard's rows.
+    settled: Store  # At the last test that each reaches in the tree as it stands.
+    matrix: Store | None = None  # The codes of those that are being tried elsewhere, feature after feature.
+    moving: Store | None = None  # Those that are being tried, and are on their way down.
+    arrived: tuple[Store, ...] = ()  # Those that have reached a leaf.
+
+    def stored(self, fragments: Columns) -> Store:
+        return Store.of(fragments, self.codes.scratch)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this in order to decide what to spill."""
+        stores = self.codes, self.settled, self.matrix, self.moving, *self.arrived
+        return sum(store.__sizeof__() for store in stores if store is not None)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The rows, and where they are in the tree. Trying some elsewhere changes nothing until it is kept."""
+
+    held: Distributed[_Held]
+    routes: SkeletonRoutes
+    divides: bool  # Whether a tested feature has missing values.
+
+    @classmethod
+    def of(cls, dataset: Dataset, tree: Skeleton) -> "Flow":
+        """All rows that have any weight, at the root."""
+        routes = SkeletonRoutes.of(tree, dataset)
+        divides = any(dataset.encoding.features[feature].has_missing for feature in routes.features)
+        return cls(dataset.shards.map(partial(_hold, routes.recoding, divides)), routes, divides)
+
+    def with_standing(self, standing: pl.Series) -> "Flow":
+        return replace(self, routes=replace(self.routes, standing=standing))
+
+    def tried(self, entry: pl.Series, *, count_inner: bool = False) -> tuple["Flow", pl.DataFrame]:
+        """Send the fragments at each test down from its `entry`, if it has one.
+
+        Gives the BRANCH_COUNTS of the leaves, and with `count_inner` those of the other branches too.
+        """
+        routes = self.routes
+        if not self.divides and not count_inner:
+            held = self.held.map(partial(_send_all_the_way, routes, routes.to_last_test(), entry))
+            return replace(self, held=held), held.reduce(_count_arrived, _add_up)
+        # The shares at a test depend on all shards, so each step down takes a pass.
+        held, found = self.held.map(partial(_set_out, routes, entry, self.divides)), []
+        while True:
+            counts, shares = _divide_counts(held.reduce(_count_moving, _add_up), routes)
+            is_leaf = routes.next_test(counts["test"], counts["branch"]) == routes.nowhere
+            found.append(counts if count_inner else counts.filter(is_leaf))
+            held = held.map(partial(_send_one_step, routes, shares))
+            if is_leaf.all():
+                return replace(self, held=held), pl.concat(found)
+
+    def keeping(self, is_left: pl.Series, is_reached: pl.Series) -> "Flow":
+        """Drop the fragments at the tests that are left, for the tried ones at the tests that are reached."""
+        return replace(self, held=self.held.map(partial(_keep, is_left, is_reached)))
+
+    def arrivals(self, dataset: Dataset, leaves: pl.DataFrame) -> Rows:
+        """The tried fragments, with a node for each leaf that they reached, given by `test` and `branch`."""
+        is_weighted = self.divides or dataset.is_weighted
+        return Rows.made(dataset, self.held, partial(_at_leaves, leaves), len(leaves), weighted=is_weighted)
+
+
+def _hold(recoding: Recoding, divides: bool, shard: Shard) -> _Held:
+    fragments = {"row": positions(shard.height), "test": repeated(0, shard.height, pl.UInt32)}
+    fragments["y"] = shard.targets()
+    if divides or "w" in shard.store:
+        fragments["w"] = shard.weights()
+        fragments = keep_rows(fragments, fragments["w"] > 0)
+    return _Held(shard, recoding.apply(shard), Store.of(fragments, shard.store.scratch))
+
+
+def _at_leaves(leaves: pl.DataFrame, held: _Held) -> NodeRows:
+    arrived = pl.concat(pl.DataFrame(each.read(["row", "y", "w", "test", "branch"])) for each in held.arrived)
+    rows = arrived.join(leaves.with_row_index("node"), on=["test", "branch"]).sort("node", "row").rechunk()
+    runs = Runs.of_ids(rows["node"], len(leaves))
+    return NodeRows(held.shard, rows.drop("node", "test", "branch").to_dict(), runs)
+
+
+def _entering(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, held: _Held) -> tuple[Columns, Matrix]:
+    """The fragments to be tried, at their entries. `rejoin` adds up those of one row at one entry."""
+    fragments = held.settled.read()
+    fragments["test"] = entry[fragments["test"]]
+    fragments = keep_rows(fragments, fragments["test"] != routes.nowhere)
+    if rejoin:
+        whole = pl.DataFrame(fragments).group_by("test", "row", maintain_order=True)
+        fragments = whole.agg(pl.first("y"), pl.sum("w")).to_dict()
+    return fragments | {"place": positions(len(fragments["row"]))}, routes.matrix(
+        held.codes, fragments["row"]
+    )
+
+
+def _send_all_the_way(routes: SkeletonRoutes, walk: Walk, entry: pl.Series, held: _Held) -> _Held:
+    fragments, codes = _entering(routes, entry, False, held)
+    fragments["test"] = walk.descend(codes, fragments["place"], fragments["test"])
+    fragments["branch"] = routes.branch_taken(codes, fragments.pop("place"), fragments["test"])["branch"]
+    return _Held(held.shard, held.codes, held.settled, arrived=(held.stored(fragments),))
+
+
+def _set_out(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, held: _Held) -> _Held:
+    fragments, codes = _entering(routes, entry, rejoin, held)
+    matrix = held.stored({"stacked": codes.stacked})
+    return _Held(
+        held.shard, held.codes, held.settled, matrix, held.stored(_with_branches(routes, fragments, codes))
+    )
+
+
+def _with_branches(routes: SkeletonRoutes, fragments: Columns, codes: Matrix) -> Columns:
+    return fragments | routes.branch_taken(codes, fragments["place"], fragments["test"])
+
+
+def _send_one_step(routes: SkeletonRoutes, shares: pl.DataFrame, held: _Held) -> _Held:
+    assert held.moving is not None and held.matrix is not None
+    fragments, stacked = held.moving.read(), held.matrix["stacked"]
+    if (is_missing := fragments.pop("is_missing")).any():
+        fragments = divide(fragments, is_missing, shares, routes.nowhere)
+    child = routes.next_test(fragments["test"], fragments["branch"])
+    ends, codes = child == routes.nowhere, Matrix(stacked, len(stacked) // (len(routes.features) + 1))
+    moving = _with_branches(routes, keep_rows(fragments | {"test": child}, ~ends), codes)
+    arrived = (*held.arrived, held.stored(keep_rows(fragments, ends)))
+    return replace(held, moving=held.stored(moving), arrived=arrived)
+
+
+def _count(fragments: Store, *more: str) -> pl.DataFrame:
+    columns = fragments.read(["test", "branch", "y", "w", *more])
+    weight = pl.sum("w") if "w" in columns else pl.len().cast(pl.Float64)
+    groups = pl.LazyFrame(columns).group_by(*more, "test", "branch", label=pl.col("y").cast(pl.UInt32))
+    return groups.agg(n=pl.len().cast(pl.Int64), weight=weight).collect(engine="in-memory")
+
+
+def _count_arrived(held: _Held) -> pl.DataFrame:
+    return _count(held.arrived[0])
+
+
+def _count_moving(held: _Held) -> pl.DataFrame:
+    assert held.moving is not None
+    return _count(held.moving, "is_missing")
+
+
+def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
+    return sum_by_keys(pl.concat(counts, rechunk=True), "n", "weight")
+
+
+def _divide_counts(counts: pl.DataFrame, routes: SkeletonRoutes) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The counts with the missing values shared out, and those shares."""
+    is_missing = counts.drop_in_place("is_missing")
+    if not is_missing.any():
+        return counts, counts.clear()
+    known, missing = counts.filter(~is_missing).lazy(), counts.filter(is_missing).lazy().drop("branch")
+    known_weight = _weight.sum().over("test")
+    by_weight = (
+        known.join(missing, on="test", how="semi")
+        .group_by("test", "branch")
+        .agg(_weight.sum())
+        .filter(known_weight >= SLACK)
+        .select("test", "branch", share=_weight / known_weight)
+    )
+    n_branches = pl.lit(routes.n_branches).gather(pl.col("test"))
+    equally = (
+        missing.select(pl.col("test").unique())
+        .join(by_weight, on="test", how="anti")
+        .with_columns(branch=pl.int_ranges(n_branches, dtype=pl.UInt32), share=1.0 / n_branches)
+        .explode("branch")
+    )
+    listed = pl.concat([by_weight, equally]).filter(pl.col("share") > SLACK).sort("test", "branch")
+    shares = listed.collect(engine="in-memory")
+    copies = missing.join(shares.lazy(), on="test").with_columns(_weight * pl.col("share"))
+    whole = pl.concat([known, copies.select(BRANCH_COUNTS.names())]).group_by("test", "branch", "label").sum()
+    return whole.collect(engine="in-memory"), shares
+
+
+def _keep(is_left: pl.Series, is_reached: pl.Series, held: _Held) -> _Held:
+    settled = held.settled.read()
+    pieces = [keep_rows(settled, ~is_left[settled["test"]])]
+    for arrived in held.arrived:
+        tried = arrived.read(settled)
+        pieces.append(keep_rows(tried, is_reached[tried["test"]]))
+    return _Held(held.shard, held.codes, held.stored(join_rows(pieces)))

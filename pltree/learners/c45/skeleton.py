@@ -1,0 +1,117 @@
+"""A tree of C4.5 or C5.0 as its tests alone.
+
+A leaf is a branch that leads to no test, so an empty one costs nothing. The branches of a cut are 0 and 1.
+Unless the categories are grouped, branch b of a nominal test takes the code b + 1.
+"""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pltree.dataset.encoding import Encoding
+from pltree.engine.objectives.classes import Entropy
+from pltree.engine.output.grown import Grown
+from pltree.engine.splitter import SPLITS
+from pltree.learners.c45.splitter import SLACK
+from pltree.runtime.kernels import joined, positions, scattered
+from pltree.runtime.runs import Runs
+
+BRANCH_COUNTS = pl.Schema(
+    {
+        "test": pl.UInt32,  # A row of `Skeleton.tests`.
+        "branch": pl.UInt32,  # One of its branches.
+        "label": pl.UInt32,  # A class that goes down that branch.
+        "n": pl.Int64,  # Its rows, or fractions of rows.
+        "weight": pl.Float64,  # Their weight.
+    }
+)
+
+_weight = pl.col("weight")
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """Row i of `tests` is test i. A test comes after its parent, so the root is test 0 if there is any."""
+
+    tests: pl.DataFrame  # SPLITS, with the `parent` test and its `branch` in place of `node`.
+    counts: pl.DataFrame  # BRANCH_COUNTS
+    root: pl.DataFrame  # The `label`, `n` and `weight` of each class in the whole training set.
+    groups: pl.DataFrame | None  # The `branch` that a `code` takes at a `test`. Any other takes the last.
+
+    @classmethod
+    def of(cls, grown: Grown, encoding: Encoding) -> "Skeleton":
+        """With a branch for every category of a nominal feature."""
+        nodes, tests, listed = grown.nodes, grown.tests, grown.categories
+        child = grown.first_children()[listed["node"]] + listed["branch"]
+        nodes = nodes.with_columns(branch=nodes["branch"].clone().scatter(child, listed["code"] - 1))
+        n_branches = [len(codes.values) if codes.feature.nominal else 2 for codes in encoding.features]
+        tests = tests.with_columns(n_branches=pl.Series(n_branches, dtype=pl.UInt32)[tests["feature"]])
+        return replace(cls.grouped(replace(grown, nodes=nodes, tests=tests)), groups=None)
+
+    @classmethod
+    def grouped(cls, grown: Grown) -> "Skeleton":
+        """With the branches as they were grown. Several trees give several tests with no parent."""
+        nodes, tests, listed, node = grown.nodes, grown.tests, grown.categories, grown.classes["node"]
+        test = scattered(nodes.height, tests["node"], positions(tests.height), None)
+        parent, branch, classes = test[nodes["parent"]], nodes["branch"], grown.classes.drop("node")
+        return cls(
+            tests.drop("node").with_columns(parent=parent[tests["node"]], branch=branch[tests["node"]]),
+            pl.DataFrame({"test": parent[node], "branch": branch[node]}).hstack(classes).drop_nulls("test"),
+            classes.filter(node == 0),
+            listed.select(test[listed["node"]].alias("test"), "code", "branch"),
+        )
+
+    def keeping(self, is_kept: pl.Series) -> "Skeleton":
+        """The parent of each test that is kept must be kept too."""
+        kept = is_kept.arg_true()
+        # One place more, for the parent that pruning gives to the root.
+        number = scattered(len(is_kept) + 1, kept, positions(len(kept)), None)
+        tests = self.tests[kept]
+
+        def renumbered(table: pl.DataFrame) -> pl.DataFrame:
+            return table.with_columns(test=number[table["test"]]).drop_nulls("test")
+
+        return Skeleton(
+            tests.with_columns(parent=number[tests["parent"]]),
+            renumbered(self.counts),
+            self.root,
+            None if self.groups is None else renumbered(self.groups),
+        )
+
+    def depths(self) -> pl.Series:
+        """Of each test. Every step doubles how far up the ancestors have been counted."""
+        above = self.tests["parent"]
+        depth = above.is_not_null().cast(pl.UInt32)
+        while above.null_count() < len(above):
+            depth, above = depth + depth[above].fill_null(0), above[above]
+        return depth
+
+    def to_grown(self) -> Grown:
+        """With a node for every branch, the empty ones too."""
+        tests, families = self.tests, Runs.of_sizes(self.tests["n_branches"])
+        first_child, test, branch = families.starts + 1, families.ids, families.ranks
+        node = (first_child[tests["parent"]] + tests["branch"]).fill_null(0)
+        listed = self.groups
+        if listed is None:
+            listed = pl.DataFrame({"test": test, "code": branch + 1, "branch": branch})
+            listed = listed.filter(tests["value"].is_null()[test])
+
+        below = self.counts.filter(_weight.sum().over("test", "branch") >= SLACK)
+        below = below.with_columns(node=first_child[below["test"]] + below["branch"])
+        at_root = self.root.with_columns(node=pl.lit(0, pl.UInt32))
+        classes = pl.concat(each.select("node", "label", "n", "weight") for each in (at_root, below))
+        classes = classes.sort("node", "label").rechunk()
+        summary, filled = Entropy(None).summary_of(classes).nodes, classes["node"].unique(maintain_order=True)
+        nothing = branch.clear(1)
+        nodes = {
+            "parent": joined([nothing, node[test]]),
+            "branch": joined([nothing, branch]),
+            "depth": joined([nothing.fill_null(0), self.depths()[test] + 1]),
+            **{
+                name: scattered(len(test) + 1, filled, summary[name], 0)
+                for name in ("n_rows", "weight", "impurity")
+            },
+        }
+        splits = tests.with_columns(node=node).select(SPLITS.names())
+        categories = listed.select(node[listed["test"]].alias("node"), "code", "branch")
+        return Grown(pl.DataFrame(nodes), classes, splits, categories)

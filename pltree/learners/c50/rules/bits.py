@@ -1,0 +1,82 @@
+"""The bits that it takes to state a condition, and a set of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.learners.c50.rules.conditions import Condition, Rule
+from pltree.measures import x_log_x
+from pltree.runtime.kernels import joined, true_positions
+from pltree.runtime.runs import batches
+
+WORTH_OF_A_BIT = 0.23  # A bit that states a rule counts for this much of a bit that states a row's class.
+
+
+def log_factorial(n: int) -> float:
+    return math.lgamma(n + 1) / math.log(2)
+
+
+@dataclass(frozen=True)
+class Bits:
+    of_feature: float  # To name any one.
+    of_value: dict[int, float]  # To name a feature's threshold, or one of its categories.
+    n_categories: list[int]
+
+    @classmethod
+    def of(cls, dataset: Dataset, tested: Sequence[int]) -> "Bits":
+        of_value, features = {}, dataset.encoding.features
+        for feature in tested:
+            counts = dataset.shards.reduce(partial(_count_codes, feature), _add_up).sort("code")
+            if features[feature].feature.nominal:
+                of_value[feature] = -float(x_log_x(counts["count"] / dataset.n_rows).sum())
+            else:
+                n_cuts = _n_distinct(dataset, feature, counts) - 1
+                of_value[feature] = 1 + math.log2(n_cuts) / 2 if n_cuts > 1 else 0.0
+        return cls(math.log2(len(features)), of_value, [len(codes.values) for codes in features])
+
+    def of_rule(self, rule: Rule) -> float:
+        """Its conditions, and how many they are."""
+        return self.of_set(rule.conditions) + math.log2(len(rule.conditions))
+
+    def of_set(self, conditions: Sequence[Condition]) -> float:
+        """Their order need not be stated."""
+        return sum(map(self._of_one, conditions)) - log_factorial(len(conditions))
+
+    def _of_one(self, condition: Condition) -> float:
+        if len(condition.codes) <= 1:
+            return self.of_feature + self.of_value[condition.feature]
+        n = self.n_categories[condition.feature]
+        chosen = min(len(condition.codes), n - 1)
+        return self.of_feature + log_factorial(n) - log_factorial(chosen) - log_factorial(n - chosen)
+
+
+def _n_distinct(dataset: Dataset, feature: int, counts: pl.DataFrame) -> int:
+    """Raw values are gathered for a few codes at a time, so that they fit the budget."""
+    if dataset.encoding.features[feature].kind != "quantile":
+        return counts.height
+    ranges = (counts["code"][some] for some in batches(counts["count"], dataset.budget.counts))
+    return sum(
+        len(dataset.shards.reduce(partial(_values, feature, own[0], own[-1]), _distinct)) for own in ranges
+    )
+
+
+def _count_codes(feature: int, shard: Shard) -> pl.DataFrame:
+    counts = shard.codes(feature).cast(pl.UInt32).alias("code").value_counts()
+    return counts.filter(pl.col("code") > 0).cast({"count": pl.Int64})
+
+
+def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(counts).group_by("code").sum()
+
+
+def _values(feature: int, first: int, last: int, shard: Shard) -> pl.Series:
+    code = shard.codes(feature)
+    return shard.values(feature, true_positions((code >= first) & (code <= last))).unique()
+
+
+def _distinct(values: list[pl.Series]) -> pl.Series:
+    return joined(values).unique()

@@ -1,0 +1,76 @@
+"""Weights for the learners whose leaf sizes and tests count weight as cases: C4.5 and CHAID.
+
+Whole numbers are counts, and so are the weights of a table of counts. Any others have no unit, so they get a
+mean of 1.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.repeats import is_table_of_counts
+from pltree.dataset.roles import Roles
+from pltree.expressions import column, is_missing
+from pltree.measures import Column
+from pltree.model.answers import with_plain_answers
+from pltree.model.nodes import NodeTable
+from pltree.runtime.fixed_point import EXACT_ONE, exact_sum
+from pltree.runtime.kernels import Columns, repeated
+
+_ROUNDING = 1e-12
+_LIGHTEST = 1e-300  # No weight may come to 0, which would mean that its row is absent.
+
+
+def in_cases(dataset: Dataset) -> Dataset:
+    if not dataset.is_weighted:
+        return dataset
+    are_whole, heaviest = zip(*dataset.shards.collect(_wholeness_and_most), strict=True)
+    if all(are_whole):
+        return dataset
+    # Measured from the heaviest, equal weights come to exactly 1.
+    mean = sum(dataset.shards.collect(partial(_sum, max(heaviest)))) / (EXACT_ONE * dataset.n_rows)
+    if max(heaviest) * mean > 1 and is_table_of_counts(dataset):
+        return dataset
+    dataset = dataset.with_columns(partial(_divided, max(heaviest), mean))
+    return replace(dataset, case_weight=max(heaviest) * mean)
+
+
+def plan_in_cases(rows: pl.LazyFrame, roles: Roles, *, keeps_counts: bool) -> pl.LazyFrame:
+    """`in_cases` as a plan over the user's rows."""
+    if roles.weight is None:
+        return rows
+    weight = column(roles.weight).cast(pl.Float64)
+    used = weight.filter(
+        weight > 0, weight.is_finite(), ~is_missing(column(roles.target), roles.target_dtype)
+    )
+    are_counts = _is_whole(used).all() & keeps_counts
+    return rows.with_columns(weight / pl.when(are_counts).then(1.0).otherwise(used.mean().fill_null(1.0)))
+
+
+def in_users_unit(model: NodeTable, case_weight: float) -> NodeTable:
+    if case_weight == 1:
+        return model
+    counts = pl.element().struct.with_fields(pl.field("weight") * case_weight)
+    nodes = model.nodes.with_columns(pl.col("weight") * case_weight, pl.col("class_counts").list.eval(counts))
+    return with_plain_answers(NodeTable(nodes, model.info))
+
+
+def _is_whole(weights: Column) -> Column:
+    """But for rounding."""
+    return (weights - weights.round()).abs() <= weights * _ROUNDING
+
+
+def _wholeness_and_most(shard: Shard) -> tuple[bool, float]:
+    weights = shard.weights()
+    return _is_whole(weights).all(), max(weights.top_k(1), default=0.0)
+
+
+def _sum(heaviest: float, shard: Shard) -> int:
+    return exact_sum(_divided(heaviest, 1.0, shard)["w"])
+
+
+def _divided(heaviest: float, mean: float, shard: Shard) -> Columns:
+    """The divisor is a column, since polars would multiply by a number's rounded reciprocal."""
+    return {"w": (shard.weights() / repeated(heaviest, shard.height, pl.Float64)).clip(_LIGHTEST) / mean}

@@ -1,0 +1,1 @@
+"""Fitted models: their tables, how they answer, counting rows at their nodes, and their files."""

@@ -1,0 +1,44 @@
+"""A tree's answers, which follow from its counts: as they are, or smoothed, shrunk or bounded."""
+
+import polars as pl
+
+from pltree.model.monotonic import with_bounded_answers
+from pltree.model.nodes import NodeTable, node_schema
+from pltree.model.shares import as_proba, proba_of_counts
+from pltree.model.shrinkage import with_shrunk_answers
+from pltree.runtime.kernels import frame_of
+
+
+def with_plain_answers(tree: NodeTable) -> NodeTable:
+    """With the `mean` or the `proba` of each node's own rows.
+
+    A table with no `mean` has it as its `prediction`.
+    """
+    nodes, schema = tree.nodes, node_schema(tree.info)
+    answers = {name: pl.Series(dtype=schema[name]).clear(nodes.height) for name in ("mean", "proba")}
+    if tree.info.classes is None:
+        answers["mean"] = nodes["mean" if "mean" in nodes.columns else "prediction"]
+    else:
+        answers["proba"] = proba_of_counts(nodes)
+    columns = nodes.to_dict() | answers
+    return NodeTable(
+        frame_of({name: columns[name] for name in dict.fromkeys([*schema, *columns])}), tree.info
+    )
+
+
+def with_final_answers(tree: NodeTable) -> NodeTable:
+    """From plain answers to those that the tree's info calls for."""
+    info = tree.info
+    if info.is_smoothed:
+        return _with_smoothed_answers(tree)
+    return with_bounded_answers(
+        with_shrunk_answers(tree) if info.strength or info.costs is not None else tree
+    )
+
+
+def _with_smoothed_answers(tree: NodeTable) -> NodeTable:
+    blend, classes = tree.blend, tree.info.class_list
+    shares = blend.shares.rename({"node": "row"})
+    drawn = blend.probabilities(shares)
+    proba = as_proba(drawn.select("share", node="row", label=classes[drawn["class_id"]]), len(tree.nodes))
+    return tree.with_columns(prediction=classes[blend.decision.of_table(shares)], proba=proba)

@@ -1,0 +1,262 @@
+"""The ways in which an ensemble combines the answers of its members, which are trees or rule sets."""
+
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, ClassVar, Self, cast
+
+import polars as pl
+
+from pltree.expressions import in_pairs, struct_of
+from pltree.model.base import Model, Summands
+from pltree.model.conditions import counted, show_label, show_number
+from pltree.model.info import ModelInfo
+from pltree.model.likeliest import Decision
+from pltree.model.nodes import NodeTable
+from pltree.model.planning import for_each_batch
+from pltree.model.rules import RuleTable
+from pltree.model.tree_sums import Scores, TreeSums
+from pltree.runtime.kernels import chained, exp, larger, repeated
+
+MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}  # The column that numbers the members in one table.
+
+
+@dataclass(frozen=True, eq=False)
+class Combination(Model):
+    tables: tuple[NodeTable, ...] | tuple[RuleTable, ...]
+    info: ModelInfo
+    favoured: int = 0  # The position of the class that wins any tie that it is in.
+    start: tuple[float, ...] = ()  # In boosting, each score before the first tree.
+    oob_score: float | None = None  # For a forest: accuracy or R2 on rows that a tree did not learn from.
+    validation_losses: tuple[float, ...] | None = None  # With early stopping: after 0, 1, 2... rounds.
+
+    kind = "ensemble"
+    name: ClassVar[str]  # What a file and the standalone scorer call this combination.
+    stored_fields: ClassVar[tuple[str, ...]] = ("favoured", "start", "oob_score", "validation_losses")
+
+    @property
+    @abstractmethod
+    def explanation(self) -> str:
+        """How the members give one answer, in a sentence."""
+
+    @property
+    def members(self) -> Sequence[NodeTable | RuleTable]:
+        return self.tables
+
+    @property
+    def trees(self) -> tuple[NodeTable, ...]:
+        """The members, where they cannot be rule sets."""
+        return cast(tuple[NodeTable, ...], self.tables)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.tables) // max(1, len(self.start))
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(favoured=self.favoured)
+
+    @property
+    def test_tables(self) -> list[pl.DataFrame]:
+        return [table for member in self.tables for table in member.test_tables]
+
+    @property
+    def size(self) -> str:
+        return counted(len(self.tables), self.tables[0].kind, self.tables[0].kind + "s")
+
+    @classmethod
+    def member_info(cls, info: ModelInfo) -> ModelInfo:
+        return info
+
+    def with_info(self, **changes: Any) -> Self:
+        members: Any = tuple(member.with_info(**changes) for member in self.tables)
+        return replace(super().with_info(**changes), tables=members)
+
+    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
+        tables, members = zip(*(member.stored() for member in self.tables), strict=True)
+        number = MEMBER_IDS[members[0]["kind"]]
+        numbered = (
+            each.select(pl.repeat(i, pl.len(), dtype=pl.Int64).alias(number), pl.all())
+            for i, each in enumerate(tables)
+        )
+        own = {name: getattr(self, name) for name in self.stored_fields}
+        return pl.concat(numbered), {"kind": "ensemble", "members": members, "combination": self.name, **own}
+
+    def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
+        """The class follows from the probabilities, so the members are asked only once."""
+        proba = rows.select(self.predict_proba()).to_series().struct.unnest().get_columns()
+        return self.decision.of_columns(proba), proba
+
+
+class Vote(Combination):
+    """Each member gives one class a vote of at most 1. The probabilities are the shares of the votes."""
+
+    name, stored_fields = "vote", ("favoured",)
+    explanation = "Each member votes for one class, by its confidence."
+
+    @property
+    def deciding(self) -> Model:
+        """A sole member needs no vote, and answers as it would alone."""
+        return self.tables[0] if len(self.tables) == 1 else self
+
+    def predict_class_id(self) -> pl.Expr:
+        names = {k: str(k) for k in range(len(self.info.class_list))}
+        return self.decision.with_winner(self._votes(), names).struct.field("winner")
+
+    def predict_proba(self) -> pl.Expr:
+        names = self.info.class_names
+        total = pl.sum_horizontal(pl.field(str(k)) for k in range(len(names)))
+        shares = [(pl.field(str(k)) / pl.field("total")).alias(name) for k, name in enumerate(names)]
+        return self._votes().struct.with_fields(total=total).struct.eval(shares)
+
+    def summands(self, class_id: int | None) -> Summands:
+        """A tree gives a class its probability where it predicts that class, and otherwise nothing."""
+        shares = [member.summands(class_id).amounts[0] for member in self.tables]
+        votes = [
+            own.set(tree.class_ids() != class_id, 0.0) for tree, own in zip(self.trees, shares, strict=True)
+        ]
+        return Summands(self.trees, votes, actual=self._votes().struct[class_id or 0])
+
+    def _votes(self) -> pl.Expr:
+        """A struct with the sum of the votes for each class, in a field that is named by its position."""
+        ballots = {str(index): member.vote() for index, member in enumerate(self.members)}
+        members = [pl.field(name).struct for name in ballots]
+
+        def votes_for(k: int) -> pl.Expr:
+            votes = [pl.when(each["class_id"] == k).then(each["vote"]).otherwise(0.0) for each in members]
+            return in_pairs(operator.add, votes).alias(str(k))
+
+        return struct_of(ballots).struct.eval(list(map(votes_for, range(len(self.info.class_list)))))
+
+
+class Adding(Combination):
+    """The answer is made from the sums of the trees' answers.
+
+    A plan with a step for each depth of each of 500 trees would take polars a long time to make. So the plan
+    has one elementwise step, which walks a batch of rows through all the trees. It streams like any other.
+    """
+
+    @abstractmethod
+    def answers(self, sums: Scores) -> Scores:
+        """The number that is predicted, or each class's probability."""
+
+    @cached_property
+    def sums(self) -> TreeSums:
+        return TreeSums(self.trees, self.routes, self.start)
+
+    def predict(self) -> pl.Expr:
+        if self.info.classes is not None:
+            return super().predict()
+        return self._for_each_batch(operator.itemgetter(0), pl.Float64()).cast(self.info.answer_dtype)
+
+    def predict_class_id(self) -> pl.Expr:
+        return self._for_each_batch(self.decision.of_columns, pl.UInt32())
+
+    def predict_proba(self) -> pl.Expr:
+        names = self.info.class_names
+        return self._for_each_batch(partial(_as_struct, names), pl.Struct(dict.fromkeys(names, pl.Float64)))
+
+    def _for_each_batch(self, finish: Callable[[Scores], pl.Series], dtype: pl.DataType) -> pl.Expr:
+        return for_each_batch(self.tested_features, partial(self._of_batch, finish), dtype)
+
+    def _of_batch(self, finish: Callable[[Scores], pl.Series], rows: pl.DataFrame) -> pl.Series:
+        slices = self.routes.in_slices(rows, self.sums.rows_at_once)
+        return chained(finish(self.answers(self.sums.of(some))) for some in slices)
+
+
+class Mean(Adding):
+    """A forest."""
+
+    name = "mean"
+
+    @property
+    def explanation(self) -> str:
+        answers = "predictions" if self.info.classes is None else "probabilities"
+        return f"It gives the mean of the trees' {answers}."
+
+    def answers(self, sums: Scores) -> Scores:
+        count = repeated(len(self.tables), len(sums[0]), pl.Float64)  # A scalar divisor would round.
+        return [each / count for each in sums]
+
+    def summands(self, class_id: int | None) -> Summands:
+        return Summands(
+            self.trees, [tree.summands(class_id).amounts[0] / len(self.trees) for tree in self.trees]
+        )
+
+
+class Sum(Adding):
+    """Gradient boosting. It predicts a *score*, which is its `start` plus the answers of its trees."""
+
+    name = "sum"
+
+    @property
+    def explanation(self) -> str:
+        return f"The trees add to {self._score}, which starts at {show_number(self.start[0])}."
+
+    @property
+    def _score(self) -> str:
+        return "the prediction"
+
+    @classmethod
+    def member_info(cls, info: ModelInfo) -> ModelInfo:
+        """A tree predicts a step in a score, whatever the target is."""
+        return replace(info, target_dtype=pl.Float64(), classes=None, impurity="squared_error")
+
+    def answers(self, sums: Scores) -> Scores:
+        return sums
+
+    def summands(self, class_id: int | None) -> Summands:
+        """The score, and not the answer that is made from it.
+
+        That of the first of two classes is minus the log odds.
+        """
+        n_scores = len(self.start)
+        score, sign = (class_id or 0) % n_scores, -1 if class_id == 0 and n_scores == 1 else 1
+        own = self.trees[score::n_scores]
+        return Summands(own, [tree.nodes["prediction"] * sign for tree in own], self.start[score] * sign)
+
+
+class ExpOfSum(Sum):
+    """Gradient boosting whose score is the logarithm of its prediction."""
+
+    name, _score = "exp", "the logarithm of the prediction"
+
+    def answers(self, sums: Scores) -> Scores:
+        return [exp(sums[0])]
+
+
+class Softmax(Sum):
+    """Gradient boosting with a score for each class, to which the trees add in turn.
+
+    Two classes share one.
+    """
+
+    name = "softmax"
+
+    @property
+    def explanation(self) -> str:
+        if len(self.start) == 1:
+            return super().explanation
+        return f"The trees add in turn to the scores of the {len(self.start):,} classes."
+
+    @property
+    def _score(self) -> str:
+        return f"the log odds of {show_label(self.info.class_names[-1])}"
+
+    def answers(self, sums: Scores) -> Scores:
+        sums = [sums[0] * 0.0, sums[0]] if len(self.info.class_list) == 2 else sums
+        most = reduce(larger, sums)
+        odds = [exp(each - most) for each in sums]
+        total = sum(odds[1:], odds[0])
+        return [each / total for each in odds]
+
+
+COMBINATIONS: dict[str, type[Combination]] = {
+    kind.name: kind for kind in (Vote, Mean, Sum, ExpOfSum, Softmax)
+}
+
+
+def _as_struct(names: Sequence[str], shares: Scores) -> pl.Series:
+    return pl.DataFrame(dict(zip(names, shares, strict=True))).to_struct()

@@ -1,0 +1,256 @@
+"""The node table, which is a tree: its columns, and how it answers.
+
+A tree predicts by a native expression. The walk takes over in a tree that is too deep to plan, and for the
+rows that C4.5 divides.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from pltree.dataset.columns import Dtypes
+from pltree.errors import OptionError, is_whole
+from pltree.expressions import look_up
+from pltree.model.base import Model, Summands
+from pltree.model.conditions import counted
+from pltree.model.info import ModelInfo
+from pltree.model.likeliest import Decision
+from pltree.model.planning import batch_step, with_dtypes, zero_for_each_row
+from pltree.model.routing import native
+from pltree.model.routing.blend import Blend, OfShares, with_changes
+from pltree.model.routing.flat import fractions_of
+from pltree.model.routing.native import is_worth_hashing
+from pltree.model.shares import answering_nodes, long_shares, proba_of_counts, spread_classes
+from pltree.runtime.kernels import frame_of, joined, positions, scattered, true_positions
+
+SPLIT_COLUMNS = ("feature", "threshold", "gain")  # These describe a node's own split, and are null at a leaf.
+BRANCH_COLUMNS = (
+    "lower",
+    "upper",
+    "categories",
+    "takes_missing",
+)  # These describe the branch that leads to it.
+
+
+def node_schema(info: ModelInfo) -> pl.Schema:
+    """A node's *answer* is `prediction` and `proba`. Its `class_counts` and `mean` tell only of its rows."""
+    label = pl.Float64() if info.classes is None else info.classes.dtype
+    return pl.Schema(
+        {
+            "node_id": pl.Int64(),
+            "parent_id": pl.Int64(),
+            "depth": pl.Int64(),
+            "is_leaf": pl.Boolean(),
+            "feature": pl.String(),
+            "threshold": pl.Float64(),
+            "gain": pl.Float64(),
+            "condition": pl.String(),
+            "lower": pl.String(),
+            "upper": pl.String(),
+            "categories": pl.List(pl.String),
+            "takes_missing": pl.Boolean(),
+            "n_rows": pl.Int64(),
+            "weight": pl.Float64(),
+            "impurity": pl.Float64(),
+            "prediction": label,
+            "class_counts": pl.List(pl.Struct({"label": label, "weight": pl.Float64})),
+            "mean": pl.Float64(),
+            "proba": pl.List(pl.Struct({"label": label, "probability": pl.Float64})),
+        }
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTable(Model):
+    """Row i of `nodes` is node i, with the columns of `node_schema` and then any of the learner's own."""
+
+    nodes: pl.DataFrame
+    info: ModelInfo
+
+    kind = "tree"
+
+    def with_columns(self, *columns: pl.Series | pl.Expr, **named: pl.Series | pl.Expr) -> "NodeTable":
+        return NodeTable(self.nodes.with_columns(*columns, **named), self.info)
+
+    @property
+    def depth(self) -> int:
+        return int(self.nodes["depth"][-1])
+
+    @property
+    def n_leaves(self) -> int:
+        return int(self.nodes["is_leaf"].sum())
+
+    @property
+    def test_tables(self) -> list[pl.DataFrame]:
+        return [self.nodes]
+
+    @property
+    def size(self) -> str:
+        rows = counted(self.nodes["n_rows"][0], "row", "rows")
+        return f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth:,}, {rows}"
+
+    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
+        return self.nodes, {"kind": "tree"}
+
+    def checked_node(self, node: Any) -> int:
+        """A node's id, as a user gave it."""
+        if not (is_whole(node) and 0 <= node <= self.nodes.height - 1):
+            raise OptionError(
+                f"This tree has no node {node!r}: its node ids run from 0 to {self.nodes.height - 1}."
+            )
+        return int(node)
+
+    # Each node's answer
+
+    def class_ids(self) -> pl.Series:
+        """The position of each node's `prediction` among the classes."""
+        return self.info.class_ids(self.nodes["prediction"]).cast(pl.UInt32)
+
+    def class_shares(self) -> pl.DataFrame:
+        """`node`, `class_id` and `share`, for the classes that each node's answer gives a chance."""
+        return long_shares(self.nodes["proba"], self.info)
+
+    def class_share(self, class_id: int) -> pl.Series:
+        """One class's probability at each node."""
+        shares = self.class_shares().filter(class_id=class_id)
+        return scattered(self.nodes.height, shares["node"], shares["share"], 0.0)
+
+    def confidence(self) -> pl.Series:
+        """The probability of each node's own prediction."""
+        return _share_of(self.class_ids(), self.class_shares().rename({"node": "row"}))
+
+    def summands(self, class_id: int | None) -> Summands:
+        if class_id is None:
+            return Summands([self], [self.nodes["prediction"]])
+        actual = self.predict_share(class_id) if self.info.is_smoothed else None
+        return Summands([self], [self.class_share(class_id)], actual=actual)
+
+    @property
+    def blends(self) -> bool:
+        """Whether it divides the rows that no branch takes. If not, a row's end decides its whole answer."""
+        return self.info.unmatched == "blend"
+
+    @cached_property
+    def blend(self) -> Blend:
+        """Only for a tree that `blends`."""
+        nodes, info = self.nodes, self.info
+        fractions, decision = (
+            fractions_of(nodes["parent_id"], nodes["weight"]),
+            Decision(info.tie, 0, info.costs),
+        )
+        if not info.is_smoothed:
+            return Blend(fractions, self.class_shares(), len(info.class_list), decision)
+        shares = long_shares(proba_of_counts(nodes), info)
+        shares = shares.with_columns(
+            weight=shares["share"] * nodes["weight"][answering_nodes(nodes)][shares["node"]]
+        )
+        root = shares.filter(node=0).rename({"node": "row"})
+        if info.costs is None:  # The commonest class wins a tie.
+            decision = replace(decision, favoured=decision.of_table(root)[0])
+        prior = root.select("class_id", root="share")
+        return Blend(fractions, shares, len(info.class_list), decision, prior, nodes["weight"][0])
+
+    # Rows at hand
+
+    def ends(self, rows: pl.DataFrame) -> pl.Series:
+        """`leaf_id` by the walk, for a frame that begins with the `tested_features`."""
+        found = (
+            end for some in self.routes.in_slices(rows) for _, end in self.routes.ends(some, [self.depth])
+        )
+        return joined(found)
+
+    def visits(self, rows: pl.DataFrame, node: pl.Series) -> Iterator[pl.DataFrame]:
+        """The `Walk.visits` of such rows in a tree that `blends`, each from its `node` on."""
+        codes = self.routes.coded(rows, len(node))
+        return self.routes.walk.visits(codes, positions(len(node)), node, self.blend.fractions)
+
+    # Expressions
+
+    def leaf_id(self) -> pl.Expr:
+        """The leaf that each row reaches, or the inner node at which no single branch takes it."""
+        return self._answer(lambda node: node.cast(pl.Int64))
+
+    def predict(self) -> pl.Expr:
+        if self.blends:
+            return super().predict()
+        return self._answer(partial(look_up, self.nodes["prediction"].cast(self.info.answer_dtype)))
+
+    def predict_class_id(self) -> pl.Expr:
+        return self._answer(
+            partial(look_up, self.class_ids()), lambda shares: self.blend.decision.of_table(shares)
+        )
+
+    def predict_share(self, class_id: int) -> pl.Expr:
+        if self.blends:
+            return super().predict_share(class_id)
+        return self._answer(partial(look_up, self.class_share(class_id)))  # The other classes can be skipped.
+
+    def predict_proba(self) -> pl.Expr:
+        names, shares = self.info.class_names, self.class_shares()
+
+        def at_node(node: pl.Expr) -> pl.Expr:
+            if not is_worth_hashing(len(self.nodes) * len(names), len(shares)):
+                return look_up(spread_classes(shares, "node", len(self.nodes), names), node)
+            by_class = shares.partition_by("class_id", as_dict=True)
+            listed = (by_class.get((k,), shares.clear()) for k in range(len(names)))
+            fields = [
+                pl.field("node").replace_strict(rows["node"], rows["share"], default=0.0).alias(name)
+                for name, rows in zip(names, listed, strict=True)
+            ]
+            return pl.struct(node=node).struct.eval(fields)
+
+        def of_shares(shares: pl.DataFrame) -> pl.Series:
+            return spread_classes(self.blend.probabilities(shares), "row", shares["row"].n_unique(), names)
+
+        return self._answer(at_node, of_shares)
+
+    def vote(self) -> pl.Expr:
+        """What the tree casts as a member of an ensemble: its `class_id`, whose probability is the `vote`."""
+
+        def of_shares(shares: pl.DataFrame) -> pl.Series:
+            class_id = self.blend.decision.of_table(shares)
+            return frame_of(
+                {"class_id": class_id, "vote": _share_of(class_id, self.blend.probabilities(shares))}
+            ).to_struct()
+
+        by_node = frame_of({"class_id": self.class_ids(), "vote": self.confidence()}).to_struct()
+        return self._answer(partial(look_up, by_node), of_shares)
+
+    def _answer(self, at_node: Callable[[pl.Expr], pl.Expr], of_shares: OfShares | None = None) -> pl.Expr:
+        """`at_node` of the node at which each row ends, or `of_shares` if the tree divides the row there."""
+        features = self.tested_features
+
+        def build(dtypes: Dtypes) -> pl.Expr:
+            node = zero_for_each_row(features, dtypes)
+            if self.depth > native.DEEPEST_PLAN:
+                node = batch_step(features, node, self.ends, pl.UInt32())
+            elif self.depth:
+                node = native.end_node(self.routes, self.nodes, node, dtypes)
+            if of_shares is None or not (self.blends and self.depth):
+                return at_node(node)
+            answer = at_node(pl.col("node"))
+            dtype = pl.DataFrame(schema={"node": pl.Int64}).select(answer).dtypes[0]
+            return batch_step(features, node, partial(self._with_divided_rows, answer, of_shares), dtype)
+
+        return with_dtypes(features, build)
+
+    def _with_divided_rows(self, answer: pl.Expr, of_shares: OfShares, rows: pl.DataFrame) -> pl.Series:
+        answers, divided = (
+            rows.select(answer).to_series(),
+            true_positions(~self.nodes["is_leaf"][rows["node"]]),
+        )
+        if divided.is_empty():
+            return answers
+        rows = rows[divided]
+        codes, node = self.routes.coded(rows, rows.height), rows["node"].cast(pl.UInt32)
+        blended = self.blend.answers(self.routes.walk, codes, positions(rows.height), node, of_shares)
+        return with_changes(answers, divided, blended)
+
+
+def _share_of(class_id: pl.Series, shares: pl.DataFrame) -> pl.Series:
+    """For each `row` of a long table of shares, the share of one class."""
+    own = shares.filter(shares["class_id"] == class_id[shares["row"]])
+    return scattered(len(class_id), own["row"], own["share"], 0.0)

@@ -1,0 +1,63 @@
+"""The flat form of one tree or of many: its tests as a few columns, which read a row as *codes*.
+
+Code 0 is a missing value. The other codes of an ordered feature rise with its values. Node i is row i of
+`tests`. Where no branch takes a code, the test leads back to its own node, and so the row stays there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from pltree.runtime.kernels import frame_of, positions
+
+TESTS = pl.Schema(
+    {
+        "column": pl.UInt32,  # The column of codes that the node reads. It is null at a leaf.
+        "cut": pl.UInt32,  # The last code that goes left. It is null at a leaf, and where codes are listed.
+        "if_missing": pl.UInt32,  # The node to which code 0 leads.
+        "left": pl.UInt32,  # Where the codes up to the cut lead, or with no cut, all that are not listed.
+        "right": pl.UInt32,  # Where the codes above the cut lead.
+    }
+)
+LISTED = pl.Schema(
+    {
+        "node": pl.UInt32,  # A node that has no cut.
+        "code": pl.UInt32,  # A code above 0.
+        "child": pl.UInt32,  # Where that code leads from that node.
+    }
+)
+FRACTIONS = pl.Schema(
+    {
+        "node": pl.UInt32,  # A node that divides the rows which no branch takes. The table is sorted by it.
+        "child": pl.UInt32,  # One of its children.
+        "fraction": pl.Float64,  # The part of such a row that goes there, which is above 0.
+    }
+)
+
+
+@dataclass(frozen=True)
+class FlatTrees:
+    tests: pl.DataFrame  # TESTS
+    listed: pl.DataFrame  # LISTED
+    n_codes: Sequence[int]  # For each column. All its codes are below this.
+
+
+def leading_to(n_nodes: int, parent: pl.Series, child: pl.Series) -> pl.Series:
+    """A column of TESTS that leads from each `parent` to its `child`, and from any other node to itself."""
+    return positions(n_nodes).clone().scatter(parent, child)
+
+
+def fractions_of(parent: pl.Series, weight: pl.Series) -> pl.DataFrame:
+    """FRACTIONS by the weight of each node.
+
+    Below an empty node all branches answer alike, and get as much.
+    """
+    nodes = frame_of({"node": parent.cast(pl.UInt32), "child": positions(len(parent)), "weight": weight})
+    children = nodes.drop_nulls("node").select("node", "child", fraction=share_of_siblings("node"))
+    return children.filter(pl.col("fraction") > 0).sort("node", maintain_order=True)
+
+
+def share_of_siblings(parent: str) -> pl.Expr:
+    weight = pl.col("weight")
+    return (weight / weight.sum().over(parent)).fill_nan(1 / pl.len().over(parent))

@@ -1,0 +1,51 @@
+"""The class shares at each node, in the shapes that are needed: lists by node, a long table, and a struct."""
+
+import polars as pl
+
+from pltree.measures import entropy_of_weights, gini_of_weights
+from pltree.model.info import Impurity, ModelInfo
+from pltree.runtime.kernels import frame_of
+from pltree.runtime.runs import Runs
+
+
+def proba_of_counts(nodes: pl.DataFrame) -> pl.Series:
+    """The column `proba` as `class_counts` gives it. An empty node answers as its parent does."""
+    counts = nodes["class_counts"].rechunk().to_arrow()
+    node, (label, weight) = pl.Series(counts.value_parent_indices()), counts.flatten().flatten()
+    total = Runs.of_ids(node, nodes.height).sum(pl.Series(weight))
+    shares = pl.DataFrame({"node": node, "label": pl.Series(label), "share": pl.Series(weight) / total[node]})
+    return as_proba(shares, nodes.height)[answering_nodes(nodes)]
+
+
+def as_proba(shares: pl.DataFrame, n_nodes: int) -> pl.Series:
+    """The column `proba`, from the `share` of each `label` at each `node`, in order."""
+    entries = pl.DataFrame({"label": shares["label"], "probability": shares["share"]}).to_struct()
+    return Runs.of_ids(shares["node"], n_nodes).lists(entries)
+
+
+def long_shares(by_node: pl.Series, info: ModelInfo) -> pl.DataFrame:
+    """`node`, `class_id` and `share`, from lists of labels and amounts such as `proba`."""
+    lists = by_node.rechunk().to_arrow()
+    label, share = map(pl.Series, lists.flatten().flatten())
+    node = pl.Series(lists.value_parent_indices()).cast(pl.UInt32)
+    return frame_of({"node": node, "class_id": info.class_ids(label).cast(pl.UInt32), "share": share})
+
+
+def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[str]) -> pl.Series:
+    """Long `shares` as a struct with a field for each class, and zero where nothing is listed."""
+    place = shares["class_id"].cast(pl.Int64) * length + shares[index]
+    flat = pl.zeros(length * len(names), eager=True).scatter(place, shares["share"])
+    return pl.DataFrame({name: flat.slice(k * length, length) for k, name in enumerate(names)}).to_struct()
+
+
+def answering_nodes(nodes: pl.DataFrame) -> pl.Series:
+    """For each node, the nearest at or above it that has rows."""
+    answering = nodes["node_id"].zip_with(nodes["weight"] > 0, nodes["parent_id"].fill_null(nodes["node_id"]))
+    while not (further := answering[answering]).equals(answering):
+        answering = further
+    return answering
+
+
+def impurity_of_weights(impurity: Impurity, weights: pl.Expr) -> pl.Expr:
+    """The impurity of a group that has one row for each class."""
+    return gini_of_weights(weights) if impurity == "gini" else entropy_of_weights(weights)

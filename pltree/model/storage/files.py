@@ -1,0 +1,191 @@
+"""Saving a model as one Arrow table or Parquet file, and loading it."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pltree.dataset.unicode_forms import merged_forms
+from pltree.errors import ModelFileError
+from pltree.forks import refuse_if_forked
+from pltree.io.buckets import StorageOptions, is_url
+from pltree.io.files import open_file
+from pltree.io.writing import atomic_path, write_parquet
+from pltree.model.base import Model
+from pltree.model.ensembles import COMBINATIONS, MEMBER_IDS, Combination
+from pltree.model.info import ModelInfo
+from pltree.model.nodes import NodeTable
+from pltree.model.rules import RuleTable
+from pltree.model.storage.agreement import check_derived
+from pltree.model.storage.checks import check_ensemble, check_rules
+from pltree.model.storage.metadata import FORMAT_VERSION, write_info
+from pltree.model.storage.migration import migrated_fields, migrated_info, migrated_table
+from pltree.model.storage.tree_checks import check_info, check_trees, require
+
+METADATA_KEY, STATE_KEY = b"pltree", b"pltree_state"
+
+# Parquet can claim billions of values in a few bytes. Real trees stay far below these ratios.
+NODES_PER_BYTE, VALUES_PER_BYTE = 8, 10_000
+
+_TELLING_BYTES = 64
+_IF_DATA = "If it holds data, fit a model to it, and give the file that save() or pltree fit --output writes."
+_OF_A_LIBRARY = "is a model of {0}, which pltree cannot read. Open it in {0}, or fit pltree.GradientBoosting."
+_OTHER_FORMATS = {  # How each begins.
+    rb"\Z": "is empty. Save the model again.",
+    rb'tree\r?\nversion=|\{\s*"name":\s*"tree"': _OF_A_LIBRARY.format("LightGBM"),
+    rb"\{.{0,16}(learner|Config)|binf": _OF_A_LIBRARY.format("XGBoost"),
+    rb"CBM1": _OF_A_LIBRARY.format("CatBoost"),
+    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": (
+        "is an ONNX model, which pltree cannot read. Run it in onnxruntime, or give a file from save()."
+    ),
+    rb"\x80[\x02-\x05]": (
+        "is a pickle, which could run any code. If you trust it, open it with pickle.load or joblib.load. "
+        "If it holds a model of pltree, that model's save() writes a file for pltree.load."
+    ),
+}
+
+
+def to_arrow(model: Model) -> pa.Table:
+    frame, of_kind = model.stored()
+    table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.replace_schema_metadata({METADATA_KEY: write_info(model.info, **of_kind)})
+
+
+def save(model: Model, path: str | os.PathLike[str], storage_options: StorageOptions | None) -> None:
+    with atomic_path(path, storage_options) as draft:
+        write_parquet(to_arrow(model), draft, path)
+
+
+def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> Model:
+    refuse_if_forked()
+    name = repr(os.fspath(path))
+    # Path.is_file raises for an overlong name.
+    if not is_url(path) and not os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
+        raise ModelFileError(f"There is no file {name}. Give the path of a tree written by save().")
+    try:
+        stream = open_file(path, storage_options)
+    except OSError as error:
+        raise ModelFileError(f"Cannot open {name}: {error.strerror or error}") from error
+    try:
+        with stream:
+            _refuse_other_formats(stream.read(_TELLING_BYTES), name)
+            size = stream.seek(0, os.SEEK_END)
+            return _read(pq.ParquetFile(stream, page_checksum_verification=True), size, name)
+    except ModelFileError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # Three parsers meet arbitrary bytes here.
+        cause = f"its metadata lacks or misspells {error}" if type(error) is KeyError else str(error)
+        cause = cause.partition("\n")[0].rstrip(".")[:300]
+        raise ModelFileError(
+            f"Cannot open {name} as a tree: {cause}. The file is damaged or was edited, so save the model "
+            "again. To change a tree, use its split, prune or refit."
+        ) from error
+
+
+def _refuse_other_formats(head: bytes, name: str) -> None:
+    """A file that is not Parquet is known by its first bytes alone. Nothing in it is parsed or run."""
+    if head.startswith(b"PAR1"):
+        return
+    found = (advice for mark, advice in _OTHER_FORMATS.items() if re.match(mark, head, re.DOTALL))
+    advice = next(found, f"is not a model of pltree, which would be a Parquet file. {_IF_DATA}")
+    raise ModelFileError(f"{name} {advice}")
+
+
+def _without_metadata(parquet: pq.ParquetFile) -> str:
+    if STATE_KEY in (parquet.metadata.metadata or {}):
+        return "holds the state of a growing ID4 or ID5R. Open it with pltree.resume, and take its tree."
+    if {"node_id", "rule_id"} & set(parquet.schema_arrow.names):
+        return (
+            "has a model's table, but not the metadata that save() writes with it. Give the file that "
+            "save() or pltree fit --output wrote."
+        )
+    return f"is a Parquet file, but not a tree. {_IF_DATA}"
+
+
+def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
+    footer = parquet.metadata
+    text = (footer.metadata or {}).get(METADATA_KEY)
+    if text is None:
+        raise ModelFileError(f"{name} {_without_metadata(parquet)}")
+    fields = json.loads(text)
+    if (version := fields["format_version"]) not in (1, FORMAT_VERSION):
+        raise ModelFileError(
+            f"{name} has format version {version!r:.20}, and this pltree reads up to version "
+            f"{FORMAT_VERSION}. Upgrade pltree to open it."
+        )
+    fields = migrated_fields(fields)
+    if (kind := fields["kind"]) not in list(_READERS):
+        raise ModelFileError(f"{name} holds a model of the kind {kind!r:.20}. Upgrade pltree to open it.")
+    if kind == "ensemble" and (how := fields["combination"]) not in list(COMBINATIONS):
+        raise ModelFileError(f"{name} combines its members by {how!r:.20}. Upgrade pltree to open it.")
+    info = migrated_info(fields)
+    groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+    rows = sum(abs(group.num_rows) for group in groups)
+    values = sum(abs(group.column(i).num_values) for group in groups for i in range(group.num_columns))
+    if rows > NODES_PER_BYTE * size or values > VALUES_PER_BYTE * size:
+        raise ValueError("it claims far more values than a tree of its size can hold")
+    table = parquet.read(use_threads=False)
+    table.validate(full=True)
+    frame = pl.DataFrame(table.replace_schema_metadata()).rechunk()
+    return _with_forms_apart(_READERS[kind](migrated_table(frame, version, info), fields, info))
+
+
+def _checked_trees(tables: Sequence[pl.DataFrame], info: ModelInfo) -> tuple[NodeTable, ...]:
+    trees = tuple(NodeTable(table, info) for table in tables)
+    check_trees(*trees)
+    check_derived(trees)
+    return trees
+
+
+def _read_tree(table: pl.DataFrame, _: dict[str, Any], info: ModelInfo) -> NodeTable:
+    return _checked_trees([table], info)[0]
+
+
+def _read_rules(table: pl.DataFrame, fields: dict[str, Any], info: ModelInfo) -> RuleTable:
+    check_rules(rules := RuleTable(table, fields["default"], info))
+    return rules
+
+
+def _read_ensemble(table: pl.DataFrame, fields: dict[str, Any], info: ModelInfo) -> Combination:
+    kinds, count = {member["kind"] for member in fields["members"]}, len(fields["members"])
+    require(len(kinds) == 1 and kinds <= MEMBER_IDS.keys(), "its members are not all trees or all rule sets")
+    ids = table.drop_in_place(MEMBER_IDS[kind := kinds.pop()])
+    require(ids.dtype == pl.Int64 and ids.is_sorted(), f"its {ids.name} is out of order")
+    starts = ids.search_sorted(pl.int_range(count + 1, eager=True), "left")
+    require((starts[0], starts[-1]) == (0, len(ids)), f"its {ids.name} names a member that it does not have")
+    check_info(info)
+    combination, tables = (
+        COMBINATIONS[fields["combination"]],
+        [table[starts[i] : starts[i + 1]] for i in range(count)],
+    )
+    members = (
+        _checked_trees(tables, combination.member_info(info))
+        if kind == "tree"
+        else tuple(map(_read_rules, tables, fields["members"], [info] * count))
+    )
+    own: dict[str, Any] = {name: fields[name] for name in combination.stored_fields}
+    own |= {name: tuple(value) for name, value in own.items() if isinstance(value, list)}
+    check_ensemble(ensemble := combination(members, info, **own))
+    return ensemble
+
+
+_READERS: dict[str, Callable[[pl.DataFrame, dict[str, Any], ModelInfo], Model]] = {
+    "tree": _read_tree,
+    "rules": _read_rules,
+    "ensemble": _read_ensemble,
+}
+
+
+def _with_forms_apart(model: Model) -> Model:
+    """The model with `has_both_forms` set, so that no member of it takes one of its labels for another."""
+    if not (names := {name for name, labels in model.listed_labels.items() if merged_forms(labels)}):
+        return model
+    return model.with_info(
+        features=tuple(replace(each, has_both_forms=each.name in names) for each in model.info.features)
+    )

@@ -1,1 +1,0 @@
-"""The node table: its schema, prediction, save and load."""

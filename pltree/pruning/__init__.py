@@ -1,1 +1,0 @@
-"""Smaller trees from a fitted tree's node table, with no refit."""

@@ -1,0 +1,30 @@
+"""Sums over the batches of one pass, in memory that grows with their keys and not with the rows."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+MERGE_ROWS, MERGE_PARTS = 2**18, 256  # With fewer rows and parts than these, pooling can wait.
+
+Pool = Callable[[pl.DataFrame], pl.DataFrame]  # Makes one row of all those that have the same keys.
+
+
+class Totals:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._parts: list[pl.DataFrame] = []
+
+    @classmethod
+    def by(cls, *keys: str) -> "Totals":
+        """The sum of every other column."""
+        return cls(lambda table: table.group_by(keys).sum())
+
+    def add(self, part: pl.DataFrame) -> None:
+        self._parts.append(part)
+        pooled, *waiting = map(len, self._parts)
+        if sum(waiting) > max(pooled, MERGE_ROWS) or len(waiting) > MERGE_PARTS:
+            self._parts = [self.total()]
+
+    def total(self) -> pl.DataFrame:
+        """It has no columns if nothing was added."""
+        return self._pool(pl.concat(self._parts, rechunk=True)) if self._parts else pl.DataFrame()

@@ -1,0 +1,129 @@
+"""`pltree.fit`: a CART tree whose task, size and shrinkage are chosen on held-out rows."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from pltree.dataset.folds import Folds
+from pltree.dataset.outliers import warn_about_outliers
+from pltree.dataset.roles import ColumnNames
+from pltree.dataset.task import Task, check_task, task_of
+from pltree.edit.cost_complexity import prune_cost_complexity
+from pltree.edit.shrinking import shrink
+from pltree.io.opening import Data
+from pltree.learners.base import TreeLearner
+from pltree.learners.cart.learner import CART, CARTRegressor
+from pltree.model.info import Validation
+from pltree.model.nodes import NodeTable
+from pltree.models import Tree
+from pltree.tuning.folds import FoldAssignment
+from pltree.tuning.held_out import HeldOut
+from pltree.tuning.metrics import Metric
+from pltree.tuning.steps import list_steps
+from pltree.tuning.trials import Curves, Trials, last_within, open_trials
+
+_FOLDS = 5
+# Further folds would change little once so many rows have been held out, and the tree beats its root on them
+# by so many standard errors. A rare class or a small segment may need all the folds for that.
+_ENOUGH_HELD_OUT, _CLEAR_STANDARD_ERRORS = 15_000, 10
+_LEAF_ROWS, _MOST_LEAVES = 20, 5_000
+_STRENGTHS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+# The best of many subtrees often beats the root by chance, so it must do so by this many standard errors.
+_SLACK_OF_ROOT = 2.0
+
+
+def fit(
+    data: Data,
+    target: str,
+    *,
+    task: Task | None = None,
+    max_depth: int | None = None,
+    max_leaf_nodes: int | None = None,
+    groups: ColumnNames | None = None,
+    time: str | None = None,
+    seed: int = 0,
+    **fit_options: Any,
+) -> Tree:
+    """A readable tree with good probabilities, with nothing to tune. Print it to see what was chosen.
+
+    Args:
+        task: "classification" or "regression". By default, the target's type and values decide.
+        max_leaf_nodes: The most leaves, for a tree that is to fit a page.
+        groups: Names or a selector. Rows that agree in these columns are held out together.
+        time: A column. The tree is then validated on rows later than those that it learnt from.
+        fit_options: Those of a learner's `fit`, such as `exclude`, `weight` and `memory_limit`.
+    """
+    check_task(task)
+    limits: dict[str, Any] = {"max_depth": max_depth, "max_leaf_nodes": max_leaf_nodes}
+    assignment = FoldAssignment(None, groups, time, seed)
+    with open_trials(fit, CART(**limits), data, target, assignment, fit_options) as trials:
+        task = task or task_of(trials.rows, trials.names)
+        learner = CARTRegressor(**limits) if task == "regression" else CART(**limits)
+        folds = assignment.assign(trials.load(learner), _FOLDS)
+        warn_about_outliers(folds.dataset, target)
+        learner = replace(learner, **_sizes(folds.dataset.n_rows, task == "regression"))
+        return Tree(_validated(trials, learner, folds, assignment))
+
+
+def _sizes(n_rows: int, is_regression: bool) -> dict[str, Any]:
+    """Splits of smaller nodes are nearly always pruned away, and would take most of the time to grow.
+
+    Leaves stay small in any table, so that a small segment can be cut from a large node. A small table of
+    classes may follow exact rules, which need small nodes. For a number, those would chase its outliers.
+
+    >>> [tuple(_sizes(n_rows, False).values()) for n_rows in (500, 10_000, 250_000, 10_000_000)]
+    [(1, 2), (10, 20), (20, 200), (20, 4000)]
+    """
+    by_root = math.isqrt(n_rows) // 5
+    half = max(1, by_root if is_regression else min(by_root, n_rows // 1000), n_rows // _MOST_LEAVES)
+    return {"min_samples_leaf": min(half, _LEAF_ROWS), "min_samples_split": 2 * half}
+
+
+def _validated(trials: Trials, learner: TreeLearner, folds: Folds, assignment: FoldAssignment) -> NodeTable:
+    """The tree of all the rows, pruned and shrunk as the trees of some or all of the folds advise."""
+    # The last folds come first, since where folds go by time those learn from the most rows.
+    n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
+    first, later = range(n_later, folds.count), range(n_later)
+    *models, grown = trials.grow(learner, folds.dataset, [*map(folds.training, first), None])
+    held_out = [trials.hold_out(model, folds, fold, grown) for fold, model in zip(first, models, strict=True)]
+    model, is_clear = _pruned_and_shrunk(grown, held_out, assignment)
+    if is_clear or not later:
+        return model
+    more = zip(later, trials.grow(learner, folds.dataset, list(map(folds.training, later))), strict=True)
+    held_out += (trials.hold_out(model, folds, fold, grown) for fold, model in more)
+    return _pruned_and_shrunk(grown, held_out, assignment)[0]
+
+
+def _pruned_and_shrunk(
+    grown: NodeTable, held_out: list[HeldOut], assignment: FoldAssignment
+) -> tuple[NodeTable, bool]:
+    """The smallest subtree within a paired standard error of the best, at the strength that suits it.
+
+    With it comes whether the best beats the root clearly.
+    """
+    alphas, metric = list_steps(grown)["tried"], Metric.of(grown, "brier")
+    plain = Curves.of(held_out, alphas, assignment)
+    curves = {strength: plain.with_answers(partial(shrink, strength=strength)) for strength in _STRENGTHS}
+    losses = {strength: each.losses(metric) for strength, each in curves.items()}
+
+    def best_strength(at: pl.Expr) -> float:
+        """The weakest, among those that are equal but for rounding."""
+        loss = at.fill_null(0).round_sig_figs(10)
+        return min(_STRENGTHS, key=lambda strength: losses[strength].select(loss).item())
+
+    strength = best_strength(pl.col("error").min())
+    errors = losses[strength]["error"]
+    behind, spread = curves[strength].differences(metric, last_within(errors)).fill_null(0)
+    step = last_within(errors, pl.concat([spread.head(-1), spread.tail(1) * _SLACK_OF_ROOT]))
+    strength = best_strength(pl.col("error").get(step))
+    loss, standard_error = losses[strength].row(step)
+
+    model = shrink(prune_cost_complexity(grown, alphas[step]), strength)
+    if loss is not None:  # A single row cannot be validated.
+        n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
+        validation = Validation(metric.name, loss, standard_error, errors[-1], n_rows)
+        model = replace(model, info=replace(model.info, validation=validation))
+    return model, behind[-1] > _CLEAR_STANDARD_ERRORS * spread[-1]

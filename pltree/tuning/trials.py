@@ -1,0 +1,164 @@
+"""What `fit_pruned` and `fit` share: data that is read once, trees grown on its folds, and their curves."""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.folds import Folds
+from pltree.dataset.load import list_parts, load
+from pltree.dataset.roles import RoleNames, in_role_types
+from pltree.errors import DataError
+from pltree.io.opening import Data, open_source, reading
+from pltree.learners.base import TreeLearner
+from pltree.learners.option_names import advice_about, check_names, keywords_of
+from pltree.model.batches import Batch, batches_of
+from pltree.model.likeliest import ROUNDING
+from pltree.model.nodes import NodeTable
+from pltree.runtime.progress import Report, progress_line
+from pltree.runtime.store import Scratch
+from pltree.tuning.folds import FoldAssignment
+from pltree.tuning.held_out import HeldOut
+from pltree.tuning.kept_rows import KeptRows
+from pltree.tuning.metrics import Metric, mean_loss
+from pltree.tuning.steps import leaf_spans, terms_by_step
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Open data, on which trees can be grown and tried."""
+
+    rows: KeptRows
+    names: RoleNames
+    options: Mapping[str, Any]  # Those of `Learner.fit`.
+    scratch: Scratch
+    report: Report | None
+
+    def load(self, learner: TreeLearner) -> Dataset:
+        limit, client = self.options["memory_limit"], self.options["client"]
+        roles = self.rows.roles
+        return load(
+            self.rows, roles, learner._encoding_options(), learner._budget(roles, limit), self.scratch, client
+        )
+
+    def grow(
+        self, learner: TreeLearner, dataset: Dataset, choices: Sequence[Choice | None]
+    ) -> Iterator[NodeTable]:
+        return learner._learn(
+            dataset, self.rows.roles.with_only(dataset.encoding.names), choices, self.report
+        )
+
+    def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:
+        """All folds measure their rows in the units of the tree that was `grown` to be pruned."""
+        scale, unit = _weight_scale(grown), _unit_of_target(grown)
+        rows = self.rows.only(folds.dataset, folds.held_out(fold))
+        return HeldOut.of(model, partial(self._batches, model, rows, scale), unit)
+
+    def _batches(self, model: NodeTable, rows: KeptRows, scale: pl.Expr) -> Iterator[Batch]:
+        for batch in batches_of(model, rows, self.rows.roles.weight, labelled=True):
+            yield Batch(batch.rows, batch.outcomes.with_columns(pl.col("weight") * scale))
+
+
+@contextmanager
+def open_trials(
+    caller: Callable[..., Any],
+    learner: TreeLearner,
+    data: Data,
+    target: str,
+    assignment: FoldAssignment,
+    fit_options: Mapping[str, Any],
+) -> Iterator[Trials]:
+    """The learner says only which columns it can use. The scratch files last until `with` is left."""
+    known = dict(keywords_of(TreeLearner.fit))
+    del known["start"]  # Its splits would have seen the held-out rows.
+    advice = advice_about(learner)
+    if "learner" not in inspect.signature(caller).parameters:
+        advice = {
+            name: f"Use pltree.fit_pruned, which takes a learner. {how}" for name, how in advice.items()
+        }
+    check_names(fit_options, [*keywords_of(caller), *known], f"pltree.{caller.__name__}", advice)
+    options = known | dict(fit_options)
+    source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
+    names = RoleNames(target, **{role.name: options[role.name] for role in fields(RoleNames)[1:]})
+    names = names.with_categories_of(source)
+    roles = learner._roles(source.schema, names)
+    roles = replace(roles, key=assignment.key(source.schema))
+    source = in_role_types(source, roles)
+    with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
+        parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
+        rows = KeptRows(source.schema, roles, parts)
+        yield Trials(rows, names, options, scratch, report)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The held-out losses of some folds' trees, at each step of one list of alphas."""
+
+    folds: list[HeldOut]
+    spans: list[pl.DataFrame]
+    n_steps: int
+    rows_are_related: bool
+
+    @classmethod
+    def of(cls, folds: Iterable[HeldOut], alphas: pl.Series, assignment: FoldAssignment) -> "Curves":
+        folds = list(folds)
+        return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), assignment.has_key)
+
+    def with_answers(self, change: Callable[[NodeTable], NodeTable]) -> "Curves":
+        """For the same trees with other answers."""
+        return replace(self, folds=[replace(fold, model=change(fold.model)) for fold in self.folds])
+
+    def losses(self, metric: Metric) -> pl.DataFrame:
+        """`error` and `standard_error` by step."""
+        return self._curve(metric, None).with_columns(pl.col("error").clip(lower_bound=0))
+
+    def differences(self, metric: Metric, baseline: int) -> pl.DataFrame:
+        """The same for each row's loss less its loss at one step, which vary far less than the losses do."""
+        return self._curve(metric, baseline)
+
+    def _curve(self, metric: Metric, baseline: int | None) -> pl.DataFrame:
+        pairs = zip(self.folds, self.spans, strict=True)
+        changes = [fold.changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
+        terms = pl.concat(terms_by_step(each, self.n_steps) for each in changes)
+        unit = self.folds[0].unit if self.folds else 1.0
+        return mean_loss(terms, rows_are_related=self.rows_are_related) * unit * unit
+
+
+def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
+    """The last step, and so the smallest tree, whose error is within `slack` of the least."""
+    error = pl.lit(errors).fill_null(0)  # A single row of data cannot be cross-validated.
+    allowed = pl.lit(slack).fill_null(0) + ROUNDING * error.cum_max()
+    return int(pl.select((error - error.min() <= allowed).arg_true().last()).item())
+
+
+def _unit_of_weight(model: NodeTable) -> float:
+    """The mean weight of a row. Measured in this, weights are safe to square."""
+    return float(model.nodes["weight"][0] / model.nodes["n_rows"][0])
+
+
+def _weight_scale(grown: NodeTable) -> pl.Expr:
+    """What a held-out row's weight is multiplied by: its class's weight, at a scale safe to square."""
+    classes, factors, unit = grown.info.classes, grown.info.class_factors, _unit_of_weight(grown)
+    if factors is None:
+        return pl.lit(1 / unit)
+    return pl.col("actual").replace_strict(classes, [factor / unit for factor in factors], default=0.0)
+
+
+def _unit_of_target(grown: NodeTable) -> float:
+    """The power of two just above its standard deviation, by which it can be divided with no rounding."""
+    variance = grown.nodes["impurity"][0]
+    if grown.info.classes is not None:
+        return 1.0
+    if variance == math.inf or (variance < sys.float_info.min and grown.nodes.height > 1):
+        raise DataError(
+            f"The target {grown.info.target!r} is too large or too small for its errors to be squared. "
+            "Rescale it."
+        )
+    return 2.0 ** math.frexp(math.sqrt(variance))[1]
