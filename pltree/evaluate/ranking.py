@@ -10,6 +10,8 @@ Both need only the weight of a class's own rows, and of the others, at each dist
 
 import polars as pl
 
+from pltree.runtime.kernels import stable_order
+from pltree.runtime.runs import Runs
 from pltree.runtime.totals import Totals
 
 # The most bins in a histogram: the first in all, or the second for each class if that is more.
@@ -42,7 +44,7 @@ class Histogram(Totals):
     """
 
     def __init__(self, n_classes: int) -> None:
-        super().__init__(lambda bins: bins.group_by(_class_id, _ordinal).sum())
+        super().__init__(_pooled)
         self._n_classes, self._most_each = n_classes, max(MOST_BINS // n_classes, BINS_FOR_EACH_CLASS)
         self._steps: pl.Series | None = None  # Of each class's grid.
 
@@ -55,18 +57,31 @@ class Histogram(Totals):
             if len(bins) <= self._most_each * self._n_classes:
                 return bins
             self._steps = pl.ones(self._n_classes, pl.Int64, eager=True)
-        crowded = bins.filter(pl.len().over(_class_id) > self._most_each).sort(_class_id, _ordinal)
+        classes = Runs.of_equal(bins["class_id"])
+        crowded = bins.filter(classes.spread(classes.sizes > self._most_each))
         if crowded.is_empty():
             return bins
         # Neighbours stay apart until the highest bit in which they differ is lost.
         bits = (64 - _ordinal.xor(_ordinal.shift()).bitwise_leading_zeros()).top_k(self._most_each).min()
         lost = crowded.group_by(_class_id).agg(step=pl.lit(2, pl.Int64).pow(bits))
         self._steps.scatter(lost["class_id"], lost["step"])
-        return self._rounded(bins)
+        return _pooled(self._rounded(bins))
 
     def _rounded(self, bins: pl.DataFrame) -> pl.DataFrame:
-        step = 1 if self._steps is None else pl.lit(self._steps).gather(_class_id)
-        return bins.group_by(_class_id, _ordinal // step * step).agg(_own.sum(), _others.sum())
+        if self._steps is None:
+            return bins
+        # A step is a power of two, so its negative is a mask that clears the bits below it.
+        return bins.with_columns(bins["ordinal"] & (self._steps * -1)[bins["class_id"]])
+
+
+def _pooled(bins: pl.DataFrame) -> pl.DataFrame:
+    """One row for each class and ordinal, in that order. Few rows are alike, so sorting beats hashing."""
+    order = stable_order(bins["ordinal"])
+    bins = bins[order[stable_order(bins["class_id"][order])]]
+    alike = Runs.of_equal(bins["class_id"], bins["ordinal"])
+    return bins["class_id", "ordinal"][alike.starts].hstack(
+        [alike.sum(bins[name]).alias(name) for name in ("own", "others")]
+    )
 
 
 def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:

@@ -68,8 +68,17 @@ class Model(ABC):
 
     def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
         """The position of each row's class, and a column of probabilities for each class."""
-        class_id, proba = rows.select(class_id=self.predict_class_id(), proba=self.predict_proba())
+        class_id, proba = rows.select(class_id=self._class_id, proba=self._proba)
         return class_id, proba.struct.unnest().get_columns()
+
+    @cached_property
+    def _class_id(self) -> pl.Expr:
+        """`classify` is called for batch after batch, and a kept expression is built only once for them all."""
+        return self.predict_class_id()
+
+    @cached_property
+    def _proba(self) -> pl.Expr:
+        return self.predict_proba()
 
     @property
     def members(self) -> Sequence["Model"]:

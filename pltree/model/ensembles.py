@@ -86,7 +86,7 @@ class Combination(Model):
 
     def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
         """The class follows from the probabilities, so the members are asked only once."""
-        proba = rows.select(self.predict_proba()).to_series().struct.unnest().get_columns()
+        proba = rows.select(self._proba).to_series().struct.unnest().get_columns()
         return self.decision.of_columns(proba), proba
 
 
@@ -159,6 +159,10 @@ class Adding(Combination):
         return self._for_each_batch(partial(_as_struct, names), pl.Struct(dict.fromkeys(names, pl.Float64)))
 
     def _for_each_batch(self, finish: Callable[[Scores], pl.Series], dtype: pl.DataType) -> pl.Expr:
+        _ = (
+            self.sums,
+            self.routes.walk,
+        )  # They are made now, or each thread that gets a batch might make them.
         return for_each_batch(self.tested_features, partial(self._of_batch, finish), dtype)
 
     def _of_batch(self, finish: Callable[[Scores], pl.Series], rows: pl.DataFrame) -> pl.Series:

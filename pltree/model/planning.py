@@ -36,8 +36,6 @@ def for_each_batch(
     """One elementwise step that calls `answer` with the features' columns, in order, for each batch."""
 
     def build(dtypes: Dtypes) -> pl.Expr:
-        # A batch of no rows makes the tables that `answer` keeps, which each thread would otherwise make.
-        answer(pl.DataFrame(schema={f"x{j}": dtypes[feature.name] for j, feature in enumerate(features)}))
         return batch_step(features, zero_for_each_row(features, dtypes), answer, dtype)
 
     return with_dtypes(features, build)

@@ -74,6 +74,10 @@ class Walk:
 
     def codes(self, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.Series:
         """The code that each node reads of its row, in a `code_matrix`."""
+        if (
+            len(self._column) < len(row) and len(rows.stacked) <= _NEVER
+        ):  # Then each node's start is worked out once.
+            return rows.stacked[(self._column * rows.height)[node] + row]
         return rows.at(self._column[node], row)
 
     def step(self, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.Series:
