@@ -1,6 +1,7 @@
 """A file that is read, here or in a bucket, and the errors that name it."""
 
 import io
+import math
 import os
 import tempfile
 import weakref
@@ -36,16 +37,6 @@ def reading(what: object = "the data") -> Iterator[None]:
         raise DataError(f"Cannot read {what}: {cause}") from error
 
 
-class _Copy:
-    """A temporary file, which is deleted as soon as nothing refers to it."""
-
-    def __init__(self, folder: PathLike | None) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="pltree-", dir=folder)
-        os.close(descriptor)
-        self.path = Path(name).absolute()
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
-
-
 @dataclass(frozen=True)
 class File:
     """A file as it was when first seen."""
@@ -55,7 +46,7 @@ class File:
     version: int | str  # The time of its last change, or in a bucket its ETag.
     folders: tuple[str, ...] = ()  # Those above it whose names may be partition keys.
     bucket: Bucket | None = field(default=None, compare=False)
-    copy: _Copy | None = field(default=None, compare=False)
+    copy: str | None = field(default=None, compare=False)  # The temporary file that it was downloaded to.
 
     @classmethod
     def at(cls, path: Path, folders: tuple[str, ...] = ()) -> Self:
@@ -77,20 +68,10 @@ class File:
     @property
     def local_path(self) -> str:
         """Where a file that is not in a bucket, or has been downloaded, can be read."""
-        return self.path if self.copy is None else str(self.copy.path)
+        return self.copy or self.path
 
     def open(self) -> pa.NativeFile:
         return pa.OSFile(self.local_path) if self.bucket is None else pa.PythonFile(_Ranges(self), "r")
-
-    def downloaded(self, folder: PathLike | None) -> Self:
-        """The file itself if it is local, or else with a copy in `folder` that is read in its place."""
-        if self.bucket is None:
-            return self
-        with writing_scratch(Path(folder or tempfile.gettempdir())):
-            copy = _Copy(folder)
-            with copy.path.open("wb") as target:
-                target.writelines(self.fetch(0, self.size))
-        return replace(self, bucket=None, copy=copy)
 
     def fetch(self, start: int, length: int) -> Iterator[bytes]:
         """Some bytes of a file in a bucket, by one request. The answer also shows whether it has changed."""
@@ -138,8 +119,22 @@ def for_each_file(work: Callable[[File], T], files: Sequence[File]) -> list[T]:
         return list(pool.map(work, files))
 
 
-def downloaded(files: Sequence[File], folder: PathLike | None) -> list[File]:
-    return for_each_file(lambda file: file.downloaded(folder), files)
+def downloaded(files: Sequence[File], folder: PathLike | None, most_bytes: float = math.inf) -> list[File]:
+    """Those in a bucket, of up to `most_bytes`, get a copy in `folder` that lasts while they are in use."""
+
+    def download(file: File) -> File:
+        if file.bucket is None or file.size > most_bytes:
+            return file
+        with (
+            writing_scratch(Path(folder or tempfile.gettempdir())),
+            tempfile.NamedTemporaryFile(prefix="pltree-", dir=folder, delete=False) as copy,
+        ):
+            local = replace(file, bucket=None, copy=copy.name)
+            weakref.finalize(local, Path(copy.name).unlink, missing_ok=True)
+            copy.writelines(file.fetch(0, file.size))
+        return local
+
+    return for_each_file(download, files)
 
 
 def open_file(path: PathLike, storage_options: StorageOptions | None = None) -> IO[bytes]:

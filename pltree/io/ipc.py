@@ -1,4 +1,4 @@
-"""Arrow IPC files and streams. polars reads the small ones, and pyarrow the rest a batch at a time."""
+"""Arrow IPC files and streams. pyarrow reads a batch at a time, and polars only what pyarrow cannot."""
 
 import mmap
 import re
@@ -15,9 +15,9 @@ from pltree.io.files import File, reading
 from pltree.io.many_files import FilesSource
 from pltree.io.parts import NewPath, Part, bytes_per_row
 from pltree.io.source import plan_batches
-from pltree.io.spooling import check_room, spool_in_strips
+from pltree.io.spooling import check_room, spool
 
-_LARGE_IPC_BYTES = 2**25  # Of a file for polars, which holds all of it, and of a batch for pyarrow.
+_LARGE_IPC_BYTES = 2**25  # A batch beyond this size is mapped into memory, and not read whole.
 _MAPPED_COLUMN_BYTES = 2**21  # The system may map this much wherever a file is touched.
 _FILE_MARK = b"ARROW1"
 # pyarrow does not say whether a file is compressed. If it is, each buffer starts with its length, whose last
@@ -29,10 +29,10 @@ _COMPRESSED_BUFFER = re.compile(rb"\x00{3}(\x04\x22\x4d\x18|\x28\xb5\x2f\xfd)")
 class Layout:
     dtypes: dict[str, pl.DataType]
     is_stream: bool
-    by_polars: bool
     categorical: frozenset[str] = frozenset()
     batch_bytes: int = 0  # As stored.
     is_compressed: bool = False
+    needs_polars: bool = False
 
     @property
     def is_mapped(self) -> bool:
@@ -46,11 +46,7 @@ def read_layout(file: File) -> Layout:
         try:
             reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(mapped)
         except pa.ArrowNotImplementedError:  # pyarrow has no Int128.
-            return Layout(dict(_scan(file).collect_schema()), is_stream, by_polars=True)
-        dtypes = polars_schema(reader.schema)
-        categorical = pandas_categories(reader.schema, dtypes)
-        if not is_stream and file.size <= _LARGE_IPC_BYTES and all(d != pl.Unknown for d in dtypes.values()):
-            return Layout(dict(_scan(file).collect_schema()), is_stream, True, categorical)
+            return Layout(dict(_scan(file).collect_schema()), is_stream, needs_polars=True)
         head = mapped.read_at(min(file.size, 4 * reader.schema.serialize().size + 2**16), 0)
         is_compressed = _COMPRESSED_BUFFER.search(head) is not None
         if is_stream:
@@ -59,7 +55,8 @@ def read_layout(file: File) -> Layout:
             batch_bytes = next((each.body.size for each in messages if each.type == "record batch"), 0)
         else:
             batch_bytes = file.size // max(1, reader.num_record_batches)
-        return Layout(dtypes, is_stream, False, categorical, batch_bytes, is_compressed)
+        dtypes = polars_schema(reader.schema)
+        return Layout(dtypes, is_stream, pandas_categories(reader.schema, dtypes), batch_bytes, is_compressed)
 
 
 class IpcSource(FilesSource):
@@ -76,9 +73,7 @@ class IpcSource(FilesSource):
                 check_room(held, memory, cause, "Write it uncompressed, in smaller batches or as Parquet")
         is_mapped = any(layout.is_mapped for layout in self._layouts.values())
         column_bytes = _MAPPED_COLUMN_BYTES if is_mapped else 0
-        return spool_in_strips(
-            self.batches, columns, column_bytes, part_rows=part_rows, memory=memory, scratch=scratch
-        )
+        return spool(self.batches, columns, column_bytes, part_rows=part_rows, memory=memory, scratch=scratch)
 
     def _unpacked_bytes(self, file: File, columns: list[str]) -> int:
         """The size of the first batch, packed plus unpacked. One narrow column is read to count its rows."""
@@ -91,7 +86,7 @@ class IpcSource(FilesSource):
 
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
         layout = self._layouts[file]
-        if layout.by_polars:
+        if layout.needs_polars:
             yield from plan_batches(_scan(file), columns)
         elif layout.is_mapped:
             yield from self._mapped_batches(file, columns)

@@ -1,8 +1,7 @@
 """What all formats share: many files as one table, with the keys of hive partitions as columns."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 import polars.selectors as cs
@@ -12,10 +11,6 @@ from pltree.io.arrow import check_readable
 from pltree.io.files import File, reading_files
 from pltree.io.partitions import partition_keys
 from pltree.io.source import Source, is_unnamed_index
-
-# The name, type and value of each column that is constant in a file: a partition key, or one that it lacks.
-Constants = tuple[tuple[str, pl.DataType, Any], ...]
-FileReader = Callable[[File, list[str]], Iterator[pl.DataFrame]]  # Gives a file's stored columns in batches.
 
 
 class FilesSource(Source):
@@ -57,20 +52,19 @@ class FilesSource(Source):
         return super().lazy(columns)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return self._batches_of(self._file_batches, self.files, columns)
+        return self._batches_of(self.files, columns)
 
     @abstractmethod
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]: ...
 
-    def _batches_of(
-        self, read: FileReader, files: Sequence[File], columns: Sequence[str]
-    ) -> Iterator[pl.DataFrame]:
+    def _batches_of(self, files: Sequence[File], columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         self._check(columns)
         wanted = [cs.by_name(name).cast(self.schema[name]) for name in columns]
         for file in files:
-            constants = literals(self._constants(file, columns))
+            absent = dict.fromkeys(name for name in columns if name not in self._schemas[file])
+            constants = [pl.lit(value).alias(name) for name, value in (absent | self._keys[file]).items()]
             with reading_files([file]):
-                for batch in read(file, self._stored_among(file, columns)):
+                for batch in self._file_batches(file, self._stored_among(file, columns)):
                     yield batch.with_columns(constants).select(wanted)
 
     def _check(self, columns: Sequence[str]) -> None:
@@ -81,15 +75,7 @@ class FilesSource(Source):
                 "or pass a LazyFrame that unites them."
             )
 
-    def _constants(self, file: File, columns: Sequence[str]) -> Constants:
-        absent = (name for name in columns if self._schemas[file].get(name, pl.Null) == pl.Null)
-        return tuple((name, self.schema[name], self._keys[file].get(name)) for name in absent)
-
     def _stored_among(self, file: File, columns: Sequence[str]) -> list[str]:
         """One stored column is needed to count the rows, even if only partition keys are asked for."""
         readable = [name for name, dtype in self._schemas[file].items() if dtype != pl.Unknown]
         return [name for name in columns if name in self._schemas[file]] or readable[:1]
-
-
-def literals(constants: Constants) -> list[pl.Expr]:
-    return [pl.lit(value, dtype).alias(name) for name, dtype, value in constants]

@@ -1,10 +1,10 @@
-"""Parquet files. polars reads those that it reads well, and pyarrow streams the rest."""
+"""Parquet files. A part is some row groups, which polars reads in place. pyarrow streams all the rest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby
-from typing import Any
+from functools import partial
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -12,19 +12,24 @@ import pyarrow.parquet as pq
 
 from pltree.io.arrow import arrow_batches, pandas_categories, polars_schema
 from pltree.io.buckets import is_url
-from pltree.io.files import File, for_each_file, reading
-from pltree.io.many_files import Constants, FilesSource, literals
+from pltree.io.files import File, downloaded, for_each_file, reading
+from pltree.io.many_files import FilesSource
 from pltree.io.parts import FilePart, NewPath, Part
 from pltree.io.source import batch_rows, project
-from pltree.io.spooling import spool_in_strips
+from pltree.io.spooling import spool
 from pltree.io.writing import PathLike
 
-_LARGE_GROUP_VALUES = 2**23  # polars decodes a whole row group at once.
 _SMALL_BYTES = 2**20
 _BUFFER_BYTES, _DOWNLOAD_BYTES = 2**16, 2**25  # The first is for each column, and the second for all.
 _SLICE_ROWS = 2**17
 # As measured: for each column, pyarrow holds a page and a dictionary, both as stored and as decoded.
 _MOST_COLUMN_BYTES, _BYTES_PER_VALUE = 3_200_000, 24
+
+# pyarrow would otherwise give JSON an extension type, which cannot be cast to the type that polars gives it.
+_reader = partial(
+    pq.ParquetFile, pre_buffer=False, arrow_extensions_enabled=False, coerce_int96_timestamp_unit="us"
+)
+_scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Footer:
     needs_arrow: bool = False
     needs_polars: bool = False
 
-    @cached_property
+    @property
     def largest_group(self) -> int:
         """The rows in the largest row group."""
         return max(self.group_rows, default=0)
@@ -50,7 +55,7 @@ def read_footer(file: File) -> Footer:
             if is_url(file.path):
                 raise
             # pyarrow cannot open a footer with Int128. Slices need not fall on the edges of groups.
-            scan = _scan_parquet([file.path])
+            scan = _scan(file.path)
             rows = scan.select(pl.len()).collect().item()
             slices = [min(_SLICE_ROWS, rows - start) for start in range(0, rows, _SLICE_ROWS)]
             return Footer(dict(scan.collect_schema()), slices, needs_polars=True)
@@ -66,47 +71,27 @@ def read_footer(file: File) -> Footer:
             or any(leaf.physical_type == "INT96" for leaf in leaves)
         )
         if not needs_arrow:
-            dtypes = dict(_scan_parquet([file.path]).collect_schema())
+            dtypes = dict(_scan(file.path).collect_schema())
         groups = [reader.metadata.row_group(index).num_rows for index in range(reader.num_row_groups)]
         return Footer(dtypes, groups, pandas_categories(schema, dtypes), needs_arrow)
 
 
-@dataclass
-class _Piece:
-    """Consecutive row groups of one file."""
-
+class _RowGroup(NamedTuple):
     file: File
-    constants: Constants
-    offset: int
+    offset: int  # The rows above it in its file.
     rows: int
 
 
 class ParquetSource(FilesSource):
     def __init__(self, files: Sequence[File], temp_dir: PathLike | None) -> None:
         # One request for all of a small file is quicker than several for its footer and columns.
-        files = for_each_file(
-            lambda file: file.downloaded(temp_dir) if file.size <= _SMALL_BYTES else file, files
-        )
+        files = downloaded(files, temp_dir, most_bytes=_SMALL_BYTES)
         footers = for_each_file(read_footer, files)
         super().__init__(files, [footer.dtypes for footer in footers])
         self._footers, self.categorical = dict(zip(files, footers, strict=True)), footers[0].categorical
 
-    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        names = list(self.schema if columns is None else columns)
-        self._check(names)
-        if any(self._is_streamed(file, names) for file in self.files):
-            return super().lazy(columns)
-        rows = (sum(self._footers[file].group_rows) for file in self.files)
-        return _scan_pieces(
-            [
-                _Piece(file, self._constants(file, names), 0, n)
-                for file, n in zip(self.files, rows, strict=True)
-            ],
-            names,
-        )
-
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-        """Whole row groups are left in their files. Those that outgrow a part or need pyarrow are spooled."""
+        """polars decodes a whole row group at once, so those that outgrow a part are spooled."""
 
         def needs_spooling(file: File) -> bool:
             footer = self._footers[file]
@@ -120,67 +105,49 @@ class ParquetSource(FilesSource):
             if is_spooled:
                 group_rows = max(self._footers[file].largest_group for file in files)
                 column_bytes = min(_MOST_COLUMN_BYTES, group_rows * _BYTES_PER_VALUE)
-                # These groups are too large for the limit, so even those that polars reads well are streamed.
-                read = partial(self._batches_of, self._streamed_batches, files)
-                parts += spool_in_strips(
-                    read, columns, column_bytes, part_rows=part_rows, memory=room, scratch=scratch
-                )
+                read = partial(self._batches_of, files)
+                parts += spool(read, columns, column_bytes, part_rows=part_rows, memory=room, scratch=scratch)
             else:
-                parts += (_part_of(pieces, columns) for pieces in self._pack(files, columns, part_rows))
+                parts += (self._part_of(groups, columns) for groups in self._pack(files, part_rows))
         return parts
 
-    def _pack(self, files: Sequence[File], columns: Sequence[str], part_rows: int) -> Iterator[list[_Piece]]:
-        """The pieces of each part: as many consecutive row groups as fit in `part_rows`, and at least one."""
-        pieces: list[_Piece] = []
+    def _pack(self, files: Sequence[File], part_rows: int) -> Iterator[list[_RowGroup]]:
+        """As many consecutive row groups at a time as fit in `part_rows`, and at least one."""
+        groups: list[_RowGroup] = []
         held = 0
-        for file in files:
-            offset = 0
-            for rows in filter(None, self._footers[file].group_rows):
-                if pieces and held + rows > part_rows:
-                    yield pieces
-                    pieces, held = [], 0
-                if not pieces or offset == 0:
-                    pieces.append(_Piece(file, self._constants(file, columns), offset, rows=0))
-                pieces[-1].rows += rows
-                offset, held = offset + rows, held + rows
-        if pieces:
-            yield pieces
+        for group in (group for file in files for group in self._groups(file)):
+            if groups and held + group.rows > part_rows:
+                yield groups
+                groups, held = [], 0
+            groups.append(group)
+            held += group.rows
+        if groups:
+            yield groups
 
-    def _is_streamed(self, file: File, columns: Sequence[str]) -> bool:
-        footer = self._footers[file]
-        return footer.needs_arrow or footer.largest_group * len(columns) > _LARGE_GROUP_VALUES
+    def _groups(self, file: File) -> list[_RowGroup]:
+        sizes = [rows for rows in self._footers[file].group_rows if rows]
+        return list(map(partial(_RowGroup, file), accumulate(sizes, initial=0), sizes))
+
+    def _part_of(self, groups: list[_RowGroup], columns: Sequence[str]) -> Part:
+        keys = [
+            pl.Series(name, [self._keys[group.file][name] for group in groups], self.schema[name])
+            for name in self._keys[groups[0].file].keys() & columns
+        ]
+        scan = partial(_scan_groups, groups, {name: self.schema[name] for name in columns}, keys)
+        files = list(dict.fromkeys(group.file for group in groups))
+        return FilePart(scan, files, sum(group.rows for group in groups))
 
     def _file_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
-        read = self._streamed_batches if self._is_streamed(file, columns) else self._whole_groups
-        return read(file, columns)
-
-    def _streamed_batches(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
         footer = self._footers[file]
         if footer.needs_polars:
-            yield from self._whole_groups(file, columns)
+            for group in self._groups(file):  # A scan of the whole file would read several ahead.
+                yield _scan_groups([group], {name: footer.dtypes[name] for name in columns}, []).collect()
             return
         with file.open() as stream:
             reader = _reader(stream, **_buffering(file, footer.largest_group, len(columns)))
-            for group in range(reader.num_row_groups):
-                for batch in reader.iter_batches(batch_rows(columns), [group], columns, use_threads=False):
+            for index in range(reader.num_row_groups):
+                for batch in reader.iter_batches(batch_rows(columns), [index], columns, use_threads=False):
                     yield from arrow_batches(batch, columns)
-
-    def _whole_groups(self, file: File, columns: list[str]) -> Iterator[pl.DataFrame]:
-        offset = 0
-        for rows in self._footers[file].group_rows:  # A scan of the whole file would read several ahead.
-            yield project(_scan_parquet([file.path]).slice(offset, rows), columns).collect()
-            offset += rows
-
-
-def _part_of(pieces: list[_Piece], columns: Sequence[str]) -> Part:
-    files, rows = [piece.file for piece in pieces], sum(piece.rows for piece in pieces)
-    return FilePart(partial(_scan_pieces, pieces, list(columns)), files, rows)
-
-
-def _reader(stream: pa.NativeFile, buffer_size: int = 0, pre_buffer: bool = False) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        stream, buffer_size=buffer_size, pre_buffer=pre_buffer, coerce_int96_timestamp_unit="us"
-    )
 
 
 def _buffering(file: File, group_rows: int, n_columns: int) -> dict[str, Any]:
@@ -192,16 +159,13 @@ def _buffering(file: File, group_rows: int, n_columns: int) -> dict[str, Any]:
     return {"buffer_size": max(_BUFFER_BYTES, _DOWNLOAD_BYTES // n_columns)}
 
 
-def _scan_parquet(paths: list[str]) -> pl.LazyFrame:
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, extra_columns="ignore")
-
-
-def _scan_pieces(pieces: Sequence[_Piece], columns: Sequence[str]) -> pl.LazyFrame:
-    """The pieces are consecutive rows, so neighbours with the same constants are one slice of one scan."""
-    scans = []
-    for constants, group in groupby(pieces, lambda piece: piece.constants):
-        neighbours = list(group)
-        scan = _scan_parquet([piece.file.path for piece in neighbours])
-        rows = scan.slice(neighbours[0].offset, sum(piece.rows for piece in neighbours))
-        scans.append(project(rows.with_columns(literals(constants)), columns))
-    return pl.concat(scans)
+def _scan_groups(
+    groups: Sequence[_RowGroup], schema: dict[str, pl.DataType], keys: Sequence[pl.Series]
+) -> pl.LazyFrame:
+    """Consecutive row groups as one slice of one scan. `keys` has the partition keys of each group."""
+    paths = [group.file.path for index, group in enumerate(groups) if index == 0 or group.offset == 0]
+    stored = {name: schema[name] for name in schema.keys() - {key.name for key in keys}}
+    scan = _scan(paths, schema=stored, missing_columns="insert", extra_columns="ignore")
+    sizes = [group.rows for group in groups]
+    repeated = (pl.lit(key).repeat_by(pl.Series(sizes)).explode() for key in keys)
+    return project(scan.slice(groups[0].offset, sum(sizes)).with_columns(repeated), list(schema))

@@ -49,7 +49,7 @@ class Source(ABC):
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """Every row once, in non-empty parts of about `part_rows`, holding at most `memory` bytes."""
         with reading():
-            return spool(self.batches(columns), part_rows=part_rows, memory=memory, scratch=scratch)
+            return spool(self.batches, columns, part_rows=part_rows, memory=memory, scratch=scratch)
 
 
 def is_unnamed_index(name: str) -> bool:

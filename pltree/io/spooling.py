@@ -16,43 +16,38 @@ from pltree.io.writing import writing_scratch
 _IDLE_BYTES = 80_000_000  # Of the memory set aside for the libraries, what they do not use while spooling.
 
 
-def spool(batches: Iterable[pl.DataFrame], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-    """Keep a stream as parts: in memory while they fit in `memory` bytes, and then on disk."""
-    parts: list[Part] = []
-    for frame in regroup(batches, part_rows):
-        size = bytes_of(frame)
-        if size <= memory:
-            memory -= size
-            parts.append(FramePart(frame.rechunk(), size))
-        else:
-            parts.append(_write(frame, scratch()))
-        del frame  # Free these rows now, so that they are not held while the next ones are gathered.
-    pa.default_memory_pool().release_unused()  # pyarrow keeps freed memory, which polars cannot use.
-    return parts
-
-
-def spool_in_strips(
+def spool(
     read: Callable[[Sequence[str]], Iterable[pl.DataFrame]],
     columns: Sequence[str],
-    column_bytes: int,
+    column_bytes: int = 0,
     *,
     part_rows: int,
     memory: int,
     scratch: NewPath,
 ) -> list[Part]:
-    """As `spool`, for a reader that holds `column_bytes` for each column that it is asked for.
+    """Keep what is read as parts: in memory while they fit in `memory` bytes, and then on disk.
 
-    Without room for that, a few columns at a time go to disk, and a part is several files side by side.
+    The reader holds `column_bytes` for each column that it is asked for. Without room for that, a *strip* of
+    a few columns at a time goes to disk, and a part is several files side by side.
     """
-    width = max(1, room_to_read(memory) // 2 // max(1, column_bytes))
-    if width >= len(columns):
-        return spool(read(columns), part_rows=part_rows, memory=memory, scratch=scratch)
-    strips = [
-        [_write(frame, scratch()) for frame in regroup(read(columns[start : start + width]), part_rows)]
-        for start in range(0, len(columns), width)
-    ]
-    pa.default_memory_pool().release_unused()
-    return [_spooled([part.files[0] for part in row], row[0].rows) for row in zip(*strips, strict=True)]
+    width = max(1, room_to_read(memory) // 2 // column_bytes) if column_bytes else len(columns)
+    parts: list[Part] = []
+    if width < len(columns):
+        strips = [
+            [_write(frame, scratch()) for frame in regroup(read(columns[start : start + width]), part_rows)]
+            for start in range(0, len(columns), width)
+        ]
+        parts += (_spooled([part.files[0] for part in row], row[0].rows) for row in zip(*strips, strict=True))
+    else:
+        for frame in regroup(read(columns), part_rows):
+            if (size := bytes_of(frame)) <= memory:
+                memory -= size
+                parts.append(FramePart(frame.rechunk(), size))
+            else:
+                parts.append(_write(frame, scratch()))
+            del frame  # Free these rows now, so that they are not held while the next ones are gathered.
+    pa.default_memory_pool().release_unused()  # pyarrow keeps freed memory, which polars cannot use.
+    return parts
 
 
 def room_to_read(memory: int) -> int:

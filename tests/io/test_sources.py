@@ -118,7 +118,6 @@ def test_every_source_gives_every_row_once(kind, memory, tmp_path, parts_of):
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 @pytest.mark.parametrize("frame", [TYPED, TYPED.with_columns(wide=pl.col("id").cast(pl.Int128))])
 def test_large_files_stream_with_their_types(name, frame, tmp_path, parts_of, monkeypatch):
-    monkeypatch.setattr(parquet, "_LARGE_GROUP_VALUES", 0)
     monkeypatch.setattr(ipc, "_LARGE_IPC_BYTES", 0)
     path = written(tmp_path / name, frame)
     backwards = frame.columns[::-1]
@@ -264,6 +263,6 @@ def test_a_row_group_that_outgrows_a_part_is_never_decoded_whole(tmp_path, monke
     rows = pl.select(x=pl.int_range(120))
     rows.write_parquet(tmp_path / "t.parquet", row_group_size=40)
     source = open_source(tmp_path / "t.parquet")
-    monkeypatch.setattr(parquet, "_scan_parquet", lambda _: pytest.fail("polars decodes whole groups."))
+    monkeypatch.setattr(parquet, "_scan", lambda *_, **__: pytest.fail("polars decodes whole groups."))
     parts = source.parts(["x"], part_rows=10, memory=10**9, scratch=None)
     assert_frame_equal(pl.concat(part.read(pl.LazyFrame.lazy) for part in parts), rows)

@@ -19,7 +19,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import pltree
 from pltree import cli
-from pltree.io import ipc, parquet
+from pltree.io import ipc
+from pltree.io.opening import open_source
 from tests.support.all_learners import LEARNERS, nodes_of, predictions
 from tests.support.datasets import DATA
 
@@ -107,9 +108,7 @@ def test_a_stored_index_is_no_feature_unless_named(index, tmp_path, capsys):
     assert index not in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("large_group", [0, 2**23])
-def test_int96_times_keep_the_year_9999(large_group, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_LARGE_GROUP_VALUES", large_group)
+def test_int96_times_keep_the_year_9999(tmp_path):
     years = [1500, 2020, 2500, 9999]
     rows = pl.DataFrame({"end": [dt.datetime(year, 12, 31) for year in years], "y": list("abcd")})
     path = tmp_path / "spark.parquet"
@@ -117,6 +116,14 @@ def test_int96_times_keep_the_year_9999(large_group, tmp_path, monkeypatch):
     tree = pltree.CART().fit(path, "y")
     assert tree.nodes == pltree.CART().fit(rows, "y").nodes
     assert tree.evaluate(path).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    "value", ["'{}'::json", "uuid()", "'a'::enum('a', 'b')", "map {'a': 1}", "[{'a': 1}]"]
+)
+def test_a_streamed_column_is_what_polars_reads(value, tmp_path):
+    duckdb.sql(f"select {value} as x").write_parquet(str(path := tmp_path / "t.parquet"))
+    assert_frame_equal(pl.concat(open_source(path).batches(["x"])), pl.read_parquet(path))
 
 
 def test_a_folder_loses_no_file(tmp_path):
