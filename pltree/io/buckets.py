@@ -7,9 +7,10 @@ bytes. obstore fetches ranges of bytes, so the memory limit holds for a bucket a
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from pyarrow.fs import resolve_s3_region
 from pltree.errors import OptionError
 
 StorageOptions: TypeAlias = Mapping[str, Any]
+Connect: TypeAlias = Callable[[str], "Bucket | None"]  # Gives the bucket of a path, or None if it is local.
 
 _SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
 _OTHER_NAMES = {
@@ -45,22 +47,33 @@ def key_of(url: str) -> str:
     return url.partition("://")[2].partition("/")[2].rstrip("/")
 
 
+def connector(options: StorageOptions | None) -> Connect:
+    """Paths in one bucket share a connection, and so what it has listed."""
+    connect = cache(partial(Bucket, options=options))
+    return lambda path: connect(_bucket_of(path)) if is_url(path) else None
+
+
+def _bucket_of(url: str) -> str:
+    scheme, _, path = url.partition("://")
+    if scheme.lower() not in _SERVICES:
+        raise OptionError(
+            f"{scheme}:// is neither a local path nor s3://, gs:// or az://. "
+            "Pass a LazyFrame that reads it, such as pl.scan_parquet(url)."
+        )
+    if not re.fullmatch(r"[\w.-]+", name := path.partition("/")[0]) or re.search(r"\?[\w-]+=", path):
+        raise OptionError(
+            f"Write the URL as {scheme}://bucket/path, and give keys in storage_options= (--storage-option)."
+        )
+    return f"{scheme}://{name}"
+
+
 class Bucket:
     """A connection to the bucket of a URL. No error repeats a key, or a URL that may hold one."""
 
     def __init__(self, url: str, options: StorageOptions | None) -> None:
-        scheme, _, path = url.partition("://")
-        name = path.partition("/")[0]
-        if (service := _SERVICES.get(scheme.lower())) is None:
-            raise OptionError(
-                f"{scheme}:// is neither a local path nor s3://, gs:// or az://. "
-                "Pass a LazyFrame that reads it, such as pl.scan_parquet(url)."
-            )
-        if not re.fullmatch(r"[\w.-]+", name) or re.search(r"\?[\w-]+=", path):
-            raise OptionError(
-                f"Write the URL as {scheme}://bucket/path, "
-                "and give keys in storage_options= (--storage-option)."
-            )
+        self.url = _bucket_of(url)
+        scheme, _, name = self.url.partition("://")
+        service = _SERVICES[scheme.lower()]
         if not isinstance(options, Mapping | None):
             raise OptionError(f"storage_options must be a dict, not a {type(options).__name__}.")
         given = {
@@ -68,10 +81,10 @@ class Bucket:
             for key, value in (options or {}).items()
             if value is not None
         }
-        self.url = f"{scheme}://{name}"
         self._secrets = [value for key, value in given.items() if re.search("key|token|secret|proxy", key)]
         self._listed: set[PurePosixPath] = set()
         self._names: defaultdict[PurePosixPath, set[str]] = defaultdict(set)
+        self._objects: dict[str, Any] = {"": None}  # By key, with None for a folder.
         config, client, own = _by_purpose(service, given)
         self.options = config | client | own  # In the names that deltalake takes too.
         try:
@@ -81,31 +94,31 @@ class Bucket:
             raise OptionError(f"Cannot connect to {self.url}: {error}") from None
 
     def describe(self, url: str) -> Any:
-        """obstore's description of a file, or None. An object of no bytes may stand for a folder."""
-        with suppress(FileNotFoundError), self.reaching():
-            if key_of(url) and (meta := self.store.head(key_of(url)))["size"]:
-                return meta
-        return None
+        """obstore's description of an object, or None. No request is made if it has been seen before."""
+        if (key := key_of(url)) not in self._objects:
+            self._objects[key] = None
+            with suppress(FileNotFoundError), self.reaching():
+                self._objects[key] = self.store.head(key)
+        return self._objects[key]
 
     def content(self, url: str) -> bytes:
         with self.reaching():
             return bytes(self.store.get(key_of(url)).bytes())
 
-    def listing(self, folder: str) -> list[Any]:
-        """obstore's description of every object under a folder, at any depth."""
-        with self.reaching():
-            objects: list[Any] = self.store.list(key_of(folder) or None).collect()
-        for path in (PurePosixPath(each["path"]) for each in objects):
-            self._names[path.parent].add(path.name)
-        self._listed.add(PurePosixPath(key_of(folder)))
-        return objects
-
     def names_in(self, folder: str) -> set[str]:
-        """The files in a folder. No request is made if an earlier listing has covered it."""
-        path = PurePosixPath(key_of(folder))
-        if self._listed.isdisjoint([path, *path.parents]):
-            self.listing(folder)
-        return self._names[path]
+        """The files and folders in a folder. One listing serves it and all the folders below it."""
+        top = PurePosixPath(key_of(folder))
+        if self._listed.isdisjoint([top, *top.parents]):
+            with self.reaching():
+                objects = self.store.list(key_of(folder) or None).collect()
+            for meta in objects:
+                path = PurePosixPath(meta["path"])
+                for each in path, *path.parents[:-1]:
+                    self._names[each.parent].add(each.name)
+                    self._objects.setdefault(str(each), None)
+                self._objects[meta["path"]] = meta
+            self._listed.add(top)
+        return self._names[top]
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

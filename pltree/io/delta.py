@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
 
-from pltree.errors import DataError, PltreeError, import_extra
+from pltree.errors import DataError, import_extra
 from pltree.io.arrow import arrow_batches, check_readable, polars_schema
 from pltree.io.buckets import Bucket
-from pltree.io.listing import search_in
+from pltree.io.listing import file_at
 from pltree.io.parquet import read_footer
 from pltree.io.parts import NewPath, Part, bytes_per_row
 from pltree.io.source import Source
@@ -53,12 +53,10 @@ class DeltaSource(Source):
         with self._reading():
             files = pl.DataFrame(self._table.get_add_actions()).top_k(1, by="size_bytes")
         for name, size in files.select("path", "size_bytes").iter_rows():
-            path = f"{self._path.rstrip('/')}/{unquote(name)}"
             # A shallow clone's files lie elsewhere. The whole file is then assumed.
-            with suppress(PltreeError):
-                for file in search_in(path, self._bucket)[0]:
-                    groups = read_footer(file).group_rows
-                    size *= max(groups, default=0) / max(1, sum(groups))
+            if file := file_at(f"{self._path.rstrip('/')}/{unquote(name)}", self._bucket):
+                groups = read_footer(file).group_rows
+                size *= max(groups, default=0) / max(1, sum(groups))
             return float(size)
         return 0
 

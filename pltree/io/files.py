@@ -5,9 +5,9 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -49,17 +49,16 @@ class File:
     copy: str | None = field(default=None, compare=False)  # The temporary file that it was downloaded to.
 
     @classmethod
-    def at(cls, path: Path, folders: tuple[str, ...] = ()) -> Self:
+    def at(cls, path: Path) -> Self:
         with reading(path):
             status = path.stat()
-        return cls(str(path.absolute()), status.st_size, status.st_mtime_ns, folders)
+        return cls(str(path.absolute()), status.st_size, status.st_mtime_ns)
 
     @classmethod
-    def in_bucket(cls, bucket: Bucket, meta: Any, folders: tuple[str, ...] = ()) -> Self:
+    def in_bucket(cls, bucket: Bucket, meta: Any) -> Self:
         """From obstore's description. Azure puts an ETag in quotes, except in a listing."""
-        return cls(
-            f"{bucket.url}/{meta['path']}", meta["size"], (meta["e_tag"] or "").strip('"'), folders, bucket
-        )
+        version = (meta["e_tag"] or "").strip('"')
+        return cls(f"{bucket.url}/{meta['path']}", meta["size"], version, bucket=bucket)
 
     @property
     def name(self) -> str:
@@ -109,6 +108,15 @@ class _Ranges(io.RawIOBase):
         content = b"".join(self._file.fetch(self._place, self._file.size if size < 0 else size))
         self._place += len(content)
         return content
+
+
+def names_in(folder: str, bucket: Bucket | None) -> Collection[str]:
+    """Only a folder that is not found counts as empty. Any other failure could hide rows or a lake's log."""
+    if bucket is not None:
+        return bucket.names_in(folder)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return [path.name for path in Path(folder).iterdir()]
+    return []
 
 
 def for_each_file(work: Callable[[File], T], files: Sequence[File]) -> list[T]:

@@ -6,7 +6,7 @@ from itertools import compress
 from pathlib import PurePath
 from typing import Literal
 
-from pltree.errors import DataError, listed
+from pltree.errors import DataError
 from pltree.io.files import File, for_each_file, reading
 
 Format = Literal["parquet", "ipc", "csv"]
@@ -42,18 +42,7 @@ def format_of(files: Sequence[File]) -> Format:
 
 def data_among(files: Sequence[File]) -> list[File]:
     """The files of a folder that hold its rows. One that seems to, and cannot be read, is an error."""
-    is_data = for_each_file(_is_data, files)
-    data = list(compress(files, is_data))
-    unread = [
-        file.path
-        for file, is_read in zip(files, is_data, strict=True)
-        if not is_read and _may_hold_rows(file)
-    ]
-    if unread:
-        raise DataError(
-            f"Cannot tell how to read {listed(unread[:3])}{' and others' * (len(unread) > 3)}, which may "
-            "hold some of the rows. Choose the files with a glob, and unpack or convert any that need it."
-        )
+    data = list(compress(files, for_each_file(_is_data, files)))
     paths = {file.path for file in data}
     for file in data:
         if compression_of(file.name) and (plain := file.path.rpartition(".")[0]) in paths:
@@ -65,12 +54,14 @@ def _is_data(file: File) -> bool:
     ending, inner = PurePath(file.name).suffix.lower(), _inner_ending(file.name)
     if inner in _TABLES and (ending == inner or (FORMATS[inner] == "csv" and ending in _COMPRESSIONS)):
         return True
-    return (inner in _TABLES or ending in _VAGUE_ENDINGS) and _format_by_content(file) is not None
-
-
-def _may_hold_rows(file: File) -> bool:
-    is_part = _NAME_OF_A_PART.match(file.name) and PurePath(file.name).suffix.lower() in _OTHER_DATA
-    return bool(file.size and (is_part or _inner_ending(file.name) in _TABLES))
+    if (inner in _TABLES or ending in _VAGUE_ENDINGS) and _format_by_content(file):
+        return True
+    if file.size and (inner in _TABLES or (_NAME_OF_A_PART.match(file.name) and ending in _OTHER_DATA)):
+        raise DataError(
+            f"Cannot tell how to read {file.path}, which may hold some of the rows. "
+            "Choose the files with a glob, and unpack or convert any that need it."
+        )
+    return False
 
 
 def _format(file: File) -> Format:

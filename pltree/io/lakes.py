@@ -3,13 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 from pltree.errors import DataError, warn
 from pltree.io.buckets import AccessRefusedError, Bucket, key_of
-from pltree.io.files import File, reading
+from pltree.io.files import File, names_in, reading
 
 _REMEDIES = {
     "Delta Lake": "Pass that folder alone, or pl.scan_delta(folder) with a filter",
@@ -19,7 +18,7 @@ _REMEDIES = {
 
 
 def is_delta_table(folder: str, bucket: Bucket | None) -> bool:
-    return bool(_names_in(f"{folder.rstrip('/')}/_delta_log", bucket))
+    return bool(names_in(f"{folder.rstrip('/')}/_delta_log", bucket))
 
 
 def refuse_tables(files: Sequence[File]) -> None:
@@ -62,7 +61,7 @@ def committed(files: Sequence[File]) -> list[File]:
 def _dead_files(folder: str, bucket: Bucket | None) -> set[str]:
     """A job writes `_started_ID`, then files named with `tid-ID`, and then lists them in `_committed_ID`."""
     with reading(folder):
-        names = _names_in(folder, bucket)
+        names = names_in(folder, bucket)
     jobs = {mark[2] for name in names if (mark := re.fullmatch(r"_(started|committed)_(\d+)", name))}
     dead = {name for name in names if (job := re.search(r"tid-(\d+)", name)) and job[1] in jobs}
     removed: set[str] = set()
@@ -78,9 +77,9 @@ def _dead_files(folder: str, bucket: Bucket | None) -> set[str]:
 def _kind_of_table(folder: str, bucket: Bucket | None) -> str | None:
     if is_delta_table(folder, bucket):
         return "Delta Lake"
-    if any(".metadata.json" in name for name in _names_in(f"{folder}/metadata", bucket)):
+    if any(".metadata.json" in name for name in names_in(f"{folder}/metadata", bucket)):
         return "Iceberg"
-    return "Hudi" if _names_in(f"{folder}/.hoodie", bucket) else None
+    return "Hudi" if names_in(f"{folder}/.hoodie", bucket) else None
 
 
 def _folders_of(files: Sequence[File]) -> dict[str, Bucket | None]:
@@ -93,12 +92,3 @@ def _upwards(folder: str, bucket: Bucket | None) -> list[str]:
         return [str(each) for each in (path, *path.parents)]
     names = Path(key_of(folder)).parts
     return ["/".join([bucket.url, *names[:depth]]) for depth in range(len(names), -1, -1)]
-
-
-def _names_in(folder: str, bucket: Bucket | None) -> Collection[str]:
-    """Only a folder that is not found counts as empty. Any other failure could hide a table's log."""
-    if bucket is not None:
-        return bucket.names_in(folder)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return [path.name for path in Path(folder).iterdir()]
-    return []

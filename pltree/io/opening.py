@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import polars as pl
@@ -9,7 +10,7 @@ import polars as pl
 from pltree.errors import DataError, OptionError
 from pltree.forks import refuse_if_forked
 from pltree.io.arrow import StreamSource
-from pltree.io.buckets import Bucket, StorageOptions, is_url
+from pltree.io.buckets import Connect, StorageOptions, connector
 from pltree.io.csv.options import CsvOptions
 from pltree.io.csv.source import CsvSource
 from pltree.io.delta import DeltaSource
@@ -17,7 +18,7 @@ from pltree.io.files import downloaded, reading
 from pltree.io.formats import format_of
 from pltree.io.ipc import IpcSource
 from pltree.io.lakes import is_delta_table
-from pltree.io.listing import find_files
+from pltree.io.listing import expand_home, file_at, find_files
 from pltree.io.pandas import PandasSource, is_pandas
 from pltree.io.parquet import ParquetSource
 from pltree.io.parts import FramePart, NewPath, Part
@@ -51,7 +52,7 @@ def open_source(
         return data
     paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return _open_files(paths, csv_options or CsvOptions(), storage_options, temp_dir)
+        return _open_files(paths, csv_options or CsvOptions(), connector(storage_options), temp_dir)
     if storage_options:
         raise OptionError(f"storage_options= is for paths, and has no effect on a {type(data).__name__}.")
     if isinstance(data, pl.DataFrame):
@@ -69,14 +70,14 @@ def open_source(
 
 
 def _open_files(
-    paths: Sequence[PathLike],
-    csv_options: CsvOptions,
-    storage_options: StorageOptions | None,
-    temp_dir: PathLike | None,
+    paths: Sequence[PathLike], csv_options: CsvOptions, connect: Connect, temp_dir: PathLike | None
 ) -> Source:
-    if len(paths) == 1 and (table := _delta_table(os.fspath(paths[0]), storage_options)):
-        return table
-    files = find_files(paths, storage_options)
+    bucket = connect(first := expand_home(os.fspath(paths[0])))
+    with reading(first):
+        # Keys that may fetch a file need not be allowed to list anything, so a file is ruled out first.
+        if len(paths) == 1 and not file_at(first, bucket) and is_delta_table(first, bucket):
+            return DeltaSource(first if bucket else str(Path(first).resolve()), bucket)
+    files = find_files(paths, connect)
     match format_of(files):
         case "parquet":
             return ParquetSource(files, temp_dir)
@@ -84,16 +85,6 @@ def _open_files(
             return IpcSource(downloaded(files, temp_dir))
         case "csv":
             return CsvSource(downloaded(files, temp_dir), csv_options)
-
-
-def _delta_table(path: str, storage_options: StorageOptions | None) -> Source | None:
-    bucket = Bucket(path, storage_options) if is_url(path) else None
-    folder = path if bucket else os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path's may raise)
-    with reading(path):
-        # Keys that may fetch a file need not be allowed to list anything, so a file is ruled out first.
-        if not path or (bucket and bucket.describe(path)) or not is_delta_table(folder, bucket):
-            return None
-    return DeltaSource(folder, bucket)
 
 
 class FrameSource(Source):

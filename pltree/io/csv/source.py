@@ -9,7 +9,7 @@ import polars.selectors as cs
 
 from pltree.errors import unknown_column, warn
 from pltree.expressions import column, is_text
-from pltree.io.buckets import StorageOptions
+from pltree.io.buckets import StorageOptions, connector
 from pltree.io.csv.census import having, take_census
 from pltree.io.csv.choosing import Chooser, Parsing, describe_faults
 from pltree.io.csv.layout import Cell, CsvLayout
@@ -64,8 +64,8 @@ def scan_csv(
         text=(text,) if isinstance(text, str) else tuple(text),
         encoding=encoding,
     )
-    files = find_files([source] if isinstance(source, str | os.PathLike) else source, storage_options)
-    return CsvSource(downloaded(files, None), options).lazy()
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    return CsvSource(downloaded(find_files(paths, connector(storage_options)), None), options).lazy()
 
 
 class CsvSource(FilesSource):
