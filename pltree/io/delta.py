@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
 
-from pltree.errors import DataError, import_extra
+from pltree.errors import DataError, PltreeError, import_extra
 from pltree.io.arrow import arrow_batches, check_readable, polars_schema
 from pltree.io.buckets import Bucket
 from pltree.io.listing import file_at
@@ -54,9 +54,10 @@ class DeltaSource(Source):
             files = pl.DataFrame(self._table.get_add_actions()).top_k(1, by="size_bytes")
         for name, size in files.select("path", "size_bytes").iter_rows():
             # A shallow clone's files lie elsewhere. The whole file is then assumed.
-            if file := file_at(f"{self._path.rstrip('/')}/{unquote(name)}", self._bucket):
-                groups = read_footer(file).group_rows
-                size *= max(groups, default=0) / max(1, sum(groups))
+            with suppress(PltreeError):
+                if file := file_at(f"{self._path.rstrip('/')}/{unquote(name)}", self._bucket):
+                    groups = read_footer(file).group_rows
+                    size *= max(groups, default=0) / max(1, sum(groups))
             return float(size)
         return 0
 

@@ -63,9 +63,10 @@ def _search(path: str, bucket: Bucket | None) -> Found:
     if file := file_at(path, bucket):
         return [file], []
     root, pattern = expand_home(path), list[str]()
-    while glob.escape(root) != root and not os.path.isdir(root):  # noqa: PTH112 (Path would spoil a URL)
-        root, name = os.path.split(root)
-        root, pattern = root or os.curdir, [name, *pattern] if name else pattern
+    # A folder whose own name has brackets is no pattern.
+    while glob.escape(root) != root and not Path(root).is_dir():
+        parent, name = os.path.split(root.rstrip("/"))
+        root, pattern = parent or os.curdir, [name, *pattern]
 
     def files(paths: set[str]) -> list[File]:
         found = ((file_at(each, bucket), Path(each).relative_to(root)) for each in sorted(paths))
@@ -75,9 +76,8 @@ def _search(path: str, bucket: Bucket | None) -> Found:
         if not (pattern or (names_in(root, bucket) if bucket else path and Path(root).is_dir())):
             raise DataError(f"There is no file or folder {path!r}.")
         matches = set(_glob(root, pattern, bucket))
-        return files(matches), files(
-            {each for top in matches for each in _glob(top, ["**"], bucket)} - matches
-        )
+        inside = {each for match in matches for each in _glob(match, ["**"], bucket)}
+        return files(matches), files(inside - matches)
 
 
 def _glob(folder: str, pattern: Sequence[str], bucket: Bucket | None) -> Iterator[str]:

@@ -73,7 +73,7 @@ class Model(ABC):
 
     @cached_property
     def _class_id(self) -> pl.Expr:
-        """`classify` is called for batch after batch, and a kept expression is built only once for them all."""
+        """The expression is kept, so that it is built once for all the batches that `classify` gets."""
         return self.predict_class_id()
 
     @cached_property

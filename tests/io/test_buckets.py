@@ -232,6 +232,25 @@ def test_small_files_take_one_request_each_side_by_side(s3, tmp_path):
     assert s3.most_at_once > 1
 
 
+def test_a_file_is_asked_its_size_once_and_listed_files_share_their_checks(s3):
+    open_source("s3://data/penguins.parquet", storage_options=s3.options)
+    assert [line.split()[0] for line in s3.requests] == ["HEAD", "GET"]
+    s3.requests.clear()
+    open_source([f"s3://data/hive/island={name}" for name in ("Biscoe", "Dream")], storage_options=s3.options)
+    assert len(s3.requests) == len(set(s3.requests))
+
+
+@pytest.mark.parametrize("path", ["t.parquet", "*.parquet", "t.parquet/*", ""])
+def test_an_empty_object_may_stand_for_a_folder(path, s3, tmp_path):
+    PENGUINS.write_parquet(tmp_path / "t.parquet" / "0.parquet", mkdir=True)
+    s3.upload(tmp_path, "marked")
+    for name in "t.parquet", "t.parquet/empty":
+        with atomic_path(f"s3://marked/{name}", s3.options):
+            pass
+    rows = open_source(f"s3://marked/{path}", storage_options=s3.options).lazy().collect()
+    assert_frame_equal(rows, PENGUINS)
+
+
 def test_a_file_that_is_replaced_while_it_is_read_is_named(s3, tmp_path):
     LONG.write_parquet(tmp_path / "t.parquet", compression="uncompressed")
     s3.upload(tmp_path, "moving")

@@ -237,6 +237,30 @@ def test_what_cannot_be_read_says_why(data, message, parts_of):
         parts_of(data)
 
 
+@pytest.mark.parametrize("pattern", ["", "*", "**/*.*"])
+@pytest.mark.parametrize("name", ["b.parquet", "b.csv.gz"])
+def test_a_broken_link_is_named(pattern, name, tmp_path):
+    written(tmp_path / "a.parquet")
+    (tmp_path / name).symlink_to(tmp_path / "unmounted")
+    with pytest.raises(DataError, match=f"{name} is .* a broken link"):
+        open_source(tmp_path / pattern)
+
+
+@pytest.mark.parametrize("pattern", ["t [1]", "t [1]/*/", "t [1]/*/*.parquet", "*/*", "**/*.parquet", "~/t*"])
+def test_a_glob_may_be_relative_and_its_folder_may_have_brackets(pattern, tmp_path, monkeypatch):
+    written(tmp_path / "t [1]" / "k=1" / "0.parquet")
+    written(tmp_path / "t [1]" / "_temporary" / "0.parquet")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert_frame_equal(open_source(pattern).lazy().collect(), TABLE.with_columns(k=pl.lit(1, pl.Int64)))
+
+
+@pytest.mark.parametrize("part_rows", [14, 40, 500])
+def test_a_file_that_is_listed_twice_is_read_twice(part_rows, tmp_path, parts_of):
+    path = written(tmp_path / "t.parquet", row_group_size=14)
+    assert_frame_equal(rows_of(parts_of([path, path], part_rows=part_rows)), pl.concat([TABLE, TABLE]))
+
+
 def test_mixed_formats_are_refused(tmp_path):
     written(tmp_path / "a.parquet")
     written(tmp_path / "b.arrow")
