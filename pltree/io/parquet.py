@@ -1,4 +1,4 @@
-"""Parquet files. A part is some row groups, which polars reads in place. pyarrow streams all the rest."""
+"""Parquet files. polars scans small row groups where they lie, and pyarrow gives batches of any file."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from pltree.io.source import batch_rows, project
 from pltree.io.spooling import spool
 from pltree.io.writing import PathLike
 
+_LARGE_GROUP_VALUES = 2**23  # polars decodes a whole row group at once.
 _SMALL_BYTES = 2**20
 _BUFFER_BYTES, _DOWNLOAD_BYTES = 2**16, 2**25  # The first is for each column, and the second for all.
 _SLICE_ROWS = 2**17
@@ -90,8 +91,19 @@ class ParquetSource(FilesSource):
         super().__init__(files, [footer.dtypes for footer in footers])
         self._footers, self.categorical = dict(zip(files, footers, strict=True)), footers[0].categorical
 
+    def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """polars reads on all cores, so it is given files with small row groups and no partition keys."""
+        names = list(self.schema if columns is None else columns)
+        groups = [group for file in self.files for group in self._groups(file)]
+        are_small = groups and max(group.rows for group in groups) * len(names) <= _LARGE_GROUP_VALUES
+        needs_arrow = any(footer.needs_arrow for footer in self._footers.values())
+        if needs_arrow or self._keys[self.files[0]] or not are_small:
+            return super().lazy(columns)
+        self._check(names)
+        return _scan_groups(groups, {name: self.schema[name] for name in names}, [])
+
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-        """polars decodes a whole row group at once, so those that outgrow a part are spooled."""
+        """Whole row groups are left in their files. Those that outgrow a part or need pyarrow are spooled."""
 
         def needs_spooling(file: File) -> bool:
             footer = self._footers[file]
@@ -164,7 +176,7 @@ def _scan_groups(
 ) -> pl.LazyFrame:
     """Consecutive row groups as one slice of one scan. `keys` has the partition keys of each group."""
     paths = [group.file.path for index, group in enumerate(groups) if index == 0 or group.offset == 0]
-    stored = {name: schema[name] for name in schema.keys() - {key.name for key in keys}}
+    stored = {name: dtype for name, dtype in schema.items() if all(key.name != name for key in keys)}
     scan = _scan(paths, schema=stored, missing_columns="insert", extra_columns="ignore")
     sizes = [group.rows for group in groups]
     repeated = (pl.lit(key).repeat_by(pl.Series(sizes)).explode() for key in keys)

@@ -118,6 +118,7 @@ def test_every_source_gives_every_row_once(kind, memory, tmp_path, parts_of):
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 @pytest.mark.parametrize("frame", [TYPED, TYPED.with_columns(wide=pl.col("id").cast(pl.Int128))])
 def test_large_files_stream_with_their_types(name, frame, tmp_path, parts_of, monkeypatch):
+    monkeypatch.setattr(parquet, "_LARGE_GROUP_VALUES", 0)
     monkeypatch.setattr(ipc, "_LARGE_IPC_BYTES", 0)
     path = written(tmp_path / name, frame)
     backwards = frame.columns[::-1]
@@ -166,10 +167,11 @@ def test_partition_keys_are_columns(suffix, pattern, part_rows, tmp_path, parts_
     assert open_source(path).lazy().collect().rows() == expected
 
 
-def test_partitions_read_as_polars_reads_them(tmp_path):
+def test_partitions_read_as_polars_reads_them(tmp_path, parts_of):
     frame = pl.DataFrame({"x": [1, 2], "n": [3, 4], "f": [0.5, 1.5], "b": [True, False]})
     frame.to_pandas().to_parquet(tmp_path / "hive", partition_cols=["n", "f", "b"])
     assert_frame_equal(open_source(tmp_path / "hive").lazy().collect(), pl.read_parquet(tmp_path / "hive"))
+    assert_frame_equal(rows_of(parts_of(tmp_path / "hive")), pl.read_parquet(tmp_path / "hive"))
 
 
 def test_parts_do_not_depend_on_the_working_directory(tmp_path, parts_of, monkeypatch):

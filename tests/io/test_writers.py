@@ -19,7 +19,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import pltree
 from pltree import cli
-from pltree.io import ipc
+from pltree.io import ipc, parquet
 from pltree.io.opening import open_source
 from tests.support.all_learners import LEARNERS, nodes_of, predictions
 from tests.support.datasets import DATA
@@ -108,7 +108,9 @@ def test_a_stored_index_is_no_feature_unless_named(index, tmp_path, capsys):
     assert index not in capsys.readouterr().out
 
 
-def test_int96_times_keep_the_year_9999(tmp_path):
+@pytest.mark.parametrize("large_group", [0, 2**23])
+def test_int96_times_keep_the_year_9999(large_group, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_LARGE_GROUP_VALUES", large_group)
     years = [1500, 2020, 2500, 9999]
     rows = pl.DataFrame({"end": [dt.datetime(year, 12, 31) for year in years], "y": list("abcd")})
     path = tmp_path / "spark.parquet"
