@@ -75,6 +75,8 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
     grown, search = GrownParts(), _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     while True:
+        # A node's sums come from a pass over its rows, and not from its parent's winning cut. Its mean, its
+        # variance and the gain are then the same to the last bit, however the cut was found.
         summary = rule.splitter.objective.summarize(rows)
         if "least_rows" not in state:
             initial = {"least_rows": pl.lit(1, pl.Int64), **rule.state}
@@ -113,7 +115,11 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
 def _finish(
     rows: Rows, state: Columns, groups: list[pl.Series], rule: GrowthRule, report: Report | None
 ) -> Iterator[Grown]:
-    """The subtrees below each group of nodes. On a cluster, each group is grown on one of the workers."""
+    """The subtrees below each group of nodes. On a cluster, each group is grown on one of the workers.
+
+    In one process the groups take turns, and only their lists share the threads. Each depth has a fixed cost
+    in Python, which threads could not share.
+    """
     dataset, report = in_memory.without_rows(rows.dataset), report if rows.parts.is_local else None
     return rows.regroup(
         (

@@ -14,6 +14,7 @@ from pltree.dataset.ordinals import to_floats
 from pltree.engine.splitter import CutRule, Splitter, keeps_order
 from pltree.engine.sweep import is_first, run_ids, sweep
 
+# Counts have a row for each class that is present, so that one layout serves two classes and thousands.
 # Where a feature needs more than 64 bits, `value` and `next_value` are Int128 in every frame.
 COUNTS = pl.Schema(
     {

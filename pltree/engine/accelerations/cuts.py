@@ -1,4 +1,8 @@
-"""The plan's rules for cuts, for the accelerations that sweep eagerly."""
+"""The plan's rules for cuts, for the accelerations that sweep eagerly.
+
+Bins and lists do so because the plan costs about 15 ms to make and 300 ns a count, and a depth would need
+four.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

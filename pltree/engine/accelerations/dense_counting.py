@@ -2,6 +2,7 @@
 
 Arrow's `mode` and polars' `hist` count into an array. Arrow's sort of narrow integers is a counting sort,
 after which the sums of each key are sums of adjacent rows. All three need keys that span a short range.
+`mode` takes 1 ns a row but 130 ns a key, so sparser keys go to `hist`.
 """
 
 from collections.abc import Callable, Iterator

@@ -3,6 +3,9 @@
 This stands behind `plan.count`. Node, bin and class are packed into one small key for each feature, which is
 far quicker to group by than the plan's four columns. The bins of all features are numbered in one sequence,
 and a bin's number there is its *place*.
+
+Bins and codes are two steps of evenly spaced quantiles. Opening a bin then needs no raw values, and long
+tails do no harm: closer edges in the tails opened no fewer rows.
 """
 
 from collections.abc import Sequence
