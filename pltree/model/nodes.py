@@ -147,9 +147,11 @@ class NodeTable(Model):
         shares = shares.with_columns(
             weight=shares["share"] * nodes["weight"][answering_nodes(nodes)][shares["node"]]
         )
-        root = shares.filter(node=0).rename({"node": "row"})
+        root = long_shares(nodes["class_counts"].head(1), info).with_columns(
+            pl.col("share") / pl.sum("share")
+        )
         if info.costs is None:  # The commonest class wins a tie.
-            decision = replace(decision, favoured=decision.of_table(root)[0])
+            decision = replace(decision, favoured=decision.of_table(root.rename({"node": "row"}))[0])
         prior = root.select("class_id", root="share")
         return Blend(fractions, shares, len(info.class_list), decision, prior, nodes["weight"][0])
 
