@@ -157,6 +157,51 @@ def messy(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
     )
 
 
+def business(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
+    """The standard table's twenty columns, in the shapes that business records have.
+
+    Four are small counts with a rare tail, four are amounts that are often exactly 0, and in each string a
+    few categories hold most rows. Four heavy-tailed floats, two normals and two uniform integers make up the
+    rest.
+    """
+    n = len(position)
+
+    def counts(mean: float) -> np.ndarray:
+        """A Poisson count, but one row in a thousand is from a long tail."""
+        tail = rng.pareto(1.0, n).clip(max=1e6) * 20 * (rng.random(n) < 0.001)
+        return (rng.poisson(mean, n) + tail).astype(np.int32)
+
+    def skewed(count: int) -> np.ndarray:
+        """By Zipf's law."""
+        shares = 1 / np.arange(1, count + 1) ** 1.2
+        return rng.choice(count, size=n, p=shares / shares.sum())
+
+    features = pl.DataFrame(
+        {f"n{i}": counts(mean) for i, mean in enumerate([0.3, 1, 3, 12])}
+        | {
+            f"m{i}": rng.lognormal(3, 1.5, n).round(2) * (rng.random(n) >= zeros)
+            for i, zeros in enumerate([0.4, 0.4, 0.7, 0.9])
+        }
+        | {f"t{i}": rng.standard_t(freedom, n).astype(np.float32) for i, freedom in enumerate([1, 2, 2, 3])}
+        | {f"f{i}": rng.standard_normal(n, dtype=np.float32) for i in range(2)}
+        | {f"i{i}": rng.integers(stop, size=n, dtype=np.int32) for i, stop in enumerate([24, 365])}
+        | {f"c{i}": skewed(count) for i, count in enumerate([3, 8, 50, 200])}
+    )
+    c = pl.col
+    signal = pl.sum_horizontal(
+        c.n1.clip(None, 5) * 0.4 - c.n3.clip(None, 25) * 0.08,
+        pl.when(c.n0 > 0).then(0.6),
+        c.m0.log1p() * 0.25 - c.m2.log1p() * 0.15,
+        c.t1.tanh() * 0.7,
+        pl.when(c.n2 > 2).then(c.f0 * 0.7),
+        pl.when(c.i1 > 200, c.c0 == 1).then(0.8),
+        c.c2.sin() * 0.6,
+        pl.when(c.c3 % 7 == 0).then(-0.4),
+    )
+    labels = [_label(name) for name in ("c0", "c1", "c2", "c3")]
+    return features.with_columns(*labels, **_targets(rng, signal, n))
+
+
 def wide(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.DataFrame:
     """Float32 normals, of which the first twenty matter, each less than the one before."""
     n = len(position)
