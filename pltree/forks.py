@@ -17,7 +17,7 @@ from pltree.errors import PltreeError
 _POOL_THREAD = "polars-0"
 # Reading a file's schema starts only threads of Tokio. Other libraries in Rust give theirs the same name.
 _TOKIO_THREAD = "tokio-rt-worker"
-_PATIENCE = 10.0  # In seconds, for a query that takes milliseconds.
+_PATIENCE = 10.0  # The seconds to wait for a query that should take milliseconds.
 
 _threads_at_forks: set[tuple[int, str]] = set()  # The process that forked, and the name of a thread in it.
 
@@ -33,7 +33,7 @@ def refuse_if_forked() -> None:
 
 @cache
 def _polars_hangs(process: int) -> bool:
-    """Tried once in each process, in a thread that can be left behind."""
+    """Try a query in a thread that can be left behind. The cache makes this happen once in each process."""
     trial = Thread(target=lambda: pl.scan_csv(b"x\n1").collect(), daemon=True)
     trial.start()
     trial.join(_PATIENCE)

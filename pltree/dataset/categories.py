@@ -11,50 +11,51 @@ import polars as pl
 import pyarrow.compute as pc
 
 from pltree.dataset.encoding import code_name
-from pltree.dataset.near_duplicates import warn_about_twins
+from pltree.dataset.near_duplicates import warn_about_near_duplicates
 from pltree.dataset.ordered.edges import Edges
+from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
+from pltree.dataset.unicode_forms import merged_forms
 from pltree.errors import DataError, LimitError, warn
 from pltree.runtime.kernels import joined
 from pltree.runtime.keys import unsigned_dtype
 
 MOST_CATEGORIES = 1_000_000
 MOST_CLASSES = 65_535
-_MANY_NUMBERS = 100
+_MANY_NUMBERS = 100  # A target of numbers with more classes than this gets a warning.
+
+# By column, each label that is only another Unicode form of a label, and the label that replaces it.
+Respellings = dict[str, dict[str, str]]
 
 
 def number_categories(column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Codes from 1, with 0 for null, and the category that each stands for. An unused code has none."""
-    if isinstance(column.dtype, pl.Categorical):
-        labels = column.dtype.categories.to_series()
-        place = column.to_physical().cast(unsigned_dtype(len(labels)), wrap_numerical=True)
-        used = _distinct(place)
-        categories = labels.clear(len(labels)).scatter(used, labels[used])
-    else:
+    """Return codes from 1, with 0 for null, and the category of each code, which is null if it is unused."""
+    if not isinstance(column.dtype, pl.Categorical):
         numbers = column.cast(pl.UInt8) if column.dtype == pl.Boolean else column
         distinct = _distinct(numbers).sort()
-        categories = distinct.cast(column.dtype)
-        if distinct.dtype.is_integer():
-            return Edges(distinct, may_be_complete=False).encode(numbers)[0], categories
-        place = numbers.bin_intervals(distinct.head(-1), labels=False, right_closed=True)
-    return (place.cast(unsigned_dtype(len(categories)), wrap_numerical=True) + 1).fill_null(0), categories
+        codes, _ = Edges(physical(distinct), may_be_complete=False).encode(physical(numbers))
+        return codes, distinct.cast(column.dtype)
+    labels = column.dtype.categories.to_series()
+    place = column.to_physical().cast(unsigned_dtype(len(labels)), wrap_numerical=True)
+    used = _distinct(place)
+    return (place + 1).fill_null(0), labels.clear(len(labels)).scatter(used, labels[used])
 
 
 def _distinct(values: pl.Series) -> pl.Series:
-    """One-byte integers go to Arrow, which marks them in an array. polars would hash them."""
+    """List the distinct values. Arrow marks one-byte integers in an array, where polars would hash them."""
     is_bytes = values.dtype in (pl.Int8, pl.UInt8)
     return (pl.Series(pc.unique(values.to_arrow())) if is_bytes else values.unique()).drop_nulls()
 
 
 def renumber(codes: pl.Series, own: pl.Series, categories: pl.Series, first: int) -> pl.Series:
-    """From a part's `own` numbering to places in `categories`, counted from `first`."""
+    """Change codes from a part's `own` numbering to places in `categories`, counted from `first`."""
     dtype = unsigned_dtype(len(categories) + first)
     places = categories.search_sorted(own, side="left") + first
     return joined([pl.Series([0], dtype=dtype), places.cast(dtype)])[codes]
 
 
-class Seen:
-    """The categories and classes of all parts so far, which may be added from several threads."""
+class CategoryCollector:
+    """Collects the categories and classes of the parts, from several threads, and refuses too many."""
 
     def __init__(self, roles: Roles) -> None:
         self._target = roles.target
@@ -67,12 +68,24 @@ class Seen:
             for column, own in found.items():
                 self._pieces[column].append(own)
                 if sum(map(len, self._pieces[column])) > (MOST_CLASSES if column == "y" else MOST_CATEGORIES):
-                    self._pieces[column] = [self._merged(column)]
+                    self._pieces[column] = [self._union(column)]
 
-    def in_order(self) -> dict[str, pl.Series]:
-        return {column: self._merged(column).sort() for column in self._pieces}
+    def merge(self, known: Mapping[str, pl.Series]) -> tuple[dict[str, pl.Series], Respellings]:
+        """Sort each column's labels, and keep one Unicode form of each.
 
-    def _merged(self, column: str) -> pl.Series:
+        A label that the data has in one form keeps it, so that a predicted class equals the data's own.
+        A label that is `known` from earlier batches never gives way to another, since their counts go by it.
+        """
+        by_column, respellings = {}, {}
+        for column in self._pieces:
+            labels = self._union(column).sort()
+            forms = merged_forms(labels.to_list()) if labels.dtype == pl.String else {}
+            if forms and forms.keys().isdisjoint(known.get(column, ())):
+                labels, respellings[column] = labels.filter(~labels.is_in(list(forms))), forms
+            by_column[column] = labels
+        return by_column, respellings
+
+    def _union(self, column: str) -> pl.Series:
         pieces = self._pieces[column]
         merged = pl.concat(pieces).drop_nulls()
         merged = merged if len(pieces) == 1 else merged.unique()
@@ -105,4 +118,4 @@ def _check_classes(name: str, classes: pl.Series) -> None:
 def warn_about_classes(name: str, classes: pl.Series) -> None:
     if classes.dtype.is_numeric() and len(classes) > _MANY_NUMBERS:
         warn(f"The target {name!r} has {len(classes):,} classes. Was regression (CARTRegressor) meant?")
-    warn_about_twins(name, classes)
+    warn_about_near_duplicates(name, classes)

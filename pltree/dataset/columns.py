@@ -10,9 +10,9 @@ from pltree.expressions import is_text
 
 Dtypes = Mapping[str, pl.DataType]
 
-# In days from 1970. The first is 0001-01-02, which is in the year 1 in every time zone.
+# These count days from 1970. The first day is 0001-01-02, which is in the year 1 in every time zone.
 _FIRST_DAY, _LAST_DAY, _MOST_DAYS = -719_161, 2_932_896, 95_000_000
-_REMEDIES: dict[tuple[object, object], str] = {  # By the type that is found and the one that was fitted on.
+_REMEDIES: dict[tuple[object, object], str] = {  # Keyed by the type found and the type fitted on.
     (pl.Datetime, pl.Datetime): "Use dt.replace_time_zone to say which clock is meant",
     (pl.Datetime, pl.Date): "Only midnights are dates, so drop the time of day with dt.date()",
 }
@@ -58,7 +58,7 @@ def of_other_types(features: Sequence[Feature], dtypes: Dtypes) -> list[Feature]
 
 
 def conformed(rows: pl.DataFrame, features: Sequence[Feature], role: str = "feature") -> pl.DataFrame:
-    """The rows with these features in types that stand in for the fitted ones, or else a SchemaError.
+    """Convert these features to types that stand in for the fitted ones, or else raise a SchemaError.
 
     Midnights are dates, and a column with only missing values is missing, whatever its type. Which type a
     column is given does not depend on its values, so a frame with no rows tells it.
@@ -71,7 +71,7 @@ def conformed(rows: pl.DataFrame, features: Sequence[Feature], role: str = "feat
 
 
 def _conformed(values: pl.Series, trained: pl.DataType) -> pl.Series:
-    """Values that cannot be converted are returned as they are."""
+    """Convert one column, or return it as it is if it cannot be converted."""
     found, naive = values.dtype, pl.Datetime("ms")
     if found == pl.Date and stands_in(naive, trained):
         return pl.select(finite_times(pl.lit(values), found).cast(naive)).to_series()
@@ -88,7 +88,7 @@ def _type_name(dtype: pl.DataType) -> str:
 
 
 def finite_times(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """A database's `infinity` as the end of the year 9999, and `-infinity` as the start of the year 1.
+    """Turn a database's `infinity` into the end of the year 9999, and `-infinity` into the year 1.
 
     They are stored as the extreme integers, which polars panics at when it writes them as text.
     """
@@ -101,7 +101,7 @@ def finite_times(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def as_trained(values: pl.Expr, found: pl.DataType, trained: pl.DataType) -> pl.Expr:
-    """The values in their training type, or as String for text. Null where that type has no equal value."""
+    """Cast values to their training type, or to String for text. One that the type cannot hold is null."""
     if is_text(trained):
         return values.cast(pl.String)
     values = finite_times(values, found)

@@ -13,17 +13,17 @@ from pltree.expressions import is_text
 from pltree.io.parts import FramePart, NewPath, Part, Select
 from pltree.io.source import Source
 
-Convert = Callable[[pl.DataFrame], pl.DataFrame]  # It changes some of whichever columns it is given.
+Convert = Callable[[pl.DataFrame], pl.DataFrame]  # A conversion must cope with any subset of the columns.
 
 
 def with_labels(source: Source, columns: Sequence[str], whole: Sequence[str] = ()) -> Source:
-    """The source with the Binary ones of `columns` as String, and the float columns `whole` as Int64."""
+    """Read the Binary ones of `columns` as String, and the float columns named in `whole` as Int64."""
     names = {*(name for name in columns if source.schema.get(name) == pl.Binary), *whole}
     return _Converted(source, names, partial(_with_labels, names)) if names else source
 
 
 def as_fitted(source: Source, features: Sequence[Feature], target: Feature | None = None) -> Source:
-    """The source with a model's columns read as the model knows them.
+    """Read a model's columns from the source in the types that the model knows.
 
     A column that cannot be read so is an error only once its rows are read.
     """
@@ -35,7 +35,7 @@ def as_fitted(source: Source, features: Sequence[Feature], target: Feature | Non
 
 
 def with_known_forms(source: Source, known: Mapping[str, pl.Series]) -> Source:
-    """The source with each label that is another Unicode form of a known one replaced by that one."""
+    """Read each label that is another Unicode form of a known label as that known label."""
     forms = {}
     for name, labels in known.items():
         dtype, others = source.schema.get(name, pl.Null()), other_forms(labels)
@@ -86,7 +86,7 @@ def _with_labels(names: Collection[str], rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _as_labels(values: pl.Series) -> pl.Series | None:
-    """None unless every value converts exactly."""
+    """Convert floats to integers or bytes to text. Return None unless every value converts exactly."""
     if values.dtype.is_float():
         values = values.fill_nan(None)
         whole = values.cast(pl.Int64, strict=False)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import polars as pl
 
@@ -24,7 +25,7 @@ from pltree.runtime.kernels import (
 from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.store import Scratch, Store
 
-# From the keys of some rows in a dataset, to whether each is chosen, or to a factor for its weight.
+# A choice takes the keys of some rows, and gives for each whether it is chosen, or a factor for its weight.
 Choice = Callable[[pl.Series], pl.Series]
 
 _GATHER_FROM_CHUNKS = 16  # Gathering one value from a chunked column costs as much as copying 16.
@@ -42,10 +43,10 @@ class Shard:
     encoding: Encoding
     first_row: int
     height: int
-    spare_bytes: int = 0  # If it is on disk, the memory that a tree may keep its state for these rows in.
+    spare_bytes: int = 0  # The memory that a tree may use for its state, if these rows are on disk.
 
     def row_keys(self) -> pl.Series:
-        """What rows are chosen by: the `key` that they were given, or else their numbers."""
+        """Return what a `Choice` goes by: the `key` that the rows were given, or else their numbers."""
         if "key" in self.store:
             return self._column("key", None)
         return self.row_numbers()
@@ -58,7 +59,7 @@ class Shard:
         return self._column(code_name(feature), row)
 
     def codes_of(self, features: Iterable[int]) -> Iterator[pl.Series]:
-        """The codes of several features in all rows. From disk, that is quicker than one by one."""
+        """Yield the codes of several features in all rows. From disk, that is quicker than one call each."""
         return (codes for _, codes in self.store.one_by_one(map(code_name, features)))
 
     def values(self, feature: int, row: pl.Series | None = None) -> pl.Series:
@@ -93,6 +94,11 @@ class Shard:
         """Each row's class. The rows of a numeric target are all in class 0."""
         return repeated(0, self.height, pl.UInt8) if self.encoding.classes is None else self.targets()
 
+    def store_with_codes(self, codes: Mapping[int, pl.Series]) -> Store:
+        """Give some features new codes, which replace both their old codes and their raw values."""
+        store = self.store.without(map(raw_name, codes))
+        return store.with_columns({code_name(feature): own for feature, own in codes.items()})
+
     def _column(self, name: str, row: pl.Series | None) -> pl.Series:
         column = self.store[name]
         if row is None:
@@ -117,43 +123,52 @@ class Dataset:
     case_weight: float = 1.0  # What a `w` of 1 is in the user's unit of weight.
 
     def subset(self, choice: Choice | None) -> "Dataset":
-        """A copy of some rows, encoded as if there had been no others. Quantiles keep their edges."""
+        """Copy the chosen rows, encoded as if there had been no others. Quantiles keep their edges."""
         if choice is None:
             return self
         shards = self.shards.map(partial(_chosen_rows, choice))
-        used = shards.reduce(_codes_used, _unite)
+        used = shards.reduce(_codes_used, _union_by_column)
         features, classes = list(self.encoding.features), self.encoding.classes
         for feature, codes in enumerate(features):
             if (own := used.get(code_name(feature))) is not None:
                 features[feature] = replace(codes, values=codes.values[own.filter(own > 0) - 1])
         classes = None if classes is None else classes[used["y"]]
         encoding = replace(self.encoding, features=tuple(features), classes=classes)
-        shards = shards.map(partial(_renumbered, used, encoding))
-        return replace(self, shards=shards, encoding=encoding, n_rows=sum(shards.collect(_height)))
+        chosen = replace(self, shards=shards, n_rows=sum(shards.collect(attrgetter("height"))))
+        return chosen.recode(encoding, partial(_renumber, used))
 
     def with_features(self, kept: Sequence[int]) -> "Dataset":
-        """Some of the features, numbered afresh."""
+        """Keep only these features, and number them afresh from 0."""
         encoding = replace(self.encoding, features=tuple(self.encoding.features[each] for each in kept))
-        return replace(
-            self, shards=self.shards.map(partial(_with_features, kept, encoding)), encoding=encoding
-        )
+        return self.recode(encoding, partial(_select_features, kept))
+
+    def recode(self, encoding: Encoding, new_store: Callable[[Shard], Store]) -> "Dataset":
+        """Change the encoding. `new_store` takes a shard in the old one, and gives its new columns."""
+        shards = self.shards.map(partial(_recode, encoding, new_store))
+        return replace(self, shards=shards, encoding=encoding)
 
     def with_columns(self, step: Callable[[Shard], Columns]) -> "Dataset":
-        """With a new weight `w`, and whatever else a learner keeps for each row from one tree to the next."""
+        """Add the columns that `step` makes: a new weight `w`, and whatever else a learner keeps by row."""
         return replace(self, shards=self.shards.map(partial(_with_columns, step)), is_weighted=True)
 
     def with_keys(self, keys_of: Callable[[Shard], pl.Series]) -> "Dataset":
-        """With a new `key` for each row, which a `Choice` then goes by."""
+        """Give each row a new `key`, which a `Choice` then goes by."""
         return replace(self, shards=self.shards.map(partial(_with_keys, keys_of)))
 
+    def heaviest_weight(self) -> float:
+        return max(self.shards.collect(_heaviest)) if self.is_weighted else 1.0
+
     def weight_unit(self) -> float:
-        """A power of two, by which the heaviest row's weight comes to between 1 and 2."""
-        heaviest = max(self.shards.collect(_heaviest)) if self.is_weighted else 1.0
-        return 2.0 ** (math.frexp(heaviest)[1] - 1)
+        """Return the power of two that brings the heaviest row's weight to between 1 and 2."""
+        return 2.0 ** (math.frexp(self.heaviest_weight())[1] - 1)
 
     def class_sizes(self) -> pl.Series:
         """The number of rows of each of the shards' `labels`."""
         return self.shards.reduce(_class_sizes, add_columns)["n"]
+
+
+def _recode(encoding: Encoding, new_store: Callable[[Shard], Store], shard: Shard) -> Shard:
+    return replace(shard, store=new_store(shard), encoding=encoding)
 
 
 def _with_keys(keys_of: Callable[[Shard], pl.Series], shard: Shard) -> Shard:
@@ -165,12 +180,12 @@ def _class_sizes(shard: Shard) -> Columns:
     return {"n": scattered(1 if classes is None else len(classes), labels, sizes.cast(pl.Int64), 0)}
 
 
-def _with_features(kept: Sequence[int], encoding: Encoding, shard: Shard) -> Shard:
+def _select_features(kept: Sequence[int], shard: Shard) -> Store:
     old, names = shard.store, (code_name, raw_name)
     store = old.without(name(each) for name in names for each in range(len(shard.encoding.features)))
     for new, each in enumerate(kept):
         store = store.with_columns({name(new): old[name(each)] for name in names if name(each) in old})
-    return replace(shard, store=store, encoding=encoding)
+    return store
 
 
 def _with_columns(step: Callable[[Shard], Columns], shard: Shard) -> Shard:
@@ -191,21 +206,18 @@ def _codes_used(shard: Shard) -> dict[str, pl.Series]:
     return {name: shard.store[name].unique().sort() for name in names}
 
 
-def _unite(used: list[dict[str, pl.Series]]) -> dict[str, pl.Series]:
+def _union_by_column(used: list[dict[str, pl.Series]]) -> dict[str, pl.Series]:
     return {name: joined(each[name] for each in used).unique().sort() for name in used[0]}
 
 
-def _renumbered(used: Mapping[str, pl.Series], encoding: Encoding, shard: Shard) -> Shard:
+def _renumber(used: Mapping[str, pl.Series], shard: Shard) -> Store:
+    """Number the codes that are still `used` consecutively, in their old order."""
     store = shard.store
     for name, old in used.items():
         first = int(name != "y" and old[0] != 0)  # A feature's code 0 is kept for missing values.
         new = cast_unchecked(positions(len(old)) + first, unsigned_dtype(len(old) + first))
         store = store.with_columns({name: scattered(old[-1] + 1, old, new, 0)[store[name]]})
-    return replace(shard, store=store, encoding=encoding)
-
-
-def _height(shard: Shard) -> int:
-    return shard.height
+    return store
 
 
 def _heaviest(shard: Shard) -> float:

@@ -5,10 +5,11 @@ been read, their categories are merged and sorted, and each draft is renumbered 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 
 import polars as pl
 
@@ -17,7 +18,7 @@ from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import Codes, Encoding, Kind, code_name, raw_name
 from pltree.dataset.feature import label_dtype
 from pltree.dataset.ids import looks_like_an_id
-from pltree.dataset.near_duplicates import in_one_form, warn_about_twins
+from pltree.dataset.near_duplicates import warn_about_near_duplicates
 from pltree.dataset.ordered.edges import Edges
 from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
@@ -31,24 +32,43 @@ from pltree.runtime.threads import in_threads
 
 @dataclass
 class Contents:
-    """What a part, or all of them, turned out to hold."""
+    """What a part turned out to hold."""
 
     rows: int = 0
     unlabelled: int = 0  # Rows that were left out because their target is missing.
     weight: float = 0.0
     largest_target: float = 0.0
-    # By column name. Those of `y` are classes.
+    # The categories of each column of codes, by its name. Those of `y` are the classes.
     categories: dict[str, pl.Series] = field(default_factory=dict)
-    merged: dict[str, dict[str, str]] = field(default_factory=dict)  # Labels that others stand for.
     missing: set[int] = field(default_factory=set)  # The features that have missing values.
-    inexact: set[int] = field(default_factory=set)  # Those with values that their codes alone do not tell.
+    inexact: set[int] = field(default_factory=set)  # The features whose codes do not tell every value.
 
 
 @dataclass(frozen=True)
 class Draft:
+    """An encoded part, whose categories are still numbered in its own way."""
+
     store: Store
     contents: Contents
     number: int  # The `number` of the part that it was made from.
+
+    def renumber(self, encoding: Encoding, respellings: categories.Respellings) -> Store:
+        """Change the draft's columns from its own numbering to the encoding of all the parts."""
+        store, own = self.store, self.contents.categories
+        own = own | {name: own[name].replace(forms) for name, forms in respellings.items()}
+        if encoding.classes is None:
+            columns = {"y": store["y"] / encoding.target_scale}
+        else:
+            columns = {"y": categories.renumber(store["y"], own["y"], encoding.classes, first=0)}
+        for feature, codes in enumerate(encoding.features):
+            name = code_name(feature)
+            if codes.kind == "category":
+                columns[name] = categories.renumber(store[name], own[name], codes.values, first=1)
+            elif codes.kind == "quantile" and raw_name(feature) not in store:
+                # Every value here was an edge, so the raw values were dropped. Another part needs them kept.
+                zero = pl.Series([0], dtype=codes.values.dtype)
+                columns[raw_name(feature)] = joined([zero, codes.values])[store[name]]
+        return store.with_columns(columns)
 
     def __sizeof__(self) -> int:
         """Dask asks this in order to decide what to spill."""
@@ -58,15 +78,15 @@ class Draft:
 @dataclass(frozen=True)
 class Encoder:
     reader: Reader
-    edges: Mapping[int, Edges]  # Of each ordered feature.
+    edges: Mapping[int, Edges]  # The edges of each ordered feature, by its position.
     scratch: Scratch | None = None
     threads: int = 1
 
     def draft(self, part: Part) -> Draft:
-        return self.draft_columns(*self.reader.read_and_count(part), part.number)
+        return self.draft_columns(*self.reader.read(part), part.number)
 
     def draft_columns(self, raw: Columns, unlabelled: int, number: int = 0) -> Draft:
-        """`raw` is emptied on the way, so that each column is freed once it has been encoded."""
+        """Encode a part's columns. `raw` is emptied on the way, so that each is freed once it is encoded."""
         columns: Columns = {name: raw.pop(name) for name in ("y", "w", "key") if name in raw}
         target = columns["y"]
         contents = Contents(len(target), unlabelled, float(columns["w"].sum()) if "w" in columns else 0.0)
@@ -100,47 +120,45 @@ class Encoder:
         return {code_name(feature): codes, **raw}
 
     def finish(self, drafts: Distributed[Draft]) -> tuple[Distributed[Shard], Encoding, int]:
-        """The shards, what their codes stand for, and the number of their rows."""
-        roles, each = self.reader.roles, list(drafts.collect(_contents))
-        whole = merge_contents(each, roles)
-        if not whole.rows:
-            raise no_rows(roles, whole.unlabelled)
-        if whole.weight == math.inf:
-            raise unusable_weights(f"the weight {roles.weight!r}", whole.weight)
-        features = []
+        """Make the drafts agree, and return the shards, their encoding and the number of their rows."""
+        roles, parts = self.reader.roles, list(drafts.collect(attrgetter("contents")))
+        collector = categories.CategoryCollector(roles)
+        for part in parts:
+            collector.add(part.categories)
+        labels, respellings = collector.merge(known={})
+        *first_rows, n_rows = accumulate((part.rows for part in parts), initial=0)
+        unlabelled = sum(part.unlabelled for part in parts)
+        if not n_rows:
+            raise no_rows(roles, unlabelled)
+        if unlabelled:
+            warn_about_unlabelled(roles.target, unlabelled)
+        if (weight := sum(part.weight for part in parts)) == math.inf:
+            raise unusable_weights(f"the weight {roles.weight!r}", weight)
+        encoding = self._encoding(parts, labels, n_rows)
+        return drafts.map(partial(_to_shard, encoding, respellings, first_rows)), encoding, n_rows
+
+    def _encoding(self, parts: Sequence[Contents], labels: Mapping[str, pl.Series], n_rows: int) -> Encoding:
+        roles, features = self.reader.roles, []
         for index, feature in enumerate(roles.features):
-            kind: Kind = "quantile" if index in whole.inexact else "value"
+            kind: Kind = "quantile" if any(index in part.inexact for part in parts) else "value"
             if feature.nominal:
-                kind, values = "category", whole.categories[code_name(index)]
-                if not looks_like_an_id(len(values), whole.rows):
-                    warn_about_twins(feature.name, values)
+                kind, values = "category", labels[code_name(index)]
+                if not looks_like_an_id(len(values), n_rows):
+                    warn_about_near_duplicates(feature.name, values)
             else:
                 values = self.edges[index].values
-            features.append(Codes(feature, values, kind, index in whole.missing))
-        if (classes := whole.categories.get("y")) is not None:
+            features.append(Codes(feature, values, kind, any(index in part.missing for part in parts)))
+        if (classes := labels.get("y")) is not None:
             categories.warn_about_classes(roles.target, classes)
-        scale = 2.0 ** (math.frexp(whole.largest_target or 1.0)[1] - 1)
-        encoding = Encoding(tuple(features), classes, scale)
-        first_rows = list(accumulate((contents.rows for contents in each), initial=0))
-        return drafts.map(partial(_to_shard, encoding, whole.merged, first_rows)), encoding, whole.rows
+        largest_target = max(part.largest_target for part in parts)
+        return Encoding(tuple(features), classes, 2.0 ** (math.frexp(largest_target or 1.0)[1] - 1))
 
 
-def merge_contents(parts: Iterable[Contents], roles: Roles) -> Contents:
-    """With the categories sorted. Too many of them are an error, and rows with no target a warning."""
-    whole, seen = Contents(), categories.Seen(roles)
-    for part in parts:
-        whole.rows += part.rows
-        whole.unlabelled += part.unlabelled
-        whole.weight += part.weight
-        whole.largest_target = max(whole.largest_target, part.largest_target)
-        whole.missing |= part.missing
-        whole.inexact |= part.inexact
-        seen.add(part.categories)
-    for name, labels in seen.in_order().items():
-        whole.categories[name], whole.merged[name] = in_one_form(labels)
-    if whole.unlabelled and whole.rows:
-        warn_about_unlabelled(roles.target, whole.unlabelled)
-    return whole
+def _to_shard(
+    encoding: Encoding, respellings: categories.Respellings, first_rows: Sequence[int], draft: Draft
+) -> Shard:
+    store = draft.renumber(encoding, respellings)
+    return Shard(store, encoding, first_rows[draft.number], draft.contents.rows)
 
 
 def warn_about_unlabelled(target: str, count: int) -> None:
@@ -157,30 +175,6 @@ def no_rows(roles: Roles, unlabelled: int) -> DataError:
 
 def unusable_weights(cause: str, total: float) -> DataError:
     return DataError(f"With {cause}, the rows' weights add up to {total}. Rescale them.")
-
-
-def _contents(draft: Draft) -> Contents:
-    return draft.contents
-
-
-def _to_shard(
-    encoding: Encoding, merged: Mapping[str, dict[str, str]], first_rows: Sequence[int], draft: Draft
-) -> Shard:
-    store, own = draft.store, draft.contents.categories
-    own = own | {name: own[name].replace(forms) for name, forms in merged.items() if forms}
-    if encoding.classes is None:
-        columns = {"y": store["y"] / encoding.target_scale}
-    else:
-        columns = {"y": categories.renumber(store["y"], own["y"], encoding.classes, first=0)}
-    for feature, codes in enumerate(encoding.features):
-        name = code_name(feature)
-        if codes.kind == "category":
-            columns[name] = categories.renumber(store[name], own[name], codes.values, first=1)
-        elif codes.kind == "quantile" and raw_name(feature) not in store:
-            # Every value in this part was an edge, so its raw values were dropped. Another part needs them.
-            zero = pl.Series([0], dtype=codes.values.dtype)
-            columns[raw_name(feature)] = joined([zero, codes.values])[store[name]]
-    return Shard(store.with_columns(columns), encoding, first_rows[draft.number], draft.contents.rows)
 
 
 def negative_count(target: str, value: float) -> DataError:

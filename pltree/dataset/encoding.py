@@ -45,7 +45,7 @@ class Codes:
 @dataclass(frozen=True)
 class Encoding:
     features: tuple[Codes, ...]
-    classes: pl.Series | None  # Sorted. A row's `y` is a position in this list. None for a numeric target.
+    classes: pl.Series | None  # A row's `y` is a position in this sorted list. A numeric target has none.
     target_scale: float = 1.0  # A numeric `y` is divided by this power of two, so that its square is finite.
 
     @cached_property
@@ -75,11 +75,11 @@ class Encoding:
         return or_else(edge, code.cast(self.value_dtype)).set(code == 0, None)
 
     def edge_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
-        """The ordinal of each code's value or upper edge. Null if missing or a label."""
+        """The ordinal of each code's value or upper edge. It is null for a missing value or a label."""
         return self._edges.look_up(feature, code)
 
     def ordinals(self, feature: int) -> pl.Series:
-        """`values` of an ordered feature as ordinals."""
+        """Convert an ordered feature's `values` to ordinals."""
         return to_ordinals(self.features[feature].values, self.value_dtype)
 
     def code_of(self, feature: int, value: pl.Series) -> pl.Series:
@@ -88,26 +88,26 @@ class Encoding:
         return inner_edges.search_sorted(value, "left") + 1
 
     def label_of(self, feature: pl.Series, code: pl.Series) -> pl.Series:
-        """The label that each code stands for. Null if missing or ordered."""
+        """The label that each code stands for. It is null for a missing value or an ordered feature."""
         labels = [codes.values if codes.feature.nominal else None for codes in self.features]
-        return _Lists.of(labels, pl.String()).look_up(feature, code)
+        return _ValuesByFeature.of(labels, pl.String()).look_up(feature, code)
 
     @cached_property
-    def _edges(self) -> "_Lists":
+    def _edges(self) -> "_ValuesByFeature":
         is_listed = [not codes.feature.nominal and len(codes.values) for codes in self.features]
         lists = [self.ordinals(feature) if listed else None for feature, listed in enumerate(is_listed)]
-        return _Lists.of(lists, self.value_dtype)
+        return _ValuesByFeature.of(lists, self.value_dtype)
 
 
 @dataclass(frozen=True)
-class _Lists:
+class _ValuesByFeature:
     """The values of several features, end to end."""
 
     starts: pl.Series
     values: pl.Series
 
     @classmethod
-    def of(cls, lists: list[pl.Series | None], dtype: pl.DataType) -> "_Lists":
+    def of(cls, lists: list[pl.Series | None], dtype: pl.DataType) -> "_ValuesByFeature":
         starts = accumulate((0 if each is None else len(each) for each in lists), initial=0)
         listed = [None if each is None else start for each, start in zip(lists, starts, strict=False)]
         values = joined([pl.Series(dtype=dtype), *(each for each in lists if each is not None)])

@@ -22,7 +22,7 @@ def is_ordered(feature: Feature) -> bool:
 
 
 def is_ordered_enum(feature: Feature) -> bool:
-    """Whether it is an Enum that is cut in its declared order."""
+    """Whether the feature is an Enum that is cut in its declared order."""
     return not feature.nominal and isinstance(feature.dtype, pl.Enum)
 
 

@@ -9,7 +9,7 @@ from pltree.runtime.kernels import cast_unchecked, or_else, repeated, sums_befor
 from pltree.runtime.random import mixed
 
 _MISSING = 0x6D697373696E6721  # Any number would do that a column is unlikely to hold.
-_WORD = 8  # In bytes.
+_WORD = 8  # The bytes in a word.
 # By a text's length modulo 8, the bytes that fill its last word. The first of them marks where the text ends.
 _PADDING = pl.Series([b"\x01".ljust(_WORD - used, b"\0") for used in range(_WORD)])
 
@@ -51,7 +51,7 @@ def _of_present(values: pl.Series) -> pl.Series:
 
 
 def _of_bytes(texts: pl.Series) -> pl.Series:
-    """The texts are padded to whole words and laid end to end, so that one buffer holds all their words."""
+    """Hash texts by padding them to whole words and laying them end to end in one buffer."""
     filled = texts.fill_null(b"")
     sizes = filled.bin.size()
     n_words = sizes // _WORD + 1
@@ -61,7 +61,7 @@ def _of_bytes(texts: pl.Series) -> pl.Series:
 
 
 def _of_sequences(items: pl.Series, lengths: pl.Series) -> pl.Series:
-    """For sequences that lie end to end, the sum of each one's items, each mixed with its place."""
+    """Hash sequences that lie end to end, as the sum of each one's items, each mixed with its place."""
     places = pl.int_ranges(lengths, dtype=pl.UInt64, eager=True).explode(empty_as_null=False)
     sums = sums_before(mixed(items + mixed(places)))[sums_before(lengths.cast(pl.Int64))]
     return sums.slice(1) - sums.head(-1)

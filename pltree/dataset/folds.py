@@ -16,7 +16,7 @@ from pltree.errors import DataError
 from pltree.runtime.kernels import inverse
 from pltree.runtime.random import mixed
 
-MOST_GROUPS = 20_000  # More groups than this are pooled at random into so many, which are then dealt.
+MOST_GROUPS = 20_000  # More groups than this are pooled at random into this many before folds are assigned.
 
 _SAMPLED_TIMES = 1_000_000
 
@@ -27,7 +27,7 @@ _level, _n_rows = pl.col("level"), pl.col("n_rows")
 class Folds:
     dataset: Dataset  # Each row's `key` is its fold.
     count: int
-    is_in_time: bool = False  # The earliest rows are then in fold -1, and no tree learns from later folds.
+    is_in_time: bool = False  # If so, the earliest rows are in fold -1, and no tree learns from later folds.
 
     def training(self, fold: int) -> Choice:
         return partial(operator.gt if self.is_in_time else operator.ne, fold)
@@ -37,7 +37,9 @@ class Folds:
 
 
 def folds_by_key(dataset: Dataset, count: int, *, stratify: bool, seed: int) -> Folds:
-    """Rows that share a key are a *group*. There are `count` folds, or one for each group if that is fewer.
+    """Assign the rows to `count` folds, or to one fold for each group if that is fewer.
+
+    Rows that share a key are a *group*, and stay together.
 
     A group's *level* is its rarest class or its largest number, and groups of like level are a *stratum*.
     From the highest stratum down, each group goes to the fold that has the fewest rows of its stratum.
@@ -46,7 +48,7 @@ def folds_by_key(dataset: Dataset, count: int, *, stratify: bool, seed: int) -> 
     if stratify and dataset.encoding.classes is not None:
         rarity = inverse(dataset.class_sizes().arg_sort(descending=True))
     group_of = partial(_group_of, seed, None)
-    if dataset.shards.reduce(_some_keys, _united).len() > MOST_GROUPS:
+    if dataset.shards.reduce(_distinct_keys, _union_of_keys).len() > MOST_GROUPS:
         group_of = partial(_group_of, seed, MOST_GROUPS)
     groups = dataset.shards.reduce(partial(_count_groups, group_of, stratify, rarity), _add_up_groups)
     count, groups = min(count, groups.height), groups.sort("group")
@@ -54,17 +56,17 @@ def folds_by_key(dataset: Dataset, count: int, *, stratify: bool, seed: int) -> 
         groups = groups.with_columns(
             level=-((_level.rank("ordinal", descending=True) - 1) // count).cast(pl.Int64)
         )
-    in_turn = groups.with_row_index("place").sort(
+    in_order = groups.with_row_index("place").sort(
         -_level.cast(pl.Int64), -pl.col("n_at_level"), -_n_rows, "group"
     )
     folds, in_all = [0] * groups.height, [0] * count
     in_stratum: dict[int, list[int]] = defaultdict(lambda: [0] * count)
-    for place, level, n_at_level, n_rows in in_turn.select("place", "level", "n_at_level", "n_rows").rows():
+    for place, level, n_at_level, n_rows in in_order.select("place", "level", "n_at_level", "n_rows").rows():
         own = in_stratum[level]
         fold = folds[place] = min(zip(own, in_all, range(count), strict=True))[-1]
         own[fold] += n_at_level
         in_all[fold] += n_rows
-    listed = partial(_listed_fold, group_of, groups["group"], pl.Series(folds, dtype=_fold_dtype(count)))
+    listed = partial(_fold_of_group, group_of, groups["group"], pl.Series(folds, dtype=_fold_dtype(count)))
     return Folds(dataset.with_keys(listed), count if count > 1 else 0)
 
 
@@ -72,12 +74,12 @@ def _fold_dtype(count: int) -> type[pl.DataType]:
     return pl.Int8 if count < 128 else pl.Int32
 
 
-def _some_keys(shard: Shard) -> pl.Series:
-    return _united([shard.row_keys()])
+def _distinct_keys(shard: Shard) -> pl.Series:
+    return _union_of_keys([shard.row_keys()])
 
 
-def _united(keys: list[pl.Series]) -> pl.Series:
-    """Only so many are kept as will show that there are too many."""
+def _union_of_keys(keys: list[pl.Series]) -> pl.Series:
+    """Merge lists of keys, but keep only enough to show whether they are more than MOST_GROUPS."""
     return pl.concat(keys).unique().head(MOST_GROUPS + 1)
 
 
@@ -100,16 +102,16 @@ def _add_up_groups(groups: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(groups).group_by("group").agg(_level.max(), n_at_level, _n_rows.sum())
 
 
-def _listed_fold(
+def _fold_of_group(
     group_of: Callable[[Shard], pl.Series], groups: pl.Series, folds: pl.Series, shard: Shard
 ) -> pl.Series:
     return group_of(shard).replace_strict(groups, folds)
 
 
 def folds_by_time(dataset: Dataset, count: int, name: str) -> Folds:
-    """`count` + 1 periods of about as many rows each. Rows of one time, their key, are never parted."""
+    """Cut the rows into `count` + 1 periods of about equal size. Rows of one time (key) stay together."""
     times = pl.concat(
-        dataset.shards.collect(partial(_some_times, -(-dataset.n_rows // _SAMPLED_TIMES), name))
+        dataset.shards.collect(partial(_sample_times, -(-dataset.n_rows // _SAMPLED_TIMES), name))
     ).sort()
     ends = times.gather((pl.int_range(1, count + 1, eager=True) * len(times) - 1) // (count + 1))
     earlier = times.filter(times < times[-1])
@@ -119,7 +121,7 @@ def folds_by_time(dataset: Dataset, count: int, name: str) -> Folds:
     return Folds(dataset.with_keys(partial(_fold_of_time, ends)), len(ends), is_in_time=True)
 
 
-def _some_times(step: int, name: str, shard: Shard) -> pl.Series:
+def _sample_times(step: int, name: str, shard: Shard) -> pl.Series:
     times = shard.row_keys()
     if times.has_nulls():
         raise DataError(f"The time {name!r} is missing in some rows. Fill it in, or filter those rows out.")

@@ -12,14 +12,14 @@ from pltree.runtime.kernels import joined, least_and_span
 
 ID_SHARE = 0.9  # A feature looks like an ID if its categories number this share of the rows.
 
-_LEAST_ROWS = 20  # In fewer, distinct values prove nothing.
+_LEAST_ROWS = 20  # In fewer rows than this, distinct values prove nothing.
 _MOST_ROWS_OF_A_LABEL = 3  # A few labels of an ID recur, as the names of people do.
 _MOST_SPAN = 4  # Row numbers span at most so many times the rows, since a filter may have left gaps.
-_STRETCHES = 32
+_STRETCHES = 32  # A feature's range is cut into this many, to see whether a numeric target follows it.
 
 
 def without_ids(dataset: Dataset, roles: Roles) -> Dataset:
-    """Without the features whose labels are new in nearly every row. Doubtful ones get a warning."""
+    """Drop the features whose labels are new in nearly every row. Doubtful ones stay, with a warning."""
     features, kept = dataset.encoding.features, []
     for index, codes in enumerate(features):
         is_chosen = codes.feature.name in roles.named or len(features) == 1
@@ -55,7 +55,7 @@ def looks_like_an_id(n_labels: int, n_rows: int) -> bool:
 
 def _n_present(dataset: Dataset, feature: int) -> int:
     codes = dataset.encoding.features[feature]
-    if not codes.has_missing or len(codes.values) < ID_SHARE * _LEAST_ROWS:  # It could be no ID.
+    if not codes.has_missing or len(codes.values) < ID_SHARE * _LEAST_ROWS:  # Too few labels for an ID.
         return dataset.n_rows
     return sum(dataset.shards.collect(partial(_count_present, feature)))
 
@@ -65,7 +65,10 @@ def _count_present(feature: int, shard: Shard) -> int:
 
 
 def _has_a_common_label(dataset: Dataset, feature: int, n_present: int) -> bool:
-    """Missing counts as a label. The other rows are about as few as the labels, so they can be collected."""
+    """Whether any label recurs more often than those of an ID do. Missing counts as a label.
+
+    The feature has about as many labels as present rows, so its codes are few enough to be collected.
+    """
     if dataset.n_rows - n_present > _MOST_ROWS_OF_A_LABEL:
         return True
     codes = joined(dataset.shards.collect(partial(Shard.codes, feature=feature)))
@@ -73,7 +76,7 @@ def _has_a_common_label(dataset: Dataset, feature: int, n_present: int) -> bool:
 
 
 def _is_sorted_row_number(dataset: Dataset, feature: int) -> bool:
-    """Whether it has distinct, nearly consecutive integers, in whose order the target is sorted."""
+    """Whether the feature has distinct, nearly consecutive integers, by which the target is sorted."""
     codes, n_rows = dataset.encoding.features[feature], dataset.n_rows
     if (
         n_rows < _LEAST_ROWS
@@ -82,7 +85,7 @@ def _is_sorted_row_number(dataset: Dataset, feature: int) -> bool:
         or codes.has_missing
     ):
         return False
-    ends = [end for own in dataset.shards.collect(partial(_ends, feature)) for end in own]
+    ends = [end for own in dataset.shards.collect(partial(_least_and_greatest, feature)) for end in own]
     if not ID_SHARE * n_rows <= (span := max(ends) - min(ends) + 1) <= _MOST_SPAN * n_rows:
         return False
     found = pl.concat(dataset.shards.collect(partial(_ranges, feature, span // _STRETCHES + 1)))
@@ -92,7 +95,7 @@ def _is_sorted_row_number(dataset: Dataset, feature: int) -> bool:
     return is_apart and ranges["n_distinct"].sum() >= ID_SHARE * n_rows
 
 
-def _ends(feature: int, shard: Shard) -> list[int]:
+def _least_and_greatest(feature: int, shard: Shard) -> list[int]:
     codes = shard.encoding.features[feature]
     values = codes.values if codes.kind == "value" else shard.store[raw_name(feature)]
     least, span = least_and_span(values)

@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from pltree.dataset.categories import Seen
+from pltree.dataset.categories import CategoryCollector
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.encode import Draft, Encoder, no_rows
 from pltree.dataset.encoding import code_name, raw_name
 from pltree.dataset.ids import without_ids
-from pltree.dataset.ordered.binning import in_bins
+from pltree.dataset.ordered.binning import bin_features
 from pltree.dataset.ordered.edges import Edges, choose_edges
 from pltree.dataset.ordered.sampling import draw_sample
 from pltree.dataset.ordinals import physical
@@ -21,14 +21,14 @@ from pltree.dataset.roles import Roles
 from pltree.io.opening import Source, reading
 from pltree.io.parts import FramePart, Part
 from pltree.runtime.budget import Budget
-from pltree.runtime.cluster import deal_out, list_slots
+from pltree.runtime.cluster import distribute_parts, list_slots
 from pltree.runtime.distributed import Distributed, Local
 from pltree.runtime.kernels import Columns
 from pltree.runtime.runs import batches
 from pltree.runtime.store import Scratch, Store
 from pltree.runtime.threads import in_threads
 
-_WORTH_THREADS = 20_000  # Fewer rows than this are encoded on one thread.
+_LEAST_ROWS_FOR_THREADS = 20_000  # Fewer rows than this are encoded on one thread.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class EncodingOptions:
 def load(
     source: Source, roles: Roles, options: EncodingOptions, budget: Budget, scratch: Scratch, client: Any
 ) -> Dataset:
-    """The rows that have a target and a weight above zero, in the order of the source's parts."""
-    loader = _Loader(Reader(roles, options.regression), budget, bins_later=options.max_bins is not None)
+    """Read the rows that have a target and a weight above zero, in the order of the source's parts."""
+    loader = _Loader(Reader(roles, options.regression), budget, is_binned_later=options.max_bins is not None)
     slots = [] if client is None else list_slots(client)
     with reading():
         parts = list_parts(source, roles, budget, scratch)
@@ -51,11 +51,11 @@ def load(
         if not (n_rows := sum(part.rows for part in parts)):
             raise no_rows(roles, 0)
         if client is not None:
-            encoder, drafts = loader.on_cluster(parts, deal_out(client, parts, slots))
+            encoder, drafts = loader.read_on_cluster(parts, distribute_parts(client, parts, slots))
         elif n_rows * len(roles.columns) <= budget.whole_values:
-            encoder, drafts = loader.at_once(parts)
+            encoder, drafts = loader.read_at_once(parts)
         else:
-            encoder, drafts = loader.part_by_part(parts, scratch)
+            encoder, drafts = loader.read_in_parts(parts, scratch)
         shards, encoding, n_rows = encoder.finish(drafts)
     del drafts
     if client is not None:
@@ -64,11 +64,11 @@ def load(
     del shards
     dataset = without_ids(dataset, roles)
     if options.max_bins is not None:
-        dataset = in_bins(dataset, options.max_bins)
+        dataset = bin_features(dataset, options.max_bins)
     if not dataset.shards.is_local:
         return replace(dataset, shards=dataset.shards.map(_compact))
     has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
-    shards = Local(_in_this_process(dataset.shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
+    shards = Local(_local_shards(dataset.shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
     return replace(dataset, shards=shards)
 
 
@@ -79,56 +79,59 @@ def list_parts(source: Source, roles: Roles, budget: Budget, scratch: Scratch) -
 
 @dataclass(frozen=True)
 class _Loader:
+    """The three ways to read parts into drafts. Each also returns the encoder, which must finish them."""
+
     reader: Reader
     budget: Budget
-    bins_later: bool  # If so, the raw values are kept until `in_bins` can see them all.
+    is_binned_later: bool  # With `max_bins`, the raw values are kept until `bin_features` can see them all.
 
-    def at_once(self, parts: Sequence[Part]) -> tuple[Encoder, Distributed[Draft]]:
-        """A table that fits in memory as it is, and so can be its own sample."""
+    def read_at_once(self, parts: Sequence[Part]) -> tuple[Encoder, Distributed[Draft]]:
+        """Read a table that fits in memory as it is, and so can be its own sample."""
         whole = (
             parts[0] if len(parts) == 1 else FramePart(pl.concat(p.read(pl.LazyFrame.lazy) for p in parts))
         )
-        columns, unlabelled = self.reader.read_and_count(whole)
-        threads = self.budget.threads if whole.rows >= _WORTH_THREADS else 1
+        columns, unlabelled = self.reader.read(whole)
+        threads = self.budget.threads if whole.rows >= _LEAST_ROWS_FOR_THREADS else 1
         # Sorted lists grow the whole of a small tree from raw values, so finer codes would never be used.
-        if self.bins_later or whole.rows <= self.budget.few_rows:
-            encoder = self._with_no_edges(threads if self.bins_later else 1)
+        if self.is_binned_later or whole.rows <= self.budget.few_rows:
+            encoder = self._raw_encoder(threads if self.is_binned_later else 1)
         else:
-            encoder = self._encoder(columns, threads, is_whole=True)
+            encoder = self._encoder_from_sample(columns, threads, is_whole=True)
         return encoder, Local([encoder.draft_columns(columns, unlabelled)], threads)
 
-    def part_by_part(self, parts: Sequence[Part], scratch: Scratch) -> tuple[Encoder, Distributed[Draft]]:
+    def read_in_parts(self, parts: Sequence[Part], scratch: Scratch) -> tuple[Encoder, Distributed[Draft]]:
         local = Local(parts, self.budget.readers)
-        encoder = self._sampled(parts, local, self.budget.readers)
+        encoder = self._encoder_from_parts(parts, local, self.budget.readers)
         size = sum(part.bytes_held + part.rows * self._bytes_per_row(encoder) for part in parts)
         if size > self.budget.row_bytes:
             encoder = replace(encoder, scratch=scratch)
-        return encoder, local.map(partial(_draft_within_limits, encoder, Seen(self.reader.roles)))
+        collector = CategoryCollector(self.reader.roles)
+        return encoder, local.map(partial(_draft_within_limits, encoder, collector))
 
-    def on_cluster(
+    def read_on_cluster(
         self, parts: Sequence[Part], spread: Distributed[Part]
     ) -> tuple[Encoder, Distributed[Draft]]:
-        encoder = self._sampled(parts, spread, 1)
+        encoder = self._encoder_from_parts(parts, spread, 1)
         return encoder, spread.map(encoder.draft)
 
     @property
     def _ordered(self) -> list[int]:
         return [index for index, feature in enumerate(self.reader.roles.features) if not feature.nominal]
 
-    def _with_no_edges(self, threads: int) -> Encoder:
+    def _raw_encoder(self, threads: int) -> Encoder:
         """An encoder that gives all present values one code, and keeps the raw values."""
         empty = (physical(pl.Series(dtype=self.reader.roles.features[i].dtype)) for i in self._ordered)
         edges = {index: Edges(values, False) for index, values in zip(self._ordered, empty, strict=True)}
         return Encoder(self.reader, edges, threads=threads)
 
-    def _sampled(self, parts: Sequence[Part], spread: Distributed[Part], threads: int) -> Encoder:
-        if self.bins_later:
-            return self._with_no_edges(threads)
+    def _encoder_from_parts(self, parts: Sequence[Part], spread: Distributed[Part], threads: int) -> Encoder:
+        if self.is_binned_later:
+            return self._raw_encoder(threads)
         heights, names = [part.rows for part in parts], list(map(raw_name, self._ordered))
-        sample = draw_sample(spread, heights, names, self.reader.read, self.budget.sample_rows)
-        return self._encoder(sample, threads, is_whole=False)
+        sample = draw_sample(spread, heights, names, self.reader, self.budget.sample_rows)
+        return self._encoder_from_sample(sample, threads, is_whole=False)
 
-    def _encoder(self, sample: Columns, threads: int, *, is_whole: bool) -> Encoder:
+    def _encoder_from_sample(self, sample: Columns, threads: int, *, is_whole: bool) -> Encoder:
         def choose(index: int) -> Edges:
             return choose_edges(sample[raw_name(index)], self.budget, is_whole=is_whole)
 
@@ -144,15 +147,15 @@ class _Loader:
         return target + weight + tree_state + key + code * len(self.reader.roles.features) + raw
 
 
-def _draft_within_limits(encoder: Encoder, seen: Seen, part: Part) -> Draft:
-    """Refuses too many categories as soon as they have been read, and not only after the last part."""
+def _draft_within_limits(encoder: Encoder, collector: CategoryCollector, part: Part) -> Draft:
+    """Encode a part, and refuse too many categories at once rather than after the last part."""
     draft = encoder.draft(part)
-    seen.add(draft.contents.categories)
+    collector.add(draft.contents.categories)
     return draft
 
 
-def _in_this_process(shards: Sequence[Shard], n_rows: int, budget: Budget, *, has_sums: bool) -> list[Shard]:
-    """Shards as long as the budget allows, each with its share of the memory for a tree's state."""
+def _local_shards(shards: Sequence[Shard], n_rows: int, budget: Budget, *, has_sums: bool) -> list[Shard]:
+    """Join shards as far as the budget allows, and give each its share of the memory for a tree's state."""
     most_rows = budget.rows_in_a_shard(has_sums=has_sums)
     # Routing holds a tree's old state and its new one together, and the allocator is slow to free the old.
     spare = budget.row_bytes / 4 / n_rows
@@ -162,7 +165,7 @@ def _in_this_process(shards: Sequence[Shard], n_rows: int, budget: Budget, *, ha
 
 
 def _join_shards(shards: Sequence[Shard], most_rows: int) -> list[Shard]:
-    """Each shard makes its own table of counts in every pass, so fewer and longer shards are quicker."""
+    """Join neighbours, since each shard makes its own counts in every pass, so fewer shards are quicker."""
     assert isinstance(shards, list)
     groups = [shards[batch] for batch in batches(pl.Series([shard.height for shard in shards]), most_rows)]
     shards.clear()  # Each group is freed as soon as it has been copied, so that no row is held twice.
@@ -170,7 +173,7 @@ def _join_shards(shards: Sequence[Shard], most_rows: int) -> list[Shard]:
 
 
 def _compact(*shards: Shard) -> Shard:
-    """Codes are read whole at every depth, so they are worth copying into one buffer. Raw values are not."""
+    """Make one shard, with its codes in one buffer, since every depth reads them whole, unlike raw values."""
     store = Store.end_to_end([shard.store for shard in shards])
     store = store.rechunked(map(code_name, range(len(shards[0].encoding.features))))
     return replace(shards[0], store=store, height=sum(shard.height for shard in shards))

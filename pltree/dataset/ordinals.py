@@ -23,7 +23,7 @@ def physical(column: pl.Series) -> pl.Series:
 
 
 def ordinal_dtype(dtypes: list[pl.DataType]) -> pl.DataType:
-    """The type that holds the ordinals of all these."""
+    """The integer type that can hold the ordinals of all these types."""
     is_wide = any(dtype.is_decimal() or dtype in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in dtypes)
     return pl.Int128() if is_wide else pl.Int64()
 
@@ -54,7 +54,7 @@ def to_floats(ordinals: Column) -> Column:
 
 
 def floats_of_ordinals(ordinals: pl.Series) -> pl.Series:
-    """`to_floats` for long columns, in a third of the time.
+    """Do what `to_floats` does, but eagerly, which takes a third of the time on long columns.
 
     >>> floats_of_ordinals(to_ordinals(pl.Series([-2.5, 0.0, 1e300]), pl.Int64())).to_list()
     [-2.5, 0.0, 1e+300]

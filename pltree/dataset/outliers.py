@@ -11,13 +11,14 @@ from pltree.errors import warn
 from pltree.runtime.kernels import joined
 
 _SAMPLE_ROWS = 10_000
-_FAR = 20  # Median distances from the median, beyond which a value is extreme.
-_FEW_ROWS = 10
-_SHARE_OF_FEW, _SHARE_OF_MANY = 0.7, 0.98  # Of the squared distances, from which extreme values are named.
+_FAR = 20  # A value is extreme if it lies more than this many median distances from the median.
+# Extreme values get a warning if they make more than a share of the squared distances. The share is lower
+# if they are in only a few rows.
+_FEW_ROWS, _SHARE_OF_FEW, _SHARE_OF_MANY = 10, 0.7, 0.98
 
 
 def warn_about_outliers(dataset: Dataset, target: str) -> None:
-    """Only the user knows whether they are mistakes, or the cases that matter most.
+    """Warn of extreme targets, since only the user knows whether they are mistakes or what matters most.
 
     The medians are those of the distinct values, so neither many zeros nor a frequent code can set them.
     """

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
-import polars.selectors as cs
 
 from pltree.dataset.columns import finite_times
 from pltree.dataset.encoding import raw_name
@@ -12,10 +11,9 @@ from pltree.dataset.feature import Feature, is_ordered_enum
 from pltree.dataset.ordinals import physical
 from pltree.dataset.roles import Roles
 from pltree.errors import DataError, SchemaError
+from pltree.expressions import column, is_text
 from pltree.io.parts import Part, Select
 from pltree.runtime.kernels import Columns, keep_rows
-
-_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 
 
 @dataclass(frozen=True)
@@ -31,20 +29,20 @@ class Reader:
                 "To predict a class use a learner that is no regressor, such as CART (--algorithm cart)."
             )
 
-    def read(self, part: Part, names: Sequence[str], pick: Select | None = None) -> Columns:
-        return self.read_and_count(part, names, pick)[0]
-
-    def read_and_count(
+    def read(
         self, part: Part, names: Sequence[str] | None = None, pick: Select | None = None
     ) -> tuple[Columns, int]:
-        """The target, the weight, and the features named or all; and how many rows had no target."""
+        """Read the target, the weight and the named features (or all), and count the rows with no target.
+
+        `pick` chooses some of the part's rows before they are read.
+        """
         features = {raw_name(index): feature for index, feature in enumerate(self.roles.features)}
         names = list(features) if names is None else names
         wanted = [self._feature(features[name]).alias(name) for name in names]
         target = self._column(self.roles.target, self.roles.target_dtype)
         wanted.append((target.cast(pl.Float64) if self.regression else target).alias("y"))
         if self.roles.weight is not None:
-            wanted.append(cs.by_name(self.roles.weight).cast(pl.Float64).alias("w"))
+            wanted.append(column(self.roles.weight).cast(pl.Float64).alias("w"))
         if self.roles.key is not None:
             wanted.append(self.roles.key.value.alias("key"))
         columns = part.read(lambda rows: (pick(rows) if pick else rows).select(wanted)).to_dict()
@@ -53,7 +51,7 @@ class Reader:
         if columns["y"].dtype.is_float():
             columns["y"] = columns["y"].fill_nan(None)
         if "w" in columns:
-            columns = keep_rows(columns, self._checked(columns["w"], columns["y"]).fill_null(0) > 0)
+            columns = keep_rows(columns, self._checked_weights(columns["w"], columns["y"]).fill_null(0) > 0)
         unlabelled = columns["y"].null_count()
         columns = keep_rows(columns, columns["y"].is_not_null())
         if self.regression and columns["y"].is_infinite().any():
@@ -64,18 +62,17 @@ class Reader:
 
     def _feature(self, feature: Feature) -> pl.Expr:
         if is_ordered_enum(feature):
-            return cs.by_name(feature.name).as_expr().to_physical()
+            return column(feature.name).to_physical()
         return self._column(feature.name, feature.dtype)
 
     def _column(self, name: str, dtype: pl.DataType) -> pl.Expr:
-        column = cs.by_name(name).as_expr()
-        if isinstance(dtype, _TEXT):
+        if is_text(dtype) or dtype == pl.Null:
             # With a private set of categories, the column's codes stay small and the set is freed with it.
-            return column.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-        return finite_times(column, dtype)
+            return column(name).cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+        return finite_times(column(name), dtype)
 
-    def _checked(self, weight: pl.Series, target: pl.Series) -> pl.Series:
-        """The weights, once checked. A row with no target gets 1, so that it is counted as unlabelled."""
+    def _checked_weights(self, weight: pl.Series, target: pl.Series) -> pl.Series:
+        """Refuse unusable weights. A row with no target gets 1, so that it is counted as unlabelled."""
         unusable = ~(weight.is_finite() & (weight >= 0)).fill_null(False) & target.is_not_null()
         if unusable.any():
             found = weight.filter(unusable)[0]

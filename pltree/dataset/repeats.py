@@ -15,18 +15,18 @@ from pltree.measures import entropy, gini_of_weights
 from pltree.runtime.kernels import cast_unchecked, or_else, positions, repeated
 from pltree.runtime.random import mixed
 
-MOST_SAMPLED = (
-    20_000  # Distinct rows. A wide table gets fewer, so that the sample has about a million values.
-)
+# The most distinct rows in the sample. A wide table gets fewer, so that it has about a million values.
+MOST_SAMPLED = 20_000
 # In a table of counts, at least this share of the rows repeat another row, and never with the same class.
 LEAST_REPEATS_OF_COUNTS = 0.1
 
 _LEAST_SAMPLED, _VALUES_SAMPLED = 500, 1_000_000
 _SPARSE = 20  # Rows seldom repeat by chance if the features allow so many times as many rows as there are.
-_LEAST_FLOATS = 20
-_LEAST_DISAGREEMENT = 0.1  # Of how often two rows that are picked at random differ in their target.
-_MOST_COPIES = 10
-_FEW_SINGLES = 0.1  # The share of distinct rows that occur once.
+_LEAST_FLOATS = 20  # A float feature with fewer distinct values than this is not taken for continuous.
+# Repeats are by chance if their targets differ at least this share as often as those of two random rows.
+_LEAST_DISAGREEMENT = 0.1
+_MOST_COPIES = 10  # If the median row recurs more often than this, the repeats are natural.
+_FEW_SINGLES = 0.1  # Nearly every row recurs if less than this share of the distinct rows occur once.
 _MISSING = -(2**63) + 1
 
 _n = pl.col("n")
@@ -42,10 +42,10 @@ class Repeats:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Repeats":
-        """The keys go by the rows' contents, and so do not depend on the shards or on the columns' order."""
+        """Sample the distinct rows, by keys that depend neither on the shards nor on the columns' order."""
         dataset = dataset.with_keys(_hash_of_features)
         size = min(MOST_SAMPLED, max(_LEAST_SAMPLED, _VALUES_SAMPLED // len(dataset.encoding.features)))
-        sample = dataset.shards.reduce(partial(_distinct_rows, size), partial(_add_up, size))
+        sample = dataset.shards.reduce(partial(_distinct_rows, size), partial(_merge_samples, size))
         # Keys are spread evenly, so the sample's last key tells what share of them it has.
         return cls(
             dataset, sample, sample.height * (2**64 / sample["key"][-1] if sample.height == size else 1)
@@ -56,7 +56,7 @@ class Repeats:
         return self.sample["n"].sum() > self.sample.height
 
     def are_by_chance(self, n_rows: float) -> bool:
-        """Whether repeats often differ in their target, or the features allow few more rows than so many."""
+        """Whether repeats often differ in their target, or the features allow few more rows than `n_rows`."""
         return self._often_disagree() or self._bits() <= math.log2(_SPARSE * n_rows)
 
     def are_the_rule(self) -> bool:
@@ -96,7 +96,7 @@ class Repeats:
 
 
 def is_table_of_counts(dataset: Dataset) -> bool:
-    """Whether it has a row for each class of each combination of features, with their number as its weight.
+    """Whether the dataset has one row for each class and combination of features, weighted by its count.
 
     Such a row stands for many cases, so the number of rows says nothing of what chance could do.
     """
@@ -105,6 +105,7 @@ def is_table_of_counts(dataset: Dataset) -> bool:
 
 
 def _hash_of_features(shard: Shard) -> pl.Series:
+    """Hash each row's features. Any change here changes the folds and bootstraps that a seed gives."""
     hashes = repeated(0, shard.height, pl.UInt64)
     for feature, _ in sorted(enumerate(shard.encoding.features), key=lambda each: each[1].feature.name):
         hashes = mixed(hashes + cast_unchecked(or_else(shard.values(feature), _MISSING), pl.UInt64))
@@ -124,7 +125,7 @@ def _distinct_rows(count: int, shard: Shard) -> pl.DataFrame:
     return distinct.drop("row").hstack(values).sort("key")
 
 
-def _add_up(count: int, pieces: list[pl.DataFrame]) -> pl.DataFrame:
+def _merge_samples(count: int, pieces: list[pl.DataFrame]) -> pl.DataFrame:
     values = pl.exclude("n", "least", "most").first()
     distinct = pl.concat(pieces).group_by("key").agg(_n.sum(), pl.min("least"), pl.max("most"), values)
     return distinct.sort("key").head(count)

@@ -27,7 +27,7 @@ class RoleNames:
     weight: str | None = None
 
     def with_categories_of(self, source: Source) -> "RoleNames":
-        """With the columns of numbers that the source itself calls categories as `categorical` too."""
+        """Add to `categorical` the columns of numbers that the source itself calls categories."""
         return replace(self, categorical=[*self.categorical_in(source.schema), *source.categorical])
 
     def categorical_in(self, schema: pl.Schema) -> list[str]:
@@ -122,7 +122,7 @@ def _ordinal_names(schema: pl.Schema, ordinal: ColumnNames, categorical: set[str
 
 
 def in_role_types(source: Source, roles: Roles) -> Source:
-    """The source with its labels in the types that `roles` gave them."""
+    """Read the source's labels in the types that `roles` gave them."""
     integers = (each.name for each in roles.features if each.nominal and each.dtype == pl.Int64)
     return with_labels(source, roles.columns, [name for name in integers if source.schema[name].is_float()])
 
@@ -167,7 +167,7 @@ def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
 
 
 def _check_types(dtypes: dict[str, pl.DataType], categorical: set[str], multiway: str | None) -> None:
-    """One error for all the features that cannot be used, so that one more try is enough."""
+    """Raise one error for all the features that cannot be used, so that one more try is enough."""
     unusable = [name for name, dtype in dtypes.items() if not (_is_ordered(dtype) or _is_nominal(dtype))]
     floats = [
         name for name, dtype in dtypes.items() if multiway and dtype.is_float() and name not in categorical

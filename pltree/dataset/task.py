@@ -15,9 +15,9 @@ from pltree.io.opening import Source, reading
 Task = Literal["classification", "regression"]
 
 _MOST_CLASSES = 20  # A target of whole numbers with more values than this is an amount.
-_LEAST_ROWS_IN_A_CLASS = 2  # On average. Values that recur less are amounts.
+_LEAST_ROWS_IN_A_CLASS = 2  # Values that recur less often than this on average are amounts.
 _LEAST_COUNTS = 6  # With fewer values, a thin tail is more often that of rare classes than of counts.
-_THIN_TAIL = 0.1  # The largest count is at most so common beside the commonest.
+_THIN_TAIL = 0.1  # In counts, the largest value has at most this share of the rows of the commonest.
 
 
 def check_task(task: object) -> None:
@@ -26,7 +26,7 @@ def check_task(task: object) -> None:
 
 
 def task_of(source: Source, names: RoleNames) -> Task:
-    """A numeric target is read only as far as is needed."""
+    """Choose the task from the target's type, or from its numbers, which are read only as far as needed."""
     name, dtype = names.target, dtype_of(source.schema, names.target, "target")
     if not dtype.is_numeric() or name in names.with_categories_of(source).categorical_in(source.schema):
         return "classification"

@@ -7,19 +7,19 @@ from pltree.dataset.feature import Feature
 
 
 def other_forms(known: Iterable[object]) -> dict[str, str]:
-    """Each composed or decomposed Unicode form that is not itself known, and the known label that it spells.
+    """Map each composed or decomposed Unicode form that is not itself known to the known label it spells.
 
     Labels are matched through this table, since normalising every row would cost ten times the match.
 
-    >>> print(ascii(other_forms(["pay\\xe9", "due"])))
-    {'paye\\u0301': 'pay\\xe9'}
+    >>> print(ascii(other_forms(["pay\xe9", "due"])))
+    {'paye\u0301': 'pay\xe9'}
     """
     own = _accented(known)
     return {form: label for label in sorted(own) for form in _forms(label) if form not in own}
 
 
 def merged_forms(found: Iterable[object]) -> dict[str, str]:
-    """Each of these labels that is only another form of one of them, and the one that stands for it.
+    """Map each label that is only another form of one of these labels to the one that stands for it.
 
     The composed form stands for the decomposed one. A label in neither form stands for both, since
     `other_forms` could not find it from them.
@@ -45,6 +45,9 @@ def _accented(labels: Iterable[object]) -> set[str]:
 
 
 def _forms(label: str) -> list[str]:
-    """An ASCII form, as K is of the Kelvin sign, is left out, so that ASCII labels can always be skipped."""
+    """List a label's composed and decomposed forms.
+
+    An ASCII form, as K is of the Kelvin sign, is left out, so that ASCII labels can always be skipped.
+    """
     forms = unicodedata.normalize("NFC", label), unicodedata.normalize("NFD", label)
     return [form for form in forms if not form.isascii()]

@@ -24,21 +24,20 @@ _LIGHTEST = 1e-300  # No weight may come to 0, which would mean that its row is 
 
 
 def in_cases(dataset: Dataset) -> Dataset:
-    if not dataset.is_weighted:
+    """Rescale the weights to a mean of 1, unless they are counts. `case_weight` keeps the factor."""
+    if not dataset.is_weighted or all(dataset.shards.collect(_has_whole_weights)):
         return dataset
-    are_whole, heaviest = zip(*dataset.shards.collect(_wholeness_and_most), strict=True)
-    if all(are_whole):
+    heaviest = dataset.heaviest_weight()
+    # The weights are first divided by the heaviest, so that equal ones come to exactly 1.
+    mean = sum(dataset.shards.collect(partial(_sum_of_weights, heaviest))) / (EXACT_ONE * dataset.n_rows)
+    if heaviest * mean > 1 and is_table_of_counts(dataset):
         return dataset
-    # Measured from the heaviest, equal weights come to exactly 1.
-    mean = sum(dataset.shards.collect(partial(_sum, max(heaviest)))) / (EXACT_ONE * dataset.n_rows)
-    if max(heaviest) * mean > 1 and is_table_of_counts(dataset):
-        return dataset
-    dataset = dataset.with_columns(partial(_divided, max(heaviest), mean))
-    return replace(dataset, case_weight=max(heaviest) * mean)
+    dataset = dataset.with_columns(partial(_divide_weights, heaviest, mean))
+    return replace(dataset, case_weight=heaviest * mean)
 
 
 def plan_in_cases(rows: pl.LazyFrame, roles: Roles, *, keeps_counts: bool) -> pl.LazyFrame:
-    """`in_cases` as a plan over the user's rows."""
+    """Rescale the weights as `in_cases` does, but in a lazy plan, for which no `Dataset` is read."""
     if roles.weight is None:
         return rows
     weight = column(roles.weight).cast(pl.Float64)
@@ -50,6 +49,7 @@ def plan_in_cases(rows: pl.LazyFrame, roles: Roles, *, keeps_counts: bool) -> pl
 
 
 def in_users_unit(model: NodeTable, case_weight: float) -> NodeTable:
+    """Undo `in_cases` in a fitted tree, so that it reports weights as the user gave them."""
     if case_weight == 1:
         return model
     counts = pl.element().struct.with_fields(pl.field("weight") * case_weight)
@@ -58,19 +58,18 @@ def in_users_unit(model: NodeTable, case_weight: float) -> NodeTable:
 
 
 def _is_whole(weights: Column) -> Column:
-    """But for rounding."""
+    """Whether each weight is a whole number, allowing for rounding errors."""
     return (weights - weights.round()).abs() <= weights * _ROUNDING
 
 
-def _wholeness_and_most(shard: Shard) -> tuple[bool, float]:
-    weights = shard.weights()
-    return _is_whole(weights).all(), max(weights.top_k(1), default=0.0)
+def _has_whole_weights(shard: Shard) -> bool:
+    return _is_whole(shard.weights()).all()
 
 
-def _sum(heaviest: float, shard: Shard) -> int:
-    return exact_sum(_divided(heaviest, 1.0, shard)["w"])
+def _sum_of_weights(heaviest: float, shard: Shard) -> int:
+    return exact_sum(_divide_weights(heaviest, 1.0, shard)["w"])
 
 
-def _divided(heaviest: float, mean: float, shard: Shard) -> Columns:
-    """The divisor is a column, since polars would multiply by a number's rounded reciprocal."""
+def _divide_weights(heaviest: float, mean: float, shard: Shard) -> Columns:
+    """Divide by `heaviest` as a column, since polars would multiply by a number's rounded reciprocal."""
     return {"w": (shard.weights() / repeated(heaviest, shard.height, pl.Float64)).clip(_LIGHTEST) / mean}

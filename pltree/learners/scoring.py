@@ -83,7 +83,10 @@ def score_features(
 
 
 def _n_cases(rows: pl.LazyFrame, roles: Roles, is_regression: bool) -> float:
-    """How many rows of equal weight would be as open to chance. A table of counts is not open to it."""
+    """Count how many rows of equal weight would be as open to chance as these weighted ones.
+
+    The count is infinite for a table of counts, where each row stands for many cases.
+    """
     assert roles.weight is not None
     cell = pl.struct(cs.by_name([feature.name for feature in roles.features])).hash()
     label = nan_to_null(column(roles.target), roles.target_dtype)
@@ -112,7 +115,7 @@ def _with_gini_removed(scores: pl.LazyFrame, branches: pl.LazyFrame) -> pl.LazyF
 
 
 def _as_variances(scores: pl.LazyFrame, branches: pl.LazyFrame) -> pl.LazyFrame:
-    """A branch's `s` is its sum of deviations from the mean, in standard deviations."""
+    """Add the scores of a regression. A branch's `s` sums its deviations, in standard deviations."""
     between = branches.group_by("feature").agg(removed_share=((pl.col("s") / ONE) ** 2 / _share).sum())
     nothing = pl.lit(None, pl.Float64)
     return scores.join(between, on="feature").with_columns(
@@ -149,7 +152,7 @@ def _check_values(rows: pl.LazyFrame, roles: Roles, is_regression: bool) -> None
 
 
 def _branch_at_best_cuts(node: OneNode, objective: Objective) -> pl.LazyFrame:
-    """The counts with each ordered value replaced by its side of its feature's best cut."""
+    """Replace each ordered value in the counts with the side of its feature's best cut that it is on."""
     is_nominal = pl.lit(node.is_nominal).gather(pl.col("feature"))
     nodes = node.summary.with_columns(
         least_rows=1, tolerance=_TIE if objective.is_numeric else _TIE / pl.col("impurity")

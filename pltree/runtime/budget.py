@@ -16,14 +16,14 @@ _UNITS = {"": 1, "b": 1} | {
 }
 _INTERPRETER_BYTES = 230_000_000  # Python, the libraries' code and their thread pools.
 _LEAST_WORKING_BYTES = 120_000_000
-_BYTES_PER_COLUMN = 150_000  # Its bin edges, its share of the sample and one node's counts.
+_BYTES_PER_COLUMN = 150_000  # A column's bin edges, its share of the sample and one node's counts.
 _BYTES_PER_COUNT = 200  # A row of a counts table, with the copies made while it is merged and scored.
 _BYTES_PER_VALUE_READ = 24  # A value in a part that is being read and encoded.
 _BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
 _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 MiB, so larger ones are slow.
-_ROOMY_THIRD = 200_000_000  # With less, the memory that allocators keep matters, so rows are charged double.
+_ROOMY_THIRD = 200_000_000  # In a smaller third, what allocators keep matters, so rows are charged double.
 _MOST_COUNTS = 24_000_000
 
 ACCELERATIONS = frozenset({"dense_counting", "subtraction", "bins", "sorted_lists"})
@@ -31,7 +31,7 @@ ACCELERATIONS = frozenset({"dense_counting", "subtraction", "bins", "sorted_list
 
 @dataclass(frozen=True)
 class Budget:
-    """None of these changes an exact tree: they decide only how long it takes and in how much memory."""
+    """The sizes that a fit works in. They change its time and memory, but never an exact tree."""
 
     row_bytes: int  # Encoded rows that take more than this go to disk.
     list_bytes: int  # Room for the subtrees that are being finished in sorted lists.
@@ -70,7 +70,7 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
             f"{given} is too little to fit {columns} columns in. "
             f"The least that would do is memory_limit='{least}MB' (--memory-limit {least}MB)."
         )
-    third = (limit - fixed) // 3  # One each for the stored rows, the shards being worked on and the counts.
+    third = (limit - fixed) // 3  # The stored rows, the shards in use and the counts get a third each.
     per_row = _BYTES_PER_ROW_IN_FLIGHT * (1 if third >= _ROOMY_THIRD else 2)
     rows_in_flight = min(
         2 * third // (columns * _BYTES_PER_VALUE_READ),  # While rows are read, there are no counts yet.

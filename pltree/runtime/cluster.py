@@ -16,11 +16,11 @@ from pltree.runtime.distributed import Distributed, Job, reduce_as_a_tree
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_TASKS_PER_SLOT = 3  # Enough to keep a worker busy while its last result is fetched.
+_TASKS_PER_SLOT = 3  # This many tasks keep a worker busy while its last result is fetched.
 
 
 def list_slots(client: Any) -> list[str]:
-    """A *slot* is one thread of a worker. This gives the address of each, taking the workers in turn."""
+    """List the address of each *slot*, which is one thread of a worker, taking the workers in turn."""
     if not isinstance(client, import_extra("distributed", "dask").Client):
         raise OptionError(f"client must be a dask.distributed.Client, not a {type(client).__name__}.")
     threads = client.nthreads()
@@ -28,19 +28,19 @@ def list_slots(client: Any) -> list[str]:
     return [address for turn in turns for address, count in threads.items() if turn < count]
 
 
-def deal_out(client: Any, parts: Sequence[Part], slots: Sequence[str]) -> "OnCluster[Part]":
+def distribute_parts(client: Any, parts: Sequence[Part], slots: Sequence[str]) -> "OnCluster[Part]":
     """Share the parts among the workers. Spooled rows are sent, if a worker cannot read their files."""
     items: Sequence[Any] = parts
     private = next((part.scratch_path for part in parts if part.scratch_path), None)
     if private and slots and not all(client.run(os.access, private, os.R_OK).values()):
         items = [
-            _sent(client, part, home) if part.scratch_path else part
+            _send_rows(client, part, home) if part.scratch_path else part
             for part, home in zip(parts, cycle(slots))
         ]
     return OnCluster(client, items, max(1, len(slots)), slots)
 
 
-def _sent(client: Any, part: Part, worker: str) -> Any:
+def _send_rows(client: Any, part: Part, worker: str) -> Any:
     rows = FramePart(part.read(pl.LazyFrame.lazy))
     rows.number = part.number
     return client.scatter(rows, workers=[worker], hash=False)
@@ -49,9 +49,9 @@ def _sent(client: Any, part: Part, worker: str) -> Any:
 @dataclass(frozen=True)
 class OnCluster(Distributed[Item]):
     client: Any
-    items: Sequence[Any]  # Futures, or small descriptions of what to read.
+    items: Sequence[Any]  # The items are futures, or small descriptions of what to read.
     threads: int
-    homes: Sequence[str] = ()  # The workers that descriptions are dealt out to.
+    homes: Sequence[str] = ()  # The workers that the descriptions are assigned to, in turn.
 
     is_local = False
 
@@ -72,10 +72,10 @@ class OnCluster(Distributed[Item]):
 
     def reduce(self, step: Callable[[Item], Result], combine: Callable[[list[Result]], Result]) -> Result:
         futures = self._submit(step, self.items)
-        # Items were dealt out in turn, so in this order most neighbours are on the same worker.
+        # Items were assigned to the workers in turn, so in this order most neighbours are on the same worker.
         by_worker = (future for turn in range(self.threads) for future in futures[turn :: self.threads])
         total = reduce_as_a_tree(by_worker, lambda some: self.client.submit(combine, some, pure=False))
-        del futures  # Lets Dask free each result as soon as it has been combined.
+        del futures  # Dask can then free each result as soon as it has been combined.
         result: Result = self._gather([total])[0]
         return result
 

@@ -16,7 +16,7 @@ ONE = 2.0**60  # What a whole is in fixed point. A sum of shares then has three 
 EXACT_ONE = 2**80  # What `exact_sum` gives for 1.
 
 _FINE_ONE = ONE * ONE
-_HALF, _EXACT_HALF = math.sqrt(ONE), math.sqrt(EXACT_ONE)  # The steps of each half.
+_HALF, _EXACT_HALF = math.sqrt(ONE), math.sqrt(EXACT_ONE)  # The number of steps that each half has.
 _LARGEST_EXACT = 2.0**22
 HALVES_ERROR = 1 / ONE  # The most that `sum_in_halves` loses of each number.
 
@@ -31,17 +31,17 @@ def to_fixed_point(share: Column) -> Column:
 
 
 def weight_in_fixed_point(share: Column) -> Column:
-    """Rounded up, so that no side of a cut can weigh 0 and make its score 0 / 0."""
+    """Convert a share of the weight, rounding up so that no side of a cut can weigh 0 and score 0 / 0."""
     return to_fixed_point(share) + 1
 
 
 def truncated(scaled: pl.Series, dtype: pl.DataType | type[pl.DataType] = pl.Int64) -> pl.Series:
-    """Finite numbers that the caller has put on a scale of its own, as integers. Nothing is checked."""
+    """Convert finite numbers that the caller has already scaled to integers. Nothing is checked."""
     return cast_unchecked(scaled, dtype)
 
 
 def to_fine_point(share: pl.Expr) -> pl.Expr:
-    """A share in twice the bits, for one that may be tiny and must still keep all its digits."""
+    """Convert a share to twice the usual bits, so that even a tiny one keeps all its digits."""
     return (share * _FINE_ONE).cast(pl.Int128)
 
 
@@ -60,7 +60,7 @@ def from_halves(sums: Columns) -> pl.Series:
 
 
 def exact_sum(numbers: pl.Series) -> int:
-    """In units of 1 / EXACT_ONE. It is meant for numbers of about 1, and caps them at a few millions.
+    """Add numbers up in units of 1 / EXACT_ONE. They should be about 1, and are capped at a few millions.
 
     >>> exact_sum(pl.Series([0.1] * 10)) / exact_sum(pl.Series([1.0]))
     1.0

@@ -18,14 +18,14 @@ _POSITIONS = pl.int_range(2**18, dtype=pl.UInt32, eager=True)
 
 
 def positions(count: int) -> pl.Series:
-    """0, 1, ... up to `count` - 1."""
+    """The numbers 0, 1, ... up to `count` - 1."""
     if count <= len(_POSITIONS):
         return _POSITIONS.slice(0, count)
     return pl.int_range(count, dtype=pl.UInt32, eager=True)
 
 
 def true_positions(mask: pl.Series) -> pl.Series:
-    """`mask.arg_true()`, in a tenth of the time."""
+    """Find the positions of the true values, in a tenth of the time of `mask.arg_true()`."""
     return positions(len(mask)).filter(mask)
 
 
@@ -54,7 +54,7 @@ def inverse(order: pl.Series) -> pl.Series:
 
 
 def cast_unchecked(numbers: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
-    """A cast of numbers that are known to fit. A strict one would look at each of them first."""
+    """Cast numbers that are known to fit. A strict cast would look at each of them first."""
     return numbers.cast(dtype, wrap_numerical=True)
 
 
@@ -64,7 +64,10 @@ def is_plain_number(dtype: pl.DataType) -> bool:
 
 
 def cumulative_sum(integers: pl.Series, *, may_wrap: bool = False) -> pl.Series:
-    """An overflow is an error unless `may_wrap`. Arrow's checked kernel is the quicker one, by a third."""
+    """Add integers up cumulatively. An overflow is an error unless `may_wrap`.
+
+    Arrow's checked kernel is the quicker one, by a third.
+    """
     return pl.Series((pc.cumulative_sum if may_wrap else pc.cumulative_sum_checked)(integers.to_arrow()))
 
 
@@ -125,34 +128,34 @@ def power_of_two_above(numbers: pl.Series) -> pl.Series:
 
 
 def one_more_where(numbers: pl.Series, mask: pl.Series) -> pl.Series:
-    """`numbers + mask`, several times quicker, since the mask need not be unpacked from bits."""
+    """Add 1 where the mask is true. It is several times quicker than `+ mask`, which unpacks the bits."""
     return (numbers + 1).zip_with(mask, numbers)
 
 
 def is_present(values: pl.Series) -> pl.Series:
-    """`is_not_null` of numbers, with no query plan to be made."""
+    """Mark the numbers that are not null, without the query plan that `is_not_null` makes."""
     if not values.has_nulls() or not is_plain_number(values.dtype):
         return values.is_not_null() if values.has_nulls() else repeated(True, len(values), pl.Boolean)
     return pl.Series(values.to_arrow().is_valid())
 
 
 def frame_of(columns: Columns) -> pl.DataFrame:
-    """Half the cost of `pl.DataFrame(columns)`, which first works out what kind of data it was given."""
+    """Make a frame at half the cost of `pl.DataFrame(columns)`, which first examines what it was given."""
     return pl.DataFrame([column.alias(name) for name, column in columns.items()])
 
 
 def or_else(values: pl.Series, default: pl.Series | float) -> pl.Series:
-    """`fill_null`, at no cost where nothing is null."""
+    """Replace nulls with `default`. Unlike `fill_null`, it costs nothing if there are none."""
     return values.fill_null(default) if values.has_nulls() else values
 
 
 def joined(pieces: Iterable[pl.Series]) -> pl.Series:
-    """Columns end to end in one buffer. Gathering from a column of several chunks is many times slower."""
+    """Copy columns end to end into one buffer, since gathering from several chunks is many times slower."""
     return chained(pieces).rechunk()
 
 
 def chained(pieces: Iterable[pl.Series]) -> pl.Series:
-    """Columns end to end, with nothing copied."""
+    """Put columns end to end as the chunks of one column, with nothing copied."""
     first, *others = pieces
     whole = first.clone()
     for piece in others:
@@ -175,12 +178,12 @@ def larger(one: pl.Series, other: pl.Series) -> pl.Series:
 
 
 def exp(numbers: pl.Series) -> pl.Series:
-    """`numbers.exp()`, in half the time."""
+    """Take the exponential in Arrow, which needs half the time of `numbers.exp()`."""
     return pl.Series(pc.exp(numbers.rechunk().to_arrow()))
 
 
 def absolute(numbers: pl.Series) -> pl.Series:
-    """`abs`, with no query plan to be made."""
+    """Take absolute values, without the query plan that `abs` makes."""
     return pl.Series(pc.abs(numbers.rechunk().to_arrow()))
 
 

@@ -10,6 +10,7 @@ from pltree.runtime.kernels import cast_unchecked, least_and_span, scattered, st
 from pltree.runtime.runs import Runs
 
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64(), 128: pl.UInt128()}
+# Up to the first size a `Lookup` is always an array. Beyond the second it must be used far more to be one.
 _ALWAYS_AN_ARRAY, _NEVER_AN_ARRAY = 2**16, 2**22
 
 

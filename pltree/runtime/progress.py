@@ -14,13 +14,13 @@ class Report(Protocol):
 
 
 def at_stage(report: Report | None, stage: str) -> Report | None:
-    """For a fit of many trees: the same, with something like "tree 7 of 100" before each line."""
+    """Put a stage such as "tree 7 of 100" before each line of a report, for a fit of many trees."""
     return None if report is None else partial(report, stage=f"{stage}, ")
 
 
 @contextmanager
 def progress_line(wanted: bool | None) -> Iterator[Report | None]:
-    """A function to call with each depth, its open nodes and their rows, or None if nobody is watching."""
+    """Yield a function to call with each depth, its open nodes and their rows, or None if nobody watches."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (is_watched if wanted is None else wanted):
         yield None

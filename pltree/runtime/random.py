@@ -22,7 +22,7 @@ def stream(*seeds: int | str) -> Random:
 
 
 def random_bits(numbers: pl.Series, *seeds: int | str) -> pl.Series:
-    """A UInt32 for each of some whole numbers. Other seeds give unrelated ones.
+    """Draw a UInt32 for each of some whole numbers. Other seeds give unrelated draws.
 
     >>> bits = random_bits(pl.int_range(100_000, eager=True), 0, "example")
     >>> round(bits.mean() / RANGE, 2), bits.n_unique()

@@ -20,7 +20,7 @@ from pltree.runtime.kernels import (
 _ZERO = pl.Series([0], dtype=pl.UInt32)
 _TRUE = pl.Series([True])
 _LONG = 2_000  # Runs of this many rows are quicker to copy one by one than to gather row by row.
-_SHORT = 8  # For runs of so few rows, the differences of one cumulative sum are the quicker way to add up.
+_SHORT = 8  # For runs this short, the differences of one cumulative sum are the quicker way to add up.
 
 
 class Runs:
@@ -46,7 +46,7 @@ class Runs:
 
     @classmethod
     def of_ids(cls, ids: pl.Series, count: int) -> "Runs":
-        """From the run of each row, in rising order. A run that no row names is empty."""
+        """Make runs from each row's run number, in rising order. A run that no row names is empty."""
         return cls(ids.search_sorted(positions(count + 1), "left"))
 
     @classmethod
@@ -89,7 +89,7 @@ class Runs:
         return pl.Series(self._lists(values.to_arrow()))
 
     def sum(self, values: pl.Series) -> pl.Series:
-        """Integers of one or two bytes are summed as Int64."""
+        """Add up each run. Integers of one or two bytes are summed as Int64."""
         is_short = values.dtype in (pl.Int64, pl.UInt32) and self.n_rows <= _SHORT * self.count + _LONG
         if not is_short and values.dtype != pl.Int128:  # Arrow has no lists of such integers.
             return self.lists(values).list.sum()
@@ -121,7 +121,7 @@ class Runs:
         return self.spread(at_offsets.slice(1)) - running
 
     def split_sums(self, integers: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """`sum_so_far` and `sum_to_come`."""
+        """Return both `sum_so_far` and `sum_to_come`, from one cumulative sum."""
         running, at_offsets = self._running(integers)
         before, after = at_offsets.slice(0, self.count), at_offsets.slice(1)
         return running - self.spread(before), self.spread(after) - running
@@ -161,12 +161,12 @@ class ChosenRuns:
 
     @cached_property
     def positions(self) -> pl.Series:
-        """Where each of their rows was."""
+        """The position that each row of the chosen runs had before they were chosen."""
         return positions(self.runs.n_rows) + self.runs.spread(self.sources - self.runs.starts)
 
 
 def batches(sizes: pl.Series, limit: int) -> list[slice]:
-    """Consecutive items whose sizes add up to no more than `limit`. A larger item has a batch to itself.
+    """Group consecutive items so that their sizes add up to at most `limit`. A larger item is left alone.
 
     >>> [(batch.start, batch.stop) for batch in batches(pl.Series([2, 3, 9, 1]), 5)]
     [(0, 2), (2, 3), (3, 4)]

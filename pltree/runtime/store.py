@@ -56,7 +56,7 @@ class _File:
             frame.write_ipc(path, compression="uncompressed", record_batch_size=max(1, frame.height))
 
     def read(self, *names: str) -> Columns:
-        """A memory map loads only the pages that are touched, and releases them with the column."""
+        """Read by a memory map, which loads only the pages touched and releases them with the column."""
         if not self._is_mappable:
             return pl.read_ipc(self._path, columns=list(names)).to_dict()
         with pa.memory_map(str(self._path)) as mapped:
@@ -98,7 +98,7 @@ class Store:
         )
 
     def one_by_one(self, names: Iterable[str]) -> Iterator[tuple[str, pl.Series]]:
-        """Neighbours that share their files are read with one opening of them."""
+        """Yield the named columns in turn. Neighbours that share files are read with one opening of them."""
         for files, group in itertools.groupby(names, self._files_of):
             if files is None:
                 yield from ((name, self[name].rechunk()) for name in group)
@@ -120,7 +120,7 @@ class Store:
         return replace(self, places=places)
 
     def rechunked(self, names: Iterable[str]) -> "Store":
-        """With each of these columns in one piece. They are copied a few at a time."""
+        """Copy each of these columns into one piece, a few at a time so that little memory is needed."""
         store, names = self, [name for name in names if self.scratch is None or len(self.places[name]) > 1]
         for start in range(0, len(names), _COLUMNS_IN_A_FILE):
             store = store.with_columns(store.read(names[start : start + _COLUMNS_IN_A_FILE]))

@@ -15,7 +15,7 @@ _this_thread = threading.local()
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map`, with few results waiting at a time.
+    """Apply `work` to the items in threads, and yield the results in order, with few waiting at a time.
 
     `work` may call this too. So a pass over shards shares out each shard's features, and every thread has
     something to do even where the shards are few.

@@ -6,17 +6,19 @@ import polars as pl
 
 MERGE_ROWS, MERGE_PARTS = 2**18, 256  # With fewer rows and parts than these, pooling can wait.
 
-Pool = Callable[[pl.DataFrame], pl.DataFrame]  # Makes one row of all those that have the same keys.
+Pool = Callable[[pl.DataFrame], pl.DataFrame]  # A pool makes one row of all those with the same keys.
 
 
 class Totals:
+    """A running total, which pools the parts added so far whenever they outgrow what is already pooled."""
+
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._parts: list[pl.DataFrame] = []
 
     @classmethod
     def by(cls, *keys: str) -> "Totals":
-        """The sum of every other column."""
+        """Make totals that sum every other column by these keys."""
         return cls(lambda table: table.group_by(keys).sum())
 
     def add(self, part: pl.DataFrame) -> None:
@@ -26,5 +28,5 @@ class Totals:
             self._parts = [self.total()]
 
     def total(self) -> pl.DataFrame:
-        """It has no columns if nothing was added."""
+        """Pool all that was added. The result has no columns if nothing was."""
         return self._pool(pl.concat(self._parts, rechunk=True)) if self._parts else pl.DataFrame()

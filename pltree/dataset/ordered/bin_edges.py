@@ -6,12 +6,12 @@ from pltree.dataset.ordered.edges import Edges, fill_gaps
 from pltree.runtime.kernels import joined, true_positions
 from pltree.runtime.runs import Runs
 
-_ONE_IN = 8  # At most one bin in so many is kept for a common value, and as many for gaps.
-_NEIGHBOURS, _WIDE = 10, 4  # A gap is wide if it is so many times the span of so many values beside it.
+_ONE_IN = 8  # At most one bin in this many is kept for a common value, and as many for gaps.
+_NEIGHBOURS, _WIDE = 10, 4  # A gap is wide if it is over four times the span of the ten values beside it.
 
 
 def bin_edges(sample: pl.Series, unseen: pl.Series, share: float, max_bins: int) -> Edges:
-    """From a sorted `sample` of this `share` of the rows, and some values that only the other rows have."""
+    """Choose edges from a sorted `sample` of a `share` of the rows, and values `unseen` in that sample."""
     runs = Runs.of_equal(sample)
     values, counts = sample[runs.starts], runs.sizes.cast(pl.Float64)
     if len(unseen):
@@ -39,14 +39,14 @@ def _largest(scores: pl.Series, least: float, count: int) -> pl.Series:
 
 
 def _widths_of_gaps(values: pl.Series) -> pl.Series:
-    """The gap after each value, over the span of its neighbours on the side where they lie closer."""
+    """Divide the gap after each value by the span of its neighbours, on the side where they lie closer."""
     x = pl.lit(values).cast(pl.Float64)
     spans = x - x.shift(_NEIGHBOURS), x.shift(-1 - _NEIGHBOURS) - x.shift(-1)
     return pl.select(((x.shift(-1) - x) / pl.min_horizontal(spans)).fill_nan(0.0).fill_null(0.0)).to_series()
 
 
 def _even_ends(counts: pl.Series, n_bins: int) -> pl.Series:
-    """Cuts into bins of about as many rows. A value with more rows than that counts as one bin's worth."""
+    """Cut the values into bins of about equal rows. A value with more than a bin's rows counts as one bin."""
     rows_in_a_bin, n_heavy = counts.sum() / n_bins, 0
     while n_heavy < (n_over := int((is_heavy := counts > rows_in_a_bin).sum())) < n_bins:
         n_heavy, rows_in_a_bin = n_over, counts.filter(~is_heavy).sum() / (n_bins - n_over)

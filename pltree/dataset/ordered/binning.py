@@ -7,11 +7,12 @@ values unlike any in the sample, since a rare flag or a far-off code can be what
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 import polars as pl
 
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.encoding import Encoding, code_name, raw_name
+from pltree.dataset.encoding import Encoding
 from pltree.dataset.ordered.bin_edges import bin_edges
 from pltree.dataset.ordered.edges import Edges
 from pltree.runtime.kernels import joined, true_positions
@@ -22,12 +23,13 @@ from pltree.runtime.threads import in_threads
 SAMPLE_ROWS = 100_000
 
 _BYTES_PER_SAMPLED_VALUE = 48
-# If a sample has no more values than this, any other is unlike them. Otherwise only one beyond them is.
+# If a sample has at most this many distinct values, all rows are searched for any value that it lacks.
+# Otherwise they are searched only for values outside its range.
 _FEW_VALUES = 256
 
 
-def in_bins(dataset: Dataset, max_bins: int) -> Dataset:
-    """With bins, or a code for each value, in place of every feature's raw values."""
+def bin_features(dataset: Dataset, max_bins: int) -> Dataset:
+    """Replace the raw values of every feature with bins, or with a code for each value if they are few."""
     shards, encoding, budget = dataset.shards, dataset.encoding, dataset.budget
     raw = [feature for feature, codes in enumerate(encoding.features) if codes.kind == "quantile"]
     edges: dict[int, Edges] = {}
@@ -37,8 +39,8 @@ def in_bins(dataset: Dataset, max_bins: int) -> Dataset:
     for batch in batches(sizes, budget.list_bytes):
         edges |= zip(raw[batch], _choose_edges(dataset, raw[batch], max_bins), strict=True)
 
-    encoded = shards.map(partial(_encoded, edges, budget.threads))
-    inexact, features = set().union(*encoded.collect(_inexact)), list(encoding.features)
+    encoded = shards.map(partial(_encode_shard, edges, budget.threads))
+    inexact, features = set().union(*encoded.collect(itemgetter(1))), list(encoding.features)
     for feature, own in edges.items():
         features[feature] = replace(
             features[feature], values=own.values, kind="bin" if feature in inexact else "value"
@@ -53,15 +55,15 @@ def _choose_edges(dataset: Dataset, features: Sequence[int], max_bins: int) -> l
     unseen = [sample.clear() for sample in samples]
     if share < 1:
         known = dict(zip(features, map(_known_values, samples), strict=True))
-        unseen = dataset.shards.reduce(partial(_unseen, known, threads), _united)
+        unseen = dataset.shards.reduce(partial(_find_unseen, known, threads), _union_by_feature)
     both = zip(samples, unseen, strict=True)
     return list(in_threads(lambda each: bin_edges(*each, min(share, 1), max_bins), both, threads))
 
 
 def sorted_samples(dataset: Dataset, features: Sequence[int], n_rows: int) -> list[pl.Series]:
-    """The present values of each ordered feature, in about so many rows that are chosen by their numbers."""
+    """Sort each feature's present values in about `n_rows` rows, which are chosen by their numbers."""
     by_shard = dataset.shards.collect(partial(_sample, features, n_rows / dataset.n_rows))
-    return list(in_threads(_in_order, zip(*by_shard, strict=True), dataset.budget.threads))
+    return list(in_threads(_sorted_values, zip(*by_shard, strict=True), dataset.budget.threads))
 
 
 def sampled_rows(share: float, shard: Shard) -> pl.Series:
@@ -73,7 +75,7 @@ def _sample(features: Sequence[int], share: float, shard: Shard) -> list[pl.Seri
     return [shard.physical(feature, row) for feature in features]
 
 
-def _in_order(pieces: Sequence[pl.Series]) -> pl.Series:
+def _sorted_values(pieces: Sequence[pl.Series]) -> pl.Series:
     return joined(pieces).drop_nulls().sort(multithreaded=False)
 
 
@@ -83,7 +85,7 @@ def _known_values(sample: pl.Series) -> Edges:
     return Edges(distinct, True) if len(distinct) <= _FEW_VALUES else Edges(distinct[[0, -1]], False)
 
 
-def _unseen(known: Mapping[int, Edges], threads: int, shard: Shard) -> list[pl.Series]:
+def _find_unseen(known: Mapping[int, Edges], threads: int, shard: Shard) -> list[pl.Series]:
     def of_feature(feature: int) -> pl.Series:
         values, edges = shard.physical(feature).drop_nulls(), known[feature]
         if edges.values.is_empty():
@@ -96,24 +98,19 @@ def _unseen(known: Mapping[int, Edges], threads: int, shard: Shard) -> list[pl.S
     return list(in_threads(of_feature, known, threads))
 
 
-def _united(found: list[list[pl.Series]]) -> list[pl.Series]:
+def _union_by_feature(found: list[list[pl.Series]]) -> list[pl.Series]:
     return [joined(pieces).unique() for pieces in zip(*found, strict=True)]
 
 
-def _encoded(edges: Mapping[int, Edges], threads: int, shard: Shard) -> tuple[Shard, set[int]]:
-    """The shard with codes for raw values, and the features whose codes do not tell their values exactly."""
+def _encode_shard(edges: Mapping[int, Edges], threads: int, shard: Shard) -> tuple[Shard, set[int]]:
+    """Replace raw values with codes, and list the features whose codes do not tell their values exactly."""
 
     def encode(feature: int) -> tuple[pl.Series, bool]:
         return edges[feature].encode(shard.physical(feature))
 
     found = dict(zip(edges, in_threads(encode, edges, threads), strict=True))
-    store = shard.store.without(map(raw_name, edges))
-    store = store.with_columns({code_name(feature): codes for feature, (codes, _) in found.items()})
+    store = shard.store_with_codes({feature: codes for feature, (codes, _) in found.items()})
     return replace(shard, store=store), {feature for feature, (_, is_exact) in found.items() if not is_exact}
-
-
-def _inexact(encoded: tuple[Shard, set[int]]) -> set[int]:
-    return encoded[1]
 
 
 def _with_encoding(encoding: Encoding, encoded: tuple[Shard, set[int]]) -> Shard:

@@ -9,7 +9,7 @@ from pltree.runtime.budget import Budget
 from pltree.runtime.kernels import repeated
 from pltree.runtime.keys import unsigned_dtype
 
-_MOST_CODES = 65_000  # So that a code fits in two bytes.
+_MOST_CODES = 65_000  # With no more codes than this, each fits in two bytes.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Edges:
     expects_other_values: bool = True  # Whether the data is likely to have values that are not edges.
 
     def encode(self, values: pl.Series) -> tuple[pl.Series, bool]:
-        """The codes, and whether each value equals its edge, so that the code alone tells the value."""
+        """Return the codes, and whether every value equals its edge, so that a code alone tells the value."""
         edges, n_missing = self.values, values.null_count()
         if edges.is_empty() and not n_missing:
             return repeated(1, len(values), pl.UInt8), False
@@ -40,7 +40,7 @@ class Edges:
 
 
 def choose_edges(sample: pl.Series, budget: Budget, *, is_whole: bool) -> Edges:
-    """A code for each value where there are few, and otherwise quantiles.
+    """Give each value a code of its own if the values are few, and otherwise cut at quantiles.
 
     `is_whole` says that the sample is the whole column.
     """
@@ -62,7 +62,7 @@ def choose_edges(sample: pl.Series, budget: Budget, *, is_whole: bool) -> Edges:
 
 
 def _every_value(sample: pl.Series, some: pl.Series, most: int) -> pl.Series:
-    """The sample's distinct values. If integers nearly fill their range, the whole range, with no hashing."""
+    """List the sample's distinct values. Integers that nearly fill a range get all of it, with no hashing."""
     if sample.dtype.is_integer():
         ends = pl.Series([sample.min(), sample.max()], dtype=sample.dtype)
         filled = fill_gaps(pl.concat([some, ends]).unique().sort(), most)

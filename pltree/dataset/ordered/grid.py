@@ -16,13 +16,14 @@ import pyarrow.compute as pc
 from pltree.runtime.kernels import one_more_where
 
 _SLOTS = 2**16
-_MOST_STEPS = 4
+_MOST_STEPS = 4  # If more edges than this share a slot, the grid is not used.
 
-Scale = Callable[[pl.Series], pl.Series]  # To floats, in the same order. Close numbers may become equal.
+# A scale maps numbers to floats in the same order. Close numbers may become equal.
+Scale = Callable[[pl.Series], pl.Series]
 
 
 def edges_below(values: pl.Series, edges: pl.Series) -> pl.Series:
-    """How many edges lie below each value. Where they crowd together on every scale, it takes a search."""
+    """Count the edges below each value. If the edges crowd together on every scale, a search is used."""
     if len(values) >= _SLOTS and 1 < len(edges) < _SLOTS:
         for scale in _linear, partial(_logarithmic, edges):
             if (place := _from_grid(values, edges, scale)) is not None:
@@ -71,9 +72,9 @@ def _linear(numbers: pl.Series) -> pl.Series:
 
 
 def _logarithmic(edges: pl.Series, numbers: pl.Series) -> pl.Series:
-    """For heavy tails. A float's bits rise with its logarithm, and unlike `log` they cost nothing."""
+    """Spread out a heavy tail. A float's bits rise with its logarithm, and unlike `log` they cost nothing."""
     sizes, real = edges.cast(pl.Float32).abs(), numbers.cast(pl.Float32, wrap_numerical=True)
     least = pl.Series([sizes.filter(sizes > 0).min() or 0.0], dtype=pl.Float32)
-    # Measured from the least edge, so that no slots are spent on the many floats nearer to zero.
+    # The bits count from the least edge, so that no slots are spent on the many floats nearer to zero.
     bits = (real.abs() + least).reinterpret(dtype=pl.Int32) - least.reinterpret(dtype=pl.Int32)
     return bits.zip_with(real > 0, -bits).cast(pl.Float32)

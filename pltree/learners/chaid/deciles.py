@@ -10,17 +10,19 @@ from functools import partial
 import polars as pl
 
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.encoding import Codes, Encoding, code_name, raw_name
+from pltree.dataset.encoding import Codes, code_name, raw_name
+from pltree.dataset.ordered.edges import Edges
 from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.store import Store
 
 BINS = 10
 
 _weight = pl.col("weight")
-Weights = dict[int, pl.DataFrame]  # By feature: code, perhaps value, and weight.
+Weights = dict[int, pl.DataFrame]  # For each feature, a table of `code`, perhaps `value`, and `weight`.
 
 
 def decile(weight: pl.Expr) -> pl.Expr:
-    """The bins of distinct values in order: how many whole tenths of the weight lie below each.
+    """Number the bins of sorted distinct values by how many whole tenths of the weight lie below each.
 
     If that would leave one bin, because the last value has nearly all the weight, it gets a bin of its own.
     """
@@ -32,34 +34,32 @@ def decile(weight: pl.Expr) -> pl.Expr:
 
 
 def with_ordinal_codes(dataset: Dataset) -> Dataset:
-    """Every feature is then split by category."""
+    """Recode the ordered features as deciles and Enums in declared order, so that all are categories."""
     features = list(dataset.encoding.features)
     lookups, raw_edges = {}, {}
-    for index, edges in _edges(dataset).items():
-        codes = features[index]
+    for index, ends in _decile_edges(dataset).items():
+        codes, edges = features[index], Edges(ends, may_be_complete=False)
         if codes.kind == "quantile":
             raw_edges[index] = edges
         else:
-            lookups[index] = _bins_of(pl.concat([codes.values.clear(1), codes.values]), edges)
-        features[index] = replace(codes, values=edges, kind="category")
+            lookups[index], _ = edges.encode(pl.concat([codes.values.clear(1), codes.values]))
+        features[index] = replace(codes, values=ends, kind="category")
     for index, codes in enumerate(features):
         if isinstance(dtype := codes.feature.dtype, pl.Enum):
             place = pl.concat([codes.values.clear(1), codes.values]).cast(dtype).to_physical()
             lookups[index] = (place.cast(unsigned_dtype(len(dtype.categories))) + 1).fill_null(0)
             features[index] = replace(codes, values=dtype.categories)
     encoding = replace(dataset.encoding, features=tuple(features))
-    return replace(
-        dataset, shards=dataset.shards.map(partial(_recode, lookups, raw_edges, encoding)), encoding=encoding
-    )
+    return dataset.recode(encoding, partial(_recode, lookups, raw_edges))
 
 
-def _edges(dataset: Dataset) -> dict[int, pl.Series]:
+def _decile_edges(dataset: Dataset) -> dict[int, pl.Series]:
     """The upper edges of each ordered feature's bins."""
     features, shards = dataset.encoding.features, dataset.shards
     ordered = [index for index, codes in enumerate(features) if not codes.feature.nominal]
-    by_code = _add_up(shards.collect(partial(_weigh_codes, ordered)))
+    by_code = _add_up_shards(shards.collect(partial(_weigh_codes, ordered)))
     wanted = {i: _ends_of_bins(by_code[i])["code"] for i in ordered if features[i].kind == "quantile"}
-    by_value = _add_up(shards.collect(partial(_weigh_values, wanted))) if wanted else {}
+    by_value = _add_up_shards(shards.collect(partial(_weigh_values, wanted))) if wanted else {}
     return {index: _edges_of(features[index], by_code[index], by_value.get(index)) for index in ordered}
 
 
@@ -76,49 +76,39 @@ def _edges_of(codes: Codes, by_code: pl.DataFrame, by_value: pl.DataFrame | None
     return _ends_of_bins(weights)["value"].drop_nulls()
 
 
-def _add_up(shards: Iterable[Weights]) -> Weights:
+def _add_up_shards(shards: Iterable[Weights]) -> Weights:
     totals: Weights = {}
     for shard in shards:
         for index, weights in shard.items():
-            totals[index] = _summed(pl.concat([totals[index], weights])) if index in totals else weights
+            totals[index] = _sum_weights(pl.concat([totals[index], weights])) if index in totals else weights
     return {index: total.sort(pl.exclude("weight")) for index, total in totals.items()}
 
 
-def _summed(weights: pl.DataFrame) -> pl.DataFrame:
+def _sum_weights(weights: pl.DataFrame) -> pl.DataFrame:
     return weights.group_by(pl.exclude("weight")).agg(_weight.sum())
 
 
 def _weigh_codes(features: list[int], shard: Shard) -> Weights:
-    return {index: _summed(_known(shard, code=code_name(index))) for index in features}
+    return {index: _sum_weights(_present_rows(shard, code=code_name(index))) for index in features}
 
 
 def _weigh_values(wanted: Mapping[int, pl.Series], shard: Shard) -> Weights:
     weights = {}
     for index, codes in wanted.items():
-        known = _known(shard, code=code_name(index), value=raw_name(index))
-        weights[index] = _summed(known.filter(pl.col("code").is_in(codes.implode())))
+        known = _present_rows(shard, code=code_name(index), value=raw_name(index))
+        weights[index] = _sum_weights(known.filter(pl.col("code").is_in(codes.implode())))
     return weights
 
 
-def _known(shard: Shard, **names: str) -> pl.DataFrame:
-    """The weight and the columns named, of the rows whose `code` is not that of missing values."""
+def _present_rows(shard: Shard, **names: str) -> pl.DataFrame:
+    """Read the weight and the named columns, in the rows where the feature is not missing."""
     columns = shard.store.read([*names.values(), "w"])
     rows = pl.DataFrame({alias: columns[name] for alias, name in names.items()})
     return rows.with_columns(weight=columns.get("w", 1.0)).filter(pl.col("code") > 0)
 
 
-def _bins_of(values: pl.Series, edges: pl.Series) -> pl.Series:
-    place = values.bin_intervals(edges.head(-1), labels=False, right_closed=True)
-    return (place.cast(pl.UInt8) + 1).fill_null(0)
-
-
-def _recode(
-    lookups: Mapping[int, pl.Series], raw_edges: Mapping[int, pl.Series], encoding: Encoding, shard: Shard
-) -> Shard:
-    codes = {code_name(i): lookup[shard.codes(i)] for i, lookup in lookups.items()}
-    for index, edges in raw_edges.items():
-        codes[code_name(index)] = _bins_of(shard.store[raw_name(index)], edges).set(
-            shard.codes(index) == 0, 0
-        )
-    store = shard.store.without(map(raw_name, raw_edges)).with_columns(codes)
-    return replace(shard, store=store, encoding=encoding)
+def _recode(lookups: Mapping[int, pl.Series], raw_edges: Mapping[int, Edges], shard: Shard) -> Store:
+    """A feature's new codes come from its raw values if it has them, and otherwise from its old codes."""
+    codes = {index: lookup[shard.codes(index)] for index, lookup in lookups.items()}
+    codes |= {index: edges.encode(shard.physical(index))[0] for index, edges in raw_edges.items()}
+    return shard.store_with_codes(codes)

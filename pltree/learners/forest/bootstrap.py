@@ -16,7 +16,7 @@ from pltree.dataset.dataset import Choice, Dataset
 from pltree.runtime.kernels import one_more_where, repeated
 from pltree.runtime.random import RANGE, random_bits
 
-_NEVER_EMPTY = 40  # Where so many rows are expected, the chance of none is below 1e-17.
+_NEVER_EMPTY = 40  # If this many draws are expected, the chance of none is below 1e-17.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Bootstrap:
         return not self.with_replacement and self.n_wanted >= self.n_rows
 
     def with_copies_together(self, dataset: Dataset) -> Dataset:
-        """Copies of a row are drawn together, or a row left out could be scored by its own copy."""
+        """Give the copies of a row one key, or a row that is left out could be scored by its own copy."""
         if self.is_every_row:
             return dataset
         keyed = KeyedRows.of(dataset)
@@ -42,25 +42,25 @@ class Bootstrap:
         return None if self.is_every_row else partial(self._counts, tree, self._attempt(tree))
 
     def is_left_out(self, tree: int, numbers: pl.Series) -> pl.Series:
-        return random_bits(numbers, self.seed, "rows", tree, self._attempt(tree)) < self._limits[0]
+        return random_bits(numbers, self.seed, "rows", tree, self._attempt(tree)) < self._thresholds[0]
 
     def _counts(self, tree: int, attempt: int, numbers: pl.Series) -> pl.Series:
         bits = random_bits(numbers, self.seed, "rows", tree, attempt)
         counts = repeated(0, len(numbers), pl.UInt8)
-        for limit in self._limits:
+        for limit in self._thresholds:
             counts = one_more_where(counts, bits >= limit)
         return counts.cast(pl.Float64)
 
     def _attempt(self, tree: int) -> int:
-        """A tiny sample that came out empty is drawn again."""
+        """Number the tree's first draw that is not empty, since a tiny sample may have to be drawn again."""
         if self.n_wanted >= _NEVER_EMPTY:
             return 0
         numbers = pl.int_range(self.n_rows, eager=True)
         return next(attempt for attempt in count() if self._counts(tree, attempt, numbers).sum())
 
     @cached_property
-    def _limits(self) -> list[int]:
-        """A row's count is the number of these that its random bits reach."""
+    def _thresholds(self) -> list[int]:
+        """The rising thresholds for a row's random bits. The row is drawn once for each that they reach."""
         rate = self.n_wanted / self.n_rows
         if not self.with_replacement:
             return [min(RANGE - 1, int((1 - rate) * RANGE))]

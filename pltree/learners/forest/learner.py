@@ -31,8 +31,8 @@ from pltree.models import Ensemble
 from pltree.runtime.progress import Report, at_stage
 from pltree.runtime.threads import in_threads
 
-_ROWS_TOGETHER = 600_000  # Trees are grown together up to about so many rows, to share each depth's cost.
-_BYTES_TO_WALK = 120  # For each node: the views of its texts, and what the out-of-bag score needs.
+_ROWS_TOGETHER = 600_000  # Trees share each depth's fixed cost, in batches of about this many rows.
+_BYTES_TO_WALK = 120  # What a node takes for the views of its texts and for the out-of-bag score.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class _Forest(EnsembleLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._tree()  # It checks its own options.
+        self._tree()  # The trees' learner checks its own options.
         options.check_choice(self, "bootstrap", (True, False))
         size = self.max_features
         is_size = size >= 1 if is_whole(size) else is_number(size) and 0 < size <= 1  # type: ignore[operator]
@@ -94,7 +94,7 @@ class _Forest(EnsembleLearner):
     def _grow(
         self, dataset: Dataset, roles: Roles, bootstrap: Bootstrap, report: Report | None
     ) -> Iterator[list[NodeTable]]:
-        """A few trees at a time. Where the rows fit in memory, each thread grows its own few."""
+        """Grow the trees a few at a time. Where the rows fit in memory, each thread grows its own few."""
         learner, info = self._with_class_factors(dataset), self._info(roles, dataset.encoding.classes)
         learner._check_target(dataset, roles)
         # The bootstrap gives the rows weights, even where the data has none.
@@ -127,7 +127,7 @@ class _Forest(EnsembleLearner):
         return in_threads(grow_from, range(0, self.n_estimators, together), threads)
 
     def _with_class_factors(self, dataset: Dataset) -> CART | CARTRegressor:
-        """The trees' learner. Classes are balanced by all the rows, and not by each tree's own."""
+        """Return the trees' learner, with classes balanced by all the rows and not by each tree's own."""
         learner, labels = self._tree(), dataset.encoding.classes
         if not isinstance(learner, CART) or learner.class_weight != "balanced":
             return learner

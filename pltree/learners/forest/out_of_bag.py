@@ -18,16 +18,16 @@ from pltree.runtime.threads import in_threads
 
 
 def out_of_bag_score(model: Mean, dataset: Dataset, bootstrap: Bootstrap) -> float | None:
-    """Rows count by their weights. None if no tree left a row out."""
+    """Score the forest, counting rows by their weights. The score is None if no tree left a row out."""
     if bootstrap.is_every_row:
         return None
-    # Measured from about its mean, the target's squares do not cancel.
+    # The target is measured from about its mean, so that its squares do not cancel.
     origin = 0.0 if model.info.classes is not None else model.trees[0].nodes["mean"][0]
     spread = 1.0 if model.info.classes is not None else model.trees[0].nodes["impurity"][0] ** 0.5
     if not 0 < spread < float("inf"):
         spread = dataset.encoding.target_scale
     step = partial(
-        _sums, model.sums, bootstrap, dataset.weight_unit(), (origin, spread), dataset.budget.threads
+        _score_sums, model.sums, bootstrap, dataset.weight_unit(), (origin, spread), dataset.budget.threads
     )
     found = [sums for of_shard in dataset.shards.collect(step) for sums in of_shard]
     weight, *sums = map(sum, zip(*found, strict=True))
@@ -40,7 +40,7 @@ def out_of_bag_score(model: Mean, dataset: Dataset, bootstrap: Bootstrap) -> flo
     return float(1 - error / cost if cost > 0 else error == 0)  # As in `evaluate`, for a constant target.
 
 
-def _sums(
+def _score_sums(
     tree_sums: TreeSums,
     bootstrap: Bootstrap,
     unit: float,
@@ -48,14 +48,18 @@ def _sums(
     threads: int,
     shard: Shard,
 ) -> list[list[int]]:
-    """For a few rows at a time: their weight, and that of those that are right, or the three sums of R2."""
-    numbers, targets, weights = shard.row_keys(), shard.targets(), shard.weights()
+    """Return the exact sums that make the score, for each batch of a shard's rows.
+
+    The first is the rows' weight. For classes, the weight of the rows that are right follows. For numbers,
+    the squared error follows, and then the target's deviations and their squares.
+    """
+    keys, targets, weights = shard.row_keys(), shard.targets(), shard.weights()
 
     def of_rows(start: int) -> list[int]:
         row = pl.int_range(
             start, min(shard.height, start + tree_sums.rows_at_once), dtype=pl.UInt32, eager=True
         )
-        own = numbers[row]
+        own = keys[row]
         is_left_out = [bootstrap.is_left_out(tree, own) for tree in range(len(tree_sums.routes.starts) - 1)]
         n_trees = reduce(one_more_where, is_left_out, repeated(0, len(row), pl.UInt32))
         codes = code_matrix([_codes(coding, shard, row) for coding in tree_sums.routes.codings], len(row))

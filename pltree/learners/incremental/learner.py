@@ -17,7 +17,7 @@ from pltree.learners.id3 import ID3
 from pltree.learners.incremental import storage
 from pltree.learners.incremental.batch import as_known, check_batch, read_batch
 from pltree.learners.incremental.state import State, to_grown
-from pltree.learners.incremental.update import Method, update
+from pltree.learners.incremental.update import UpdateRule, update
 from pltree.learners.option_names import checking_names
 from pltree.model.info import Traits
 from pltree.model.storage.tree_checks import check_trees
@@ -26,7 +26,7 @@ from pltree.models import Tree
 
 @dataclass(frozen=True, kw_only=True)
 class IncrementalLearner(ID3):
-    """`fit` takes all the rows as one batch, which gives ID3's tree."""
+    """A learner that can `start` a growing tree. Its `fit` takes all rows at once, and gives ID3's tree."""
 
     @checking_names
     def start(
@@ -40,10 +40,8 @@ class IncrementalLearner(ID3):
         weight: str | None = None,
     ) -> "GrowingTree":
         """A tree that has seen no rows yet. The options are `fit`'s, and are applied to the first batch."""
-        return GrowingTree(
-            self,
-            RoleNames(target, _kept(features), _kept(exclude), _kept(categorical), _kept(ordinal), weight),
-        )
+        features, exclude, categorical, ordinal = map(_copy_names, (features, exclude, categorical, ordinal))
+        return GrowingTree(self, RoleNames(target, features, exclude, categorical, ordinal, weight))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,17 +77,18 @@ class GrowingTree:
         if self._state is not None:
             source = as_known(source, self._state.vocabulary)
         roles = self._roles(source)
-        batch = read_batch(in_role_types(source, roles), roles, self._state)
-        if batch is not None:
-            learner = self._learner
-            encoding = batch.state.vocabulary.encoding
-            splitter = learner._splitter(Entropy(len(batch.state.vocabulary.classes)), encoding.is_category)
-            self._state = update(batch, Method(splitter, learner.max_depth, not learner._traits.forgets_rows))
+        if (batch := read_batch(in_role_types(source, roles), roles, self._state)) is None:
+            return
+        (state, rows), learner = batch, self._learner
+        vocabulary = state.vocabulary
+        splitter = learner._splitter(Entropy(len(vocabulary.classes)), vocabulary.encoding.is_category)
+        rule = UpdateRule(splitter, learner.max_depth, keeps_rows=not learner._traits.forgets_rows)
+        self._state = update(state, rows, rule)
 
     @property
     def tree(self) -> Tree:
         """The tree as it stands. Later updates leave this one as it is."""
-        state = self._learned()
+        state = self._require_state()
         if self._latest is None or self._latest[0] is not state:
             vocabulary = state.vocabulary
             info = self._learner._info(vocabulary.roles, vocabulary.classes)
@@ -98,20 +97,16 @@ class GrowingTree:
 
     def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
         """Write all that `pltree.resume` needs as one Parquet file. A failure leaves `path` as it was."""
-        state = self._learned()
-        storage.save(
-            state,
-            self._learner._info(state.vocabulary.roles, state.vocabulary.classes),
-            path,
-            storage_options,
-        )
+        state = self._require_state()
+        info = self._learner._info(state.vocabulary.roles, state.vocabulary.classes)
+        storage.save(state, info, path, storage_options)
 
     def __repr__(self) -> str:
         n_rows = 0 if self._state is None else self._state.totals()[0]
         learner, target = type(self._learner).__name__, self._names.target
         return f"<growing {learner} tree for {target!r}, rows so far: {n_rows:,}>"
 
-    def _learned(self) -> State:
+    def _require_state(self) -> State:
         if self._state is None:
             weight = self._names.weight
             weighing = "" if weight is None else f" and the weight {weight!r} above zero"
@@ -150,8 +145,8 @@ def resume(path: str | os.PathLike[str], *, storage_options: StorageOptions | No
     return growing
 
 
-def _kept(columns: Any) -> Any:
-    """Names as a list of our own, since the first update reads them later, and again if it fails."""
+def _copy_names(columns: Any) -> Any:
+    """Copy an iterable of names, since the first update reads them later, and again if it fails."""
     return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
 
 

@@ -15,8 +15,8 @@ NODES = pl.Schema(
     {
         "parent": pl.UInt32(),  # Row i is node i, which comes after its parent. Null at the root.
         "code": pl.UInt32(),  # The category of the parent's feature that leads here.
-        "depth": pl.UInt32(),  # Its number of ancestors.
-        "feature": pl.UInt32(),  # What it tests. Null at a leaf.
+        "depth": pl.UInt32(),  # The number of the node's ancestors.
+        "feature": pl.UInt32(),  # The feature that the node tests. It is null at a leaf.
         "gain": pl.Float64(),  # The score of that test.
     }
 )
@@ -24,10 +24,10 @@ COUNTS = pl.Schema(
     {
         "node": pl.UInt32(),  # Every node counts the rows that it has seen, by every feature.
         "feature": pl.UInt32(),  # The feature's position.
-        "code": pl.UInt32(),  # Its category, or 0 if missing.
+        "code": pl.UInt32(),  # The feature's category, or 0 if it is missing.
         "label": pl.UInt32(),  # The class.
-        "n": pl.Int64(),  # How many rows had all of these.
-        "w": pl.Float64(),  # Their weight.
+        "n": pl.Int64(),  # How many rows at the node had this category and class.
+        "w": pl.Float64(),  # The weight of those rows.
     }
 )
 
@@ -37,7 +37,7 @@ class Vocabulary:
     """The categories and classes seen so far, sorted, so that ties never follow the order of arrival."""
 
     roles: Roles
-    categories: tuple[pl.Series, ...]  # By feature. Code 0 is a missing value, and code i is category i - 1.
+    categories: tuple[pl.Series, ...]  # Each feature's labels. Code 0 is missing, and code i is label i - 1.
     classes: pl.Series
 
     @property
@@ -45,8 +45,12 @@ class Vocabulary:
         return [code_name(index) for index in range(len(self.categories))]
 
     @property
+    def labels_by_column(self) -> dict[str, pl.Series]:
+        return {"y": self.classes, **dict(zip(self.code_names, self.categories, strict=True))}
+
+    @property
     def n_codes(self) -> int:
-        """Every code of every feature is below this."""
+        """A number that every code of every feature is below."""
         return 1 + max(map(len, self.categories))
 
     @property
@@ -57,7 +61,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class State:
-    """`nodes` and `counts` are NODES and COUNTS.
+    """The tree so far, as a NODES table, with its COUNTS and the rows that are kept.
 
     `rows` has each feature's code, the class `y`, the leaf `node`, and the number `n` and weight `w` of the
     rows that it stands for. ID4 leaves it empty.
@@ -81,8 +85,8 @@ class State:
         return int(at_root["n"].sum()), float(at_root["w"].sum())
 
 
-def class_counts(counts: pl.DataFrame) -> pl.LazyFrame:
-    """node, label, n and w. The counts of any one feature count each row of a node once."""
+def _class_counts(counts: pl.DataFrame) -> pl.LazyFrame:
+    """Sum `n` and `w` by node and class, from one feature, whose counts hold each row of a node once."""
     return counts.lazy().filter(pl.col("feature") == 0).group_by("node", "label").agg(pl.sum("n", "w"))
 
 
@@ -91,12 +95,12 @@ def merge_repeats(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def to_grown(state: State) -> Grown:
-    """The tree as the engine would have left it: siblings adjacent, in order, with missing values last."""
+    """Arrange the tree as the engine would: siblings adjacent and in order, with missing values last."""
     order = state.nodes.select(pl.arg_sort_by("parent", pl.col("code") == 0, "code")).to_series()
     node, number, nodes = positions(len(order)), inverse(order), state.nodes[order]
     parent = number[nodes["parent"]]
     branch = node - node.set(parent.eq_missing(parent.shift()), None).forward_fill()
-    classes = class_counts(state.counts).select(
+    classes = _class_counts(state.counts).select(
         pl.lit(number).gather(pl.col("node")).alias("node"), "label", "n", weight="w"
     )
     summary = Entropy(None).summary_of(classes.sort("node", "label").collect(engine="in-memory"))

@@ -13,11 +13,11 @@ from pltree.io.files import open_file
 from pltree.io.writing import atomic_path, write_parquet
 from pltree.learners.incremental.state import COUNTS, NODES, State, Vocabulary
 from pltree.model.info import ModelInfo
+from pltree.model.storage.files import STATE_KEY
 from pltree.model.storage.metadata import write_info
 from pltree.model.storage.migration import migrated_fields, migrated_info
 from pltree.runtime.keys import unsigned_dtype
 
-METADATA_KEY = b"pltree_state"
 FORMAT_VERSION = 1
 
 
@@ -34,17 +34,17 @@ def save(
         "tree": json.loads(write_info(info)),
     }
     table = pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
-    table = table.replace_schema_metadata({METADATA_KEY: json.dumps(fields)})
+    table = table.replace_schema_metadata({STATE_KEY: json.dumps(fields)})
     with atomic_path(path, storage_options) as draft:
         write_parquet(table, draft, path)
 
 
 def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> tuple[State, ModelInfo]:
-    """Raises whatever the parsers do for a damaged file, and ValueError for tables that do not agree."""
+    """Read a state. A damaged file raises what its parser does, and tables that disagree a ValueError."""
     name = repr(os.fspath(path))
     with open_file(path, storage_options) as stream:
         parquet = pq.ParquetFile(stream, page_checksum_verification=True)
-        text = (parquet.metadata.metadata or {}).get(METADATA_KEY)
+        text = (parquet.metadata.metadata or {}).get(STATE_KEY)
         if text is None:
             raise ModelFileError(
                 f"{name} is a Parquet file, but not the state of an ID4 or ID5R. Give a file written by the "
@@ -58,10 +58,8 @@ def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -
             )
         table = parquet.read(use_threads=False)
     table.validate(full=True)
-    columns, info = (
-        pl.DataFrame(table.replace_schema_metadata()),
-        migrated_info(migrated_fields(fields["tree"])),
-    )
+    columns = pl.DataFrame(table.replace_schema_metadata())
+    info = migrated_info(migrated_fields(fields["tree"]))
     if info.classes is None or not isinstance(fields["weight"], str | None):
         raise ValueError("its classes or its weight are missing")
     roles = Roles(info.target, info.target_dtype, info.features, fields["weight"])
@@ -73,7 +71,7 @@ def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -
 
 
 def _check(state: State) -> None:
-    """What an update relies on, in order to end and to look up only what is there."""
+    """Check all that an update relies on, so that it ends and looks up only what is there."""
 
     def require(holds: object, part: str) -> None:
         if not holds:

@@ -1,7 +1,7 @@
 """One update, for all nodes together.
 
 1. The batch goes down the present tests, and is added to the counts of the nodes that it passes.
-2. Those nodes' counts give their verdicts. Where a verdict has changed, all below the node is dropped.
+2. Each of those nodes chooses its best test again. Where the test changes, the subtree below is dropped.
 3. Rows are now stranded at tests with no branch for them. They get new children, which the engine grows.
 
 ID5R keeps its rows, so the old ones are stranded too and regrowing gives what transposing would. ID4 has only
@@ -16,7 +16,6 @@ from pltree.dataset.dataset import Dataset, Shard
 from pltree.engine.grow import GrowthRule, Stopping, grow
 from pltree.engine.rows import NodeRows, Rows
 from pltree.learners.id3 import MultiwaySplitter
-from pltree.learners.incremental.batch import CodedBatch
 from pltree.learners.incremental.counting import add_up, count, descend, matrix_of
 from pltree.learners.incremental.state import NODES, State, Vocabulary, merge_repeats
 from pltree.runtime.budget import plan_budget
@@ -30,50 +29,51 @@ _MOST_CHUNKS = 32
 
 
 @dataclass(frozen=True)
-class Method:
-    """How a learner updates."""
+class UpdateRule:
+    """What an update needs from its learner: how to choose tests, when to stop, and whether rows are kept."""
 
     splitter: MultiwaySplitter
     max_depth: int | None
     keeps_rows: bool
 
 
-def update(batch: CodedBatch, method: Method) -> State:
-    state, vocabulary = batch.state, batch.state.vocabulary
-    arrived = descend(batch.rows, state.nodes, vocabulary)
+def update(state: State, batch: pl.DataFrame, rule: UpdateRule) -> State:
+    """Learn from the `batch`, whose rows are in the state's codes and all at the root."""
+    vocabulary = state.vocabulary
+    arrived = descend(batch, state.nodes, vocabulary)
 
     added = count(arrived, state.nodes, vocabulary)
-    is_passed = _marked(state.nodes.height, added["node"])
+    is_passed = _mask_of(state.nodes.height, added["node"])
     is_outdated = is_passed[state.counts["node"]]
     passed_counts = add_up(pl.concat([state.counts.filter(is_outdated), added]))
     counts = pl.concat([state.counts.filter(~is_outdated), passed_counts], rechunk=True)
 
-    nodes = _with_verdicts(state.nodes, is_passed, passed_counts, method)
+    nodes = _choose_tests(state.nodes, is_passed, passed_counts, rule)
     rows = pl.concat([state.rows, arrived])
     state = _cut_back(replace(state, nodes=nodes, counts=counts, rows=rows), state.nodes["feature"])
-    state = _regrow(state, method)
-    return _tidied(state) if method.keeps_rows else replace(state, rows=state.rows.clear())
+    state = _regrow(state, rule)
+    return _compact_rows(state) if rule.keeps_rows else replace(state, rows=state.rows.clear())
 
 
-def _marked(n_nodes: int, nodes: pl.Series) -> pl.Series:
+def _mask_of(n_nodes: int, nodes: pl.Series) -> pl.Series:
     return pl.zeros(n_nodes, pl.UInt8, eager=True).scatter(nodes.cast(pl.UInt32), 1) > 0
 
 
-def _with_verdicts(
-    nodes: pl.DataFrame, is_passed: pl.Series, counts: pl.DataFrame, method: Method
+def _choose_tests(
+    nodes: pl.DataFrame, is_passed: pl.Series, counts: pl.DataFrame, rule: UpdateRule
 ) -> pl.DataFrame:
-    """`counts` are those of the nodes that were passed. The others keep their counts and verdicts."""
+    """Choose the best test at each node that the batch passed, from `counts`. Other nodes keep theirs."""
     some_label = scattered(nodes.height, counts["node"], counts["label"], None)
-    is_open = _marked(nodes.height, counts["node"].filter(counts["label"] != some_label[counts["node"]]))
-    if method.max_depth is not None:
-        is_open &= nodes["depth"] < min(method.max_depth, nodes.height)
+    is_open = _mask_of(nodes.height, counts["node"].filter(counts["label"] != some_label[counts["node"]]))
+    if rule.max_depth is not None:
+        is_open &= nodes["depth"] < min(rule.max_depth, nodes.height)
     weight, code = pl.col("w"), pl.col("code")
     shares = (
         counts.filter(is_open[counts["node"]])
         .lazy()
         .with_columns(value=pl.when(code > 0).then(code), share=weight / weight.sum().over("node", "feature"))
     )
-    tests = method.splitter.best(method.splitter.scores(shares), nodes.lazy()).collect(engine="in-memory")
+    tests = rule.splitter.best(rule.splitter.scores(shares), nodes.lazy()).collect(engine="in-memory")
     return nodes.with_columns(
         scattered(nodes.height, tests["node"], tests[name], None).zip_with(is_passed, nodes[name]).alias(name)
         for name in ("feature", "gain")
@@ -103,7 +103,7 @@ def _cut_back(state: State, tested_before: pl.Series) -> State:
     )
 
 
-def _regrow(state: State, method: Method) -> State:
+def _regrow(state: State, rule: UpdateRule) -> State:
     """Give the rows that are stranded at a test a child for each of their values, and grow those children."""
     nodes, vocabulary = state.nodes, state.vocabulary
     is_stranded = nodes["feature"].is_not_null()[state.rows["node"]]
@@ -111,7 +111,9 @@ def _regrow(state: State, method: Method) -> State:
         return state
     rows = state.rows.filter(is_stranded).rechunk()
     code = matrix_of(rows, vocabulary).at(nodes["feature"][rows["node"]], positions(rows.height))
-    grown = pl.concat([nodes, _subtrees(rows, code.cast(pl.UInt32), nodes, vocabulary, method)], rechunk=True)
+    grown = pl.concat(
+        [nodes, _grow_subtrees(rows, code.cast(pl.UInt32), nodes, vocabulary, rule)], rechunk=True
+    )
 
     rows = descend(rows, grown, vocabulary)
     counts = count(rows, grown, vocabulary, first=nodes.height)
@@ -124,10 +126,10 @@ def _regrow(state: State, method: Method) -> State:
     )
 
 
-def _subtrees(
-    rows: pl.DataFrame, code: pl.Series, nodes: pl.DataFrame, vocabulary: Vocabulary, method: Method
+def _grow_subtrees(
+    rows: pl.DataFrame, code: pl.Series, nodes: pl.DataFrame, vocabulary: Vocabulary, rule: UpdateRule
 ) -> pl.DataFrame:
-    """The new nodes, numbered after `nodes`, that grow from each `node` and `code` of the rows."""
+    """Grow a subtree for each `node` and `code` of the rows. The new nodes are numbered after `nodes`."""
     branch = pack([rows["node"], code], [nodes.height, vocabulary.n_codes])
     order = stable_order(branch)
     roots = Runs.of_equal(branch[order])
@@ -137,8 +139,8 @@ def _subtrees(
     # The rows are always weighted, since one may stand for many.
     dataset = Dataset(Local([shard], 1), shard.encoding, plan_budget(None, rows.width), rows.height, True)
     at_roots = NodeRows(shard, {"row": order, "y": rows["y"][order], "w": rows["w"][order]}, roots)
-    rule = GrowthRule(method.splitter, Stopping(method.max_depth))
-    grown = grow(Rows.here(dataset, at_roots), rule, depths=nodes["depth"][parent] + 1)
+    growth = GrowthRule(rule.splitter, Stopping(rule.max_depth))
+    grown = grow(Rows.here(dataset, at_roots), growth, depths=nodes["depth"][parent] + 1)
 
     below = grown.nodes.slice(roots.count).join(
         grown.categories, left_on=["parent", "branch"], right_on=["node", "branch"], maintain_order="left"
@@ -153,7 +155,7 @@ def _subtrees(
     return pl.DataFrame(columns, schema=NODES)
 
 
-def _tidied(state: State) -> State:
+def _compact_rows(state: State) -> State:
     """Merge repeated rows each time their number has doubled, so that the cost for each row is constant."""
     if not state.distinct_rows:  # A batch has no repeats of its own.
         return replace(state, distinct_rows=state.rows.height)
