@@ -15,12 +15,21 @@ from pltree.model.likeliest import ROUNDING
 from pltree.model.nodes import NodeTable
 
 
+def surviving_nodes(parents: pl.Series, becomes_leaf: Sequence[bool]) -> list[bool]:
+    """Mark the nodes that have no ancestor that becomes a leaf. A parent must come before its children.
+
+    >>> surviving_nodes(pl.Series([None, 0, 0, 1]), [False, True, False, False])
+    [True, True, True, False]
+    """
+    survives: list[bool] = []
+    for parent in parents.to_list():
+        survives.append(parent is None or (survives[parent] and not becomes_leaf[parent]))
+    return survives
+
+
 def collapse(model: NodeTable, becomes_leaf: Sequence[bool]) -> NodeTable:
-    """The model without the descendants of the marked nodes."""
-    parents = model.nodes["parent_id"].to_list()
-    kept = [True]
-    for parent in parents[1:]:
-        kept.append(kept[parent] and not becomes_leaf[parent])
+    """Remove the descendants of the marked nodes."""
+    kept = surviving_nodes(model.nodes["parent_id"], becomes_leaf)
     if all(kept):
         return model
     return assemble(model.nodes.filter(pl.Series(kept)), replace(model.info, validation=None))

@@ -15,7 +15,7 @@ from pltree.edit.collapse import cheapest_subtree, collapse
 from pltree.edit.risk import KEPT, TIE, check_risks, checked_alpha, equalize_ties, risk, with_splits
 from pltree.model.nodes import NodeTable
 
-_FEW_CATEGORIES = 10  # Splits of no more are pruned as in the textbook, since they gain little by chance.
+_FEW_CATEGORIES = 10  # A split of so few categories gains little by chance, and is pruned as usual.
 
 
 def prune_cost_complexity(model: NodeTable, alpha: float) -> NodeTable:
@@ -24,7 +24,7 @@ def prune_cost_complexity(model: NodeTable, alpha: float) -> NodeTable:
     if alpha == 0:
         return model
     check_risks(model)
-    if KEPT in model.nodes.columns:  # The path leads to the root, so it cannot stop at those splits.
+    if KEPT in model.nodes.columns:  # The path leads to the root, and could not stop at the kept splits.
         as_leaf = model.nodes.select(pl.when(KEPT).then(math.inf).otherwise(risk() + alpha)).to_series()
         return cheapest_subtree(model, as_leaf.to_list(), _penalties(model).to_list())
     return collapse(model, (weakest_links(model)["alpha"] <= alpha * (1 + TIE)).to_list())
@@ -47,7 +47,7 @@ def pruning_path(model: NodeTable) -> pl.DataFrame:
 
 
 def weakest_links(model: NodeTable) -> pl.DataFrame:
-    """For each node, the `alpha` from which it has no children; 0 at a leaf.
+    """For each node, find the `alpha` from which it has no children. It is 0 at a leaf.
 
     Where `is_step`, the node is itself cut then, for `added_risk` and `lost_leaves`. The other inner nodes
     go with an ancestor.
@@ -80,7 +80,7 @@ def weakest_links(model: NodeTable) -> pl.DataFrame:
             parent = parents[node]
             added_risk[parent] -= risks[node]
             lost_leaves[parent] += 1
-            heaps[parent] = _merged(heaps.get(parent, []), steps)
+            heaps[parent] = _merge_heaps(heaps.get(parent, []), steps)
 
     for node, is_leaf in enumerate(model.nodes["is_leaf"]):
         if not is_leaf and not is_step[node]:
@@ -101,8 +101,8 @@ def _penalties(model: NodeTable) -> pl.Series:
     return with_splits(model).select(charged).to_series()
 
 
-def _merged(one: list[tuple[float, int]], other: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """Both heaps in the larger of them, so that no step moves more than log n times."""
+def _merge_heaps(one: list[tuple[float, int]], other: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    """Push the smaller heap into the larger, so that no step moves more than log n times."""
     smaller, larger = (one, other) if len(one) < len(other) else (other, one)
     for step in smaller:
         heapq.heappush(larger, step)

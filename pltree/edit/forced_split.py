@@ -37,7 +37,7 @@ class ForcedTest:
     bound: str | None = None
     left: list[str] | None = None
     right: list[str] | None = None  # For a nominal feature, the rows tell which labels these are.
-    missing_side: int | None = None  # None leaves it to the rows.
+    missing_side: int | None = None  # With None, the rows decide which side takes missing values.
 
     @classmethod
     def of(cls, feature: Feature, at: Any) -> "ForcedTest":
@@ -60,7 +60,7 @@ class ForcedTest:
         return sorted({*(self.left or ())} - {*declared})
 
     def probe(self, node: int) -> Probe:
-        """The outcome is a row's label, or for a cut "true" on the left. It is null for a missing value."""
+        """Make the probe, whose outcome is a row's label, "true" left of a cut, or null if it is missing."""
         name, trained = self.feature.name, self.feature.dtype
 
         def outcome(dtypes: Any) -> pl.Expr:
@@ -74,13 +74,13 @@ class ForcedTest:
         return Probe(node, name, with_dtypes([self.feature], outcome), self.unsure_labels)
 
 
-def forced(
+def force_split(
     model: NodeTable, node: int, test: ForcedTest, tally: pl.DataFrame, info: ModelInfo
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The nodes and the tally with two children below the leaf `node`. They are numbered after all others."""
+    """Add two children below the leaf `node` to the nodes and the tally, numbered after all other nodes."""
     own, first = tally.filter(node=node), model.nodes.height
     if own.is_empty():
-        raise unreached(node)
+        raise unreached_error(node)
     if info.unmatched == "blend" and test.missing_side == LEFT:
         raise OptionError(
             f"{info.learner} divides missing values among all branches, so at cannot list None."
@@ -93,23 +93,23 @@ def forced(
     side = _missing_side(test, known, missing, info)
     children = _with_missing(known, missing, side)
     if (sides := children["node"].unique()).len() < 2:
-        raise _one_sided(node, test, known, sides)
+        raise _one_sided_error(node, test, known, sides)
     if absent := sorted({*test.unsure_labels} - {*tally["outcome"].unique()}):
         warn(f"No row has {first_few(absent)} as its {test.feature.name!r}. Check the spelling.")
     tally = pl.concat([tally, children.with_columns(_side + first)])
     return _with_children(model, node, test, side, saw_missing=not missing.is_empty()), tally
 
 
-def unreached(node: int) -> DataError:
+def unreached_error(node: int) -> DataError:
     return DataError(f"No row of the data reaches node {node}, so it cannot be split.")
 
 
 def _missing_side(
     test: ForcedTest, known: pl.DataFrame, missing: pl.DataFrame, info: ModelInfo
 ) -> int | None:
-    """As CART chooses: the side of lower cost, or with no missing rows the heavier; the right on a tie.
+    """Choose the side that takes missing values, or return None if no branch takes them.
 
-    None where no branch takes missing values.
+    As in CART, it is the side of lower cost, or with no missing rows the heavier. The right wins a tie.
     """
     if info.unmatched == "blend":
         return None
@@ -135,7 +135,7 @@ def _missing_side(
 
 
 def _with_missing(known: pl.DataFrame, missing: pl.DataFrame, side: int | None) -> pl.DataFrame:
-    """With no `side` for them, missing rows are divided as the others are."""
+    """Add the missing rows to their `side`, or with none divide them in the shares of the known rows."""
     if side is not None:
         return pl.concat([known, missing.with_columns(node=pl.lit(side, pl.Int64))])
     shares = known.group_by("node").agg(share=_weight.sum()).with_columns(pl.col("share") / pl.sum("share"))
@@ -143,7 +143,7 @@ def _with_missing(known: pl.DataFrame, missing: pl.DataFrame, side: int | None) 
     return pl.concat([known, parts.select(known.columns)])
 
 
-def _one_sided(node: int, test: ForcedTest, known: pl.DataFrame, sides: pl.Series) -> DataError:
+def _one_sided_error(node: int, test: ForcedTest, known: pl.DataFrame, sides: pl.Series) -> DataError:
     name = repr(test.feature.name)
     if known.is_empty():
         return DataError(f"The feature {name} is missing in every row at node {node}, so it splits nothing.")

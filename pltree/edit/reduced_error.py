@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.edit.collapse import cheapest_subtree
-from pltree.edit.tally import check_counts
+from pltree.edit.tally import check_poisson_target
 from pltree.errors import DataError
 from pltree.expressions import look_up
 from pltree.io.source import Source
@@ -29,7 +29,7 @@ def prune_reduced_error(tree: NodeTable, source: Source, *, weight: str | None =
 
     def batches() -> Iterator[Batch]:
         for batch in batches_of(tree, source, weight, labelled=True):
-            check_counts(batch.outcomes["actual"], tree.info)
+            check_poisson_target(batch.outcomes["actual"], tree.info)
             yield batch if unit is None else Batch(batch.rows, batch.outcomes.with_columns(_actual / unit))
 
     counts = count_at_nodes(tree, batches(), Tally(tree.info.impurity))
@@ -52,7 +52,10 @@ def _errors(tree: NodeTable, tally: pl.DataFrame, unit: float | None) -> pl.Seri
 
 
 def _mean_loss(info: ModelInfo) -> pl.Expr:
-    """A mistake counts as it did in the fit. Otherwise the leaves that catch a rare class would all go."""
+    """Give the mean loss of a tally's rows, with each mistake counting as it did in the fit.
+
+    If all mistakes counted alike, the leaves that catch a rare class would all be pruned.
+    """
     if info.classes is None:
         mean = pl.col("mean")
         return pl.col("impurity") + (

@@ -26,12 +26,15 @@ _weight = pl.col("weight")
 
 
 def refit(tree: NodeTable, source: Source, weight: str | None) -> NodeTable:
-    tree = to_be_counted(tree, source, weight)
-    return recounted(tree.nodes, *weighed(tally_of(tree, source), tree.info))
+    tree = with_weight_column(tree, source, weight)
+    return tree_from_tally(tree.nodes, *weigh_as_in_fit(tally_of(tree, source), tree.info))
 
 
-def to_be_counted(tree: NodeTable, source: Source, weight: str | None) -> NodeTable:
-    """The tree with the `weight` to count by. The default is its own column, if the rows have it."""
+def with_weight_column(tree: NodeTable, source: Source, weight: str | None) -> NodeTable:
+    """Record the `weight` column to count by. The default is the tree's own, if the rows have it.
+
+    A member of an ensemble is refused, since it cannot be counted on its own.
+    """
     if tree.info.traits.is_member:
         raise OptionError(
             f"This tree is one member of a {tree.info.learner} model, and cannot be changed on its own. "
@@ -43,7 +46,7 @@ def to_be_counted(tree: NodeTable, source: Source, weight: str | None) -> NodeTa
 
 
 def with_classes(info: ModelInfo, found: pl.Series) -> ModelInfo:
-    """With any new classes added. One that the rows lack stays, so that `proba` keeps its fields."""
+    """Add any new classes to the info. A class that the rows lack stays, so that `proba` keeps its fields."""
     assert info.classes is not None
     classes, costs = pl.concat([info.classes, found]).unique().sort(), info.costs
     if costs is not None:
@@ -55,8 +58,8 @@ def with_classes(info: ModelInfo, found: pl.Series) -> ModelInfo:
     return replace(info, classes=classes, costs=costs)
 
 
-def weighed(tally: pl.DataFrame, info: ModelInfo) -> tuple[pl.DataFrame, ModelInfo]:
-    """The tally with its rows weighted as the tree's fit weighted them, and the info with any new classes."""
+def weigh_as_in_fit(tally: pl.DataFrame, info: ModelInfo) -> tuple[pl.DataFrame, ModelInfo]:
+    """Weight the tally's rows as the tree's fit weighted its own, and add any new classes to the info."""
     class_weight = class_weight_of(info)
     if info.classes is not None:
         info = with_classes(info, tally["actual"].unique())
@@ -73,8 +76,8 @@ def weighed(tally: pl.DataFrame, info: ModelInfo) -> tuple[pl.DataFrame, ModelIn
     return tally, info
 
 
-def recounted(nodes: pl.DataFrame, tally: pl.DataFrame, info: ModelInfo) -> NodeTable:
-    """`nodes` has the splits and branches of a node table. An empty node answers as its parent does."""
+def tree_from_tally(nodes: pl.DataFrame, tally: pl.DataFrame, info: ModelInfo) -> NodeTable:
+    """Make a tree from the splits in `nodes` and the `tally`. An empty node answers as its parent does."""
     counts = (
         Tally(info.impurity)
         .by_node(tally.drop("outcome", strict=False), info.tie)
@@ -88,11 +91,11 @@ def recounted(nodes: pl.DataFrame, tally: pl.DataFrame, info: ModelInfo) -> Node
     if info.classes is not None:
         no_counts = pl.lit([], node_schema(info)["class_counts"])
         nodes = nodes.with_columns(pl.col("class_counts").fill_null(no_counts))
-    return finished(nodes, info)
+    return finish_tree(nodes, info)
 
 
-def finished(nodes: pl.DataFrame, info: ModelInfo) -> NodeTable:
-    """From nodes with their counts, the tree with its answers smoothed, shrunk or bounded as in `info`."""
+def finish_tree(nodes: pl.DataFrame, info: ModelInfo) -> NodeTable:
+    """Make a tree from counted nodes, with its answers smoothed, shrunk or bounded as `info` says."""
     check_monotonic_classes(info.traits.monotonic, info.classes)
     model = assemble(nodes.drop("proba", strict=False), replace(info, validation=None))
     if info.unmatched == "follow_missing":
@@ -101,7 +104,7 @@ def finished(nodes: pl.DataFrame, info: ModelInfo) -> NodeTable:
 
 
 def with_positive_rates(model: NodeTable) -> NodeTable:
-    """Shrunk by one row, if a Poisson leaf would otherwise predict that nothing can happen there."""
+    """Shrink a Poisson tree by one row, if a leaf would otherwise predict that nothing can happen there."""
     if model.info.impurity != "poisson" or not (model.nodes["prediction"] == 0).any():
         return model
     if model.nodes["mean"][0] == 0:

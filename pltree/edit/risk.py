@@ -49,7 +49,10 @@ def checked_alpha(alpha: float) -> float:
 
 
 def check_risks(model: NodeTable) -> None:
-    """An alpha is in the square of the target's unit, so no rescaling here could stand in for the user's."""
+    """Refuse a tree whose squared errors do not fit in a float.
+
+    An alpha is in the square of the target's unit, so no rescaling here could stand in for the user's.
+    """
     if unit_of_extreme_target([model]) is not None:
         raise DataError(
             f"The target {model.info.target!r} is too large or too small for its errors to be squared. "

@@ -1,4 +1,4 @@
-"""`tree.shrink`. `model/shrinkage.py` has the formula."""
+"""Shrinking a fitted tree's answers, for `tree.shrink`. The formula is in `model/shrinkage.py`."""
 
 from pltree.errors import OptionError, is_number
 from pltree.model.monotonic import with_bounded_answers

@@ -1,4 +1,4 @@
-"""`tree.split`, which counts the whole tree on the rows that it is given."""
+"""Splitting one node of a fitted tree, for `tree.split`. The whole tree is counted on the given rows."""
 
 from dataclasses import replace
 from typing import Any, Protocol
@@ -9,8 +9,8 @@ from pltree.dataset.columns import as_trained, check_columns
 from pltree.dataset.feature import Feature
 from pltree.dataset.roles import RoleNames, Roles, dtype_of
 from pltree.edit.collapse import collapse
-from pltree.edit.forced_split import ForcedTest, forced
-from pltree.edit.refit import finished, recounted, to_be_counted, weighed, with_classes
+from pltree.edit.forced_split import ForcedTest, force_split
+from pltree.edit.refit import finish_tree, tree_from_tally, weigh_as_in_fit, with_classes, with_weight_column
 from pltree.edit.split_points import is_list
 from pltree.edit.start import Start
 from pltree.edit.tally import check_classes, tally_of
@@ -19,8 +19,8 @@ from pltree.io.source import Source
 from pltree.model.nodes import NodeTable
 
 
-class Grower(Protocol):
-    """What is needed of the tree's learner."""
+class LeafSplitter(Protocol):
+    """What `split` needs of the tree's learner, which this layer cannot import."""
 
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles: ...
 
@@ -34,23 +34,25 @@ def split(
     feature: str,
     at: Any,
     weight: str | None,
-    learner: Grower,
-    **room: Any,
+    learner: LeafSplitter,
+    **fit_options: Any,
 ) -> NodeTable:
-    """`room` has the options of `fit` that say where the rows are kept."""
-    tree, node = to_be_counted(tree, source, weight), tree.checked_node(node)
+    """Split `node` on `feature`, at `at` or else where the learner finds best.
+
+    The `fit_options` are those of `fit` that say where the rows are kept.
+    """
+    tree, node = with_weight_column(tree, source, weight), tree.checked_node(node)
     dtype, info = dtype_of(source.schema, feature, "feature"), tree.info
     if feature in (info.target, info.weight):
         raise OptionError(
             f"{feature!r} is the {'weight' if feature == info.weight else 'target'}, not a feature."
         )
-    tree = collapse(
-        tree, (tree.nodes["node_id"] == node).to_list()
-    )  # The node keeps its id, as those below come later.
+    # The node keeps its id when it becomes a leaf, since all its descendants are numbered after it.
+    tree = collapse(tree, (tree.nodes["node_id"] == node).to_list())
     known = {each.name: each for each in info.features}
     check_columns([known[feature]] if feature in known else [], source.schema)
     if at is None:
-        return _split_at_best(tree, node, source, feature, learner, room)
+        return _split_at_best(tree, node, source, feature, learner, fit_options)
 
     if feature not in known:
         names = RoleNames(
@@ -59,14 +61,19 @@ def split(
         [known[feature]] = learner._roles(source.schema, names.with_categories_of(source)).features
         tree = tree.with_info(features=tuple(known.values()))
     test = ForcedTest.of(known[feature], at)
-    tally, info = weighed(tally_of(tree, source, test.probe(node)), tree.info)
-    return recounted(*forced(tree, node, test, tally, info), info)
+    tally, info = weigh_as_in_fit(tally_of(tree, source, test.probe(node)), tree.info)
+    return tree_from_tally(*force_split(tree, node, test, tally, info), info)
 
 
 def _split_at_best(
-    tree: NodeTable, node: int, source: Source, feature: str, learner: Grower, room: dict[str, Any]
+    tree: NodeTable,
+    node: int,
+    source: Source,
+    feature: str,
+    learner: LeafSplitter,
+    fit_options: dict[str, Any],
 ) -> NodeTable:
-    """The learner grows on from that leaf alone, with that feature alone."""
+    """Have the learner grow on from that leaf alone, with that feature alone."""
     info = tree.info
     if tree.blends:
         raise OptionError(
@@ -75,7 +82,7 @@ def _split_at_best(
         )
     check_columns([Feature(info.target, info.target_dtype, nominal=False)], source.schema, "target")
     grown = learner._split_leaf(
-        Start(tree, only=node), source, features=[feature], weight=info.weight, **room
+        Start(tree, only=node), source, features=[feature], weight=info.weight, **fit_options
     )
 
     # The feature keeps the type that the tree has for it only if an older split depends on that.
@@ -90,4 +97,4 @@ def _split_at_best(
             info = replace(
                 info, class_factors=tuple(info.class_list.replace_strict(classes, factors, default=0.0))
             )
-    return finished(grown.nodes, info)
+    return finish_tree(grown.nodes, info)

@@ -14,7 +14,7 @@ from pltree.dataset.feature import Feature
 from pltree.errors import OptionError, is_number, is_whole, refusal
 from pltree.model.bounds import TICKS_PER_SECOND
 
-_EXACT = Context(prec=400, rounding=ROUND_FLOOR)  # It holds any float.
+_EXACT = Context(prec=400, rounding=ROUND_FLOOR)  # This precision holds any float exactly.
 _MOST_DECIMALS = 38
 
 
@@ -39,7 +39,7 @@ def bound_of(at: Any, feature: Feature) -> str:
             raise refusal("at", at, f"{kind}, since {feature.name!r} is cut at a threshold")
         return str(ticks)
     if dtype.is_float():
-        nearest = pl.Series([float(at)]).cast(dtype)[0]  # So a value that prints as `at` goes left.
+        nearest = pl.Series([float(at)]).cast(dtype)[0]  # A value that prints as `at` must go left.
         return repr(nearest if math.isfinite(nearest) else float(at))
     number = at if isinstance(at, Decimal) else Decimal(int(at) if is_whole(at) else repr(float(at)))
     decimals = dtype.scale if isinstance(dtype, pl.Decimal) else 0
@@ -68,7 +68,7 @@ def _ticks(at: object, dtype: pl.DataType) -> int | None:
     if moment.tzinfo is not None and dtype.time_zone is None:
         return None
     moments = pl.Series([moment], dtype=pl.Datetime("us", None if moment.tzinfo is None else "UTC"))
-    if moment.tzinfo is None:  # It is then on the column's own clock.
+    if moment.tzinfo is None:  # A time with no zone is read on the column's own clock.
         moments = moments.dt.replace_time_zone(dtype.time_zone, ambiguous="earliest", non_existent="null")
     micros = moments.to_physical()[0]
     return None if micros is None else micros * TICKS_PER_SECOND[dtype.time_unit] // 10**6

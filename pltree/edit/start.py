@@ -14,7 +14,7 @@ from pltree.dataset.columns import check_columns
 from pltree.dataset.dataset import Shard
 from pltree.dataset.feature import Feature, is_ordered, is_ordered_enum
 from pltree.dataset.roles import RoleNames, Roles, RowKey, column_names
-from pltree.edit.forced_split import unreached
+from pltree.edit.forced_split import unreached_error
 from pltree.edit.refit import cart_gains
 from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.objectives.base import NO_CLASSES, Objective
@@ -36,6 +36,8 @@ from pltree.runtime.runs import Runs
 
 @dataclass(frozen=True)
 class _EndKey(RowKey):
+    """Gives each row as its key the node at which it ends in the `model`."""
+
     model: NodeTable
 
     @classmethod
@@ -49,11 +51,13 @@ class _EndKey(RowKey):
 
 @dataclass(frozen=True)
 class Start:
+    """The tree that growth starts from, and the steps that fit its splits into a learner's fit."""
+
     model: NodeTable
     only: int | None = None  # The one leaf that may be split, if not all may.
 
     def names(self, given: RoleNames, schema: pl.Schema) -> RoleNames:
-        """With the columns that were `categorical` or `ordinal` for the tree in those roles again."""
+        """Add the columns that were `categorical` or `ordinal` for the tree to those roles again."""
         categorical = given.categorical_in(schema)
         ordinal = column_names(schema, given.ordinal, "ordinal", "ordinal column")
         for feature in self.model.info.features:
@@ -67,7 +71,7 @@ class Start:
         return replace(given, categorical=categorical, ordinal=ordinal)
 
     def roles(self, roles: Roles, schema: pl.Schema) -> Roles:
-        """With each row's end as its key. A feature that is split again must mean what it did."""
+        """Make each row's end its key, and refuse a tested feature that no longer means what it did."""
         tested, chosen = self.model.tested_features, {feature.name: feature for feature in roles.features}
         check_columns(tested, schema)
         for old in tested:
@@ -75,32 +79,39 @@ class Start:
                 raise OptionError(f"The tree to start from splits on {old.name!r}, which is now the target.")
             if not _reads_alike(old, new := chosen.get(old.name, old)):
                 raise SchemaError(
-                    f"The feature {old.name!r} is {_described(new)} here, but the tree has split it as "
-                    f"{_described(old)}. Cast it first, or give it the role that it had."
+                    f"The feature {old.name!r} is {_describe(new)} here, but the tree has split it as "
+                    f"{_describe(old)}. Cast it first, or give it the role that it had."
                 )
         return replace(roles, key=_EndKey.of(self.model))
 
     def features(self, roles: Roles) -> tuple[Feature, ...]:
+        """List the fit's features, and then any others that the kept splits test."""
         chosen = {feature.name for feature in roles.features}
         return (*roles.features, *(each for each in self.model.tested_features if each.name not in chosen))
 
     def grow(
         self, rows: Rows, rule: GrowthRule, impurity: Impurity, report: Report | None
     ) -> tuple[Grown, pl.Series]:
-        """The whole tree, with blank tests for the kept splits; and each node's id in the start, or null."""
+        """Grow a subtree from each leaf.
+
+        This returns the whole tree, with blank tests for the kept splits, and each node's id in the start,
+        which is null for a new node.
+        """
         ends = rows.reduce(_ends, lambda each: joined(each).unique().sort())
         if self.only is not None and self.only not in ends:
-            raise unreached(self.only)
-        rows = rows.map(partial(_by_end, ends), n_nodes=len(ends))
-        top, classes = self._counted(rows, ends, rule.splitter.objective, impurity)
+            raise unreached_error(self.only)
+        rows = rows.map(partial(_group_by_end, ends), n_nodes=len(ends))
+        top, classes = self._count_kept_nodes(rows, ends, rule.splitter.objective, impurity)
         at_ends = self.model.nodes[ends]
         may_grow = at_ends["is_leaf"] if self.only is None else ends == self.only
-        state = {**self.state(rule, top), "may_grow": pl.lit(may_grow)}
+        # Every subtree inherits the state that the whole tree's root works out from all the rows.
+        of_root = top.head(1).select("root", **rule.state)
+        state = {column.name: pl.lit(column[0], column.dtype) for column in of_root}
         stopping = replace(rule.stopping, can_split=rule.stopping.can_split & pl.col("may_grow"))
-        rule = replace(rule, stopping=stopping, state=state)
+        rule = replace(rule, stopping=stopping, state=state | {"may_grow": pl.lit(may_grow)})
         subtrees = grow(rows, rule, report, at_ends["depth"].cast(pl.UInt32))
         if self.only is not None and subtrees.tests.is_empty():
-            raise _no_split(self.only, rows.dataset.encoding.features[0].feature.name)
+            raise _no_split_error(self.only, rows.dataset.encoding.features[0].feature.name)
 
         parts, inner = GrownParts(), top["parent"].drop_nulls().unique().sort()
         parts.add_nodes(top.select(subtrees.nodes.columns), classes)
@@ -111,16 +122,8 @@ class Start:
         origin = top["node_id"].extend_constant(None, whole.nodes.height - top.height)
         return whole.breadth_first(), origin[breadth_first(whole.nodes["parent"])]
 
-    def state(self, rule: GrowthRule, top: pl.DataFrame) -> dict[str, pl.Expr]:
-        """The `GrowthRule.state` of the nodes from which growth goes on.
-
-        Each inherits what the root, the first row of `top`, works out from all the rows.
-        """
-        of_root = top.head(1).select("root", **rule.state)
-        return {column.name: pl.lit(column[0], column.dtype) for column in of_root}
-
-    def restored(self, model: NodeTable, origin: pl.Series) -> tuple[NodeTable, pl.Series]:
-        """With the start's splits and branches in place of the blank ones, and which splits those are."""
+    def restore_splits(self, model: NodeTable, origin: pl.Series) -> tuple[NodeTable, pl.Series]:
+        """Put the start's splits and branches in place of the blank ones, and mark which splits those are."""
         nodes, old = model.nodes, self.model.nodes
         is_kept = (~old["is_leaf"][origin]).fill_null(False) & ~nodes["is_leaf"]
         extras = [name for name in nodes.columns if name not in node_schema(model.info)]
@@ -140,10 +143,10 @@ class Start:
             model = model.with_columns(gain=gain)
         return model, is_kept
 
-    def _counted(
+    def _count_kept_nodes(
         self, rows: Rows, ends: pl.Series, objective: Objective, impurity: Impurity
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The start as GROWN_NODES, each with its `node_id` there, and as CLASSES."""
+        """Count the start's nodes on the rows, as GROWN_NODES with each one's `node_id`, and as CLASSES."""
         summary, nodes = objective.summarize(rows), self.model.nodes
         if objective.is_numeric:
             own = summary.nodes.select("n_rows", "weight", "mean", "impurity", node=ends)
@@ -170,7 +173,7 @@ class Start:
 
 
 def _reads_alike(old: Feature, new: Feature) -> bool:
-    """Whether bounds and labels that were written for the one hold for the other."""
+    """Tell whether bounds and labels that were written for the `old` feature hold for the `new` one."""
     if old.nominal != new.nominal or old.dtype == new.dtype:
         return old == new
     if is_ordered(old) and new.dtype.is_float():
@@ -179,11 +182,11 @@ def _reads_alike(old: Feature, new: Feature) -> bool:
     return is_labels or (old.dtype.is_integer() and new.dtype.is_integer())
 
 
-def _described(feature: Feature) -> str:
+def _describe(feature: Feature) -> str:
     return f"{'categories' if feature.nominal else 'ordered values'} of type {feature.dtype}"
 
 
-def _no_split(node: int, feature: str) -> DataError:
+def _no_split_error(node: int, feature: str) -> DataError:
     return DataError(
         f"The learner finds no split of node {node} on {feature!r}. The rows there may all have one target, "
         "or one value of it, or be too few for min_samples_leaf. To force a split, give at=."
@@ -199,7 +202,7 @@ def _ends(rows: NodeRows) -> pl.Series:
     return _keys(rows).unique().sort()
 
 
-def _by_end(ends: pl.Series, rows: NodeRows) -> NodeRows:
+def _group_by_end(ends: pl.Series, rows: NodeRows) -> NodeRows:
     node = _keys(rows).replace_strict(ends, positions(len(ends)))
     order = stable_order(node)
     return NodeRows(rows.table, take_rows(rows.columns, order), Runs.of_ids(node[order], len(ends)))

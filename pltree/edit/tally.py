@@ -1,4 +1,4 @@
-"""Counting the rows that a tree is to be changed by, which must suit it as those of a fit would."""
+"""Counting the rows by which a tree is refitted or split, with the checks that a fit would make of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,14 +42,14 @@ def tally_of(tree: NodeTable, source: Source, probe: Probe | None = None) -> pl.
     return counts.reaching().cast({"node": pl.Int64})
 
 
-def check_counts(values: pl.Series, info: ModelInfo) -> None:
-    """The target of a Poisson tree cannot be negative."""
+def check_poisson_target(values: pl.Series, info: ModelInfo) -> None:
+    """Refuse a negative target for a Poisson tree."""
     if info.impurity == "poisson" and len(negative := values.filter(values < 0)):
         raise negative_count(info.target, negative[0])
 
 
 def check_classes(labels: pl.Series, info: ModelInfo) -> None:
-    """`labels` are in the tree's `label_dtype`, with null for any that is not of that type."""
+    """Refuse labels that cannot be classes of the tree. A null stands for one that is not of its type."""
     labels = labels.unique()
     is_unfit = labels.cast(info.target_dtype, strict=False).has_nulls()
     if labels.dtype.is_float() or labels.dtype.is_decimal():
@@ -63,6 +63,8 @@ def check_classes(labels: pl.Series, info: ModelInfo) -> None:
 
 @dataclass(frozen=True)
 class _CheckedTally(Tally):
+    """A tally that refuses an unusable target, and more classes or outcomes than a fit would allow."""
+
     info: ModelInfo
     probe: Probe | None
 
@@ -72,7 +74,7 @@ class _CheckedTally(Tally):
             check_classes(actual, info)
         elif actual.is_infinite().any():
             raise DataError(f"The target {info.target!r} holds an infinite value. Filter such rows out.")
-        check_counts(actual, info)
+        check_poisson_target(actual, info)
         if self.probe is not None:
             is_sought = pl.col("outcome").is_in(pl.lit(list(self.probe.sought), pl.List(pl.String)))
             rows = rows.with_columns(pl.when((pl.col("node") == self.probe.node) | is_sought).then("outcome"))

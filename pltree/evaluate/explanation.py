@@ -19,7 +19,7 @@ def explain(model: NodeTable) -> pl.Expr:
         return look_up(_with_stops(_paths(model), stops), model.leaf_id()).alias("explanation")
 
     def of_batch(ends: pl.Series) -> pl.Series:
-        """The text of every path grows with the square of the depth, so only these are written."""
+        """Write only this batch's paths, since the text of all grows with the square of the depth."""
         reached = ends.unique().sort()
         return _with_stops(_paths_to(model, reached), stops[reached])[reached.search_sorted(ends)]
 

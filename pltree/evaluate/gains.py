@@ -25,7 +25,7 @@ _MEASURES = {
 def gains(
     model: NodeTable, rules: pl.DataFrame, source: Source | None, *, positive: object, weight: str | None
 ) -> pl.DataFrame:
-    """The tree's `rules`, counted on `source` or else on the training rows.
+    """Make the gains table of the tree's `rules`, counted on `source` or else on the training rows.
 
     The order is always that of training.
     """
@@ -64,7 +64,7 @@ def _check_training_counts(model: NodeTable, weight: str | None) -> None:
 
 
 def _segments(model: NodeTable, counts: pl.DataFrame, class_id: int) -> pl.DataFrame:
-    """`positives` and `negatives` by `leaf_id`, from the `weight` of each `actual` class at each `node`."""
+    """Sum `positives` and `negatives` by `leaf_id`, from each `actual` class's `weight` at each `node`."""
     weight, is_positive = pl.col("weight"), pl.col("is_positive")
     return (
         counts.with_columns(is_positive=model.info.class_ids(counts["actual"]).eq_missing(class_id))
@@ -74,12 +74,12 @@ def _segments(model: NodeTable, counts: pl.DataFrame, class_id: int) -> pl.DataF
 
 
 def _ranked(model: NodeTable, rules: pl.DataFrame, trained: pl.DataFrame) -> pl.DataFrame:
-    """The rules by falling rate, and on a tie the larger first. An empty leaf has the rate above it."""
+    """Sort the rules by falling rate, and on a tie the larger first. An empty leaf has its parent's rate."""
     nodes = model.nodes.select("parent_id", leaf_id="node_id").join(
         trained, on="leaf_id", how="left", maintain_order="left"
     )
     rate = _rate.fill_nan(None).gather(answering_nodes(model.nodes))
-    # Rounded, so that equal rates tie however their weights were added up.
+    # The keys are rounded, so that equal rates tie however their weights were added up.
     keys = nodes.select("leaf_id", rate=rate.round_sig_figs(12), size=_weight.fill_null(0).round_sig_figs(12))
     return (
         rules.join(keys, on="leaf_id")
@@ -89,7 +89,10 @@ def _ranked(model: NodeTable, rules: pl.DataFrame, trained: pl.DataFrame) -> pl.
 
 
 def _leaf_sizes(model: NodeTable) -> pl.DataFrame:
-    """C4.5 counts a row in every leaf that a part of it reaches. The rows are then shared out by weight."""
+    """Give each leaf's `n_rows`, so that they add up to no more than the root's.
+
+    C4.5 counts a row in every leaf that a part of it reaches, so there the rows are shared out by weight.
+    """
     leaves, n_rows = model.nodes.filter("is_leaf"), model.nodes["n_rows"][0]
     size = pl.col("n_rows")
     if leaves["n_rows"].sum() > n_rows:

@@ -33,6 +33,7 @@ def feature_importance(info: ModelInfo, work: pl.LazyFrame) -> pl.DataFrame:
 
 
 def work_of_members(members: Iterable[pl.LazyFrame]) -> pl.LazyFrame:
+    """Scale each member's work to a total of 1, so that all members count equally."""
     return pl.concat(_totals(work).collect(engine="in-memory") for work in members).lazy()
 
 
@@ -87,7 +88,7 @@ def work_of_boosting(trees: Sequence[NodeTable]) -> pl.LazyFrame:
 
 
 def _splits(tree: NodeTable, amount: pl.Expr, importance: pl.Expr) -> pl.LazyFrame:
-    """The inner nodes. `importance` is made of a node's `own` amount and the sum of its `children`'s."""
+    """Give the work of each split. `importance` reads a node's `own` amount and the sum of its `children`."""
     nodes = tree.nodes.select("node_id", "parent_id", "feature", own=amount).lazy()
     children = nodes.group_by(node_id="parent_id").agg(children=pl.col("own").sum())
     return nodes.join(children, on="node_id").with_columns(

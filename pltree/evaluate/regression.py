@@ -44,7 +44,7 @@ def regression_scores(model: Model, batches: Iterable[Batch]) -> RegressionScore
 
 
 def _pooled(parts: pl.DataFrame) -> pl.DataFrame:
-    """The scores of rows or of batches together. No square is kept, so none overflows or underflows."""
+    """Pool the scores of rows or of batches. No square is kept, so none overflows or underflows."""
     share, mean = _weight / _weight.sum(), pooled_moments()["mean"]
 
     def root_mean_square(values: pl.Expr) -> pl.Expr:

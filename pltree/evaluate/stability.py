@@ -6,7 +6,7 @@ from pltree.model.counting import rest
 
 
 def psi_terms(stats: pl.DataFrame, n_training_rows: int) -> pl.Series:
-    """Each leaf's term, from the recounted node table. The column adds up to the index.
+    """Give each leaf's term of the index, from the recounted node table. The terms add up to the index.
 
     Rows that stop at an inner node, as for an unseen label, are a group too, and give that node a term.
     """
@@ -25,5 +25,5 @@ def psi_terms(stats: pl.DataFrame, n_training_rows: int) -> pl.Series:
 
 
 def _never_empty(share: pl.Expr, other: pl.Expr, n_rows: int) -> pl.Expr:
-    """An empty group would make the index infinite. It counts as half a row, or the `other` share if less."""
+    """Count an empty group as half a row, or as the `other` share if less, to keep the index finite."""
     return pl.when(share > 0).then(share).otherwise(other.clip(upper_bound=0.5 / max(n_rows, 1)))

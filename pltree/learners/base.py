@@ -56,12 +56,12 @@ class Learner(ABC, Generic[Result]):
     max_depth: int | None = None
 
     _unmatched: ClassVar[Unmatched] = "stop"
-    _weights_are_cases: ClassVar[bool] = False  # Whether its leaf sizes and tests count weight as cases.
-    _traits: ClassVar[Traits] = Traits()  # Those that do not depend on its options.
+    _weights_are_cases: ClassVar[bool] = False  # Whether leaf sizes and tests count weight as cases.
+    _traits: ClassVar[Traits] = Traits()  # These are the traits that do not depend on an option.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        LEARNERS.setdefault(cls.__name__, lambda info: cls(**saved_options.restored(info)))
+        LEARNERS.setdefault(cls.__name__, lambda info: cls(**saved_options.restore_options(info)))
 
     def __new__(cls, *unnamed: Any, **options: Any) -> Self:
         if unnamed:
@@ -109,19 +109,20 @@ class Learner(ABC, Generic[Result]):
             progress: Whether to show progress. By default, for a slow fit in a terminal or notebook.
             storage_options: The keys, region and endpoint for an s3://, gs:// or az:// path, as in polars.
         """
-        kept = None if start is None else _start_for(self, start)
+        kept = None if start is None else _checked_start(self, start)
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
         if kept is not None:
             source = in_known_forms(kept.model, as_fitted(source, kept.model.tested_features))
         names = RoleNames(target, features, exclude, categorical, ordinal, weight)
-        source, roles = with_roles(self, source, names, kept)
+        source, roles = _assign_roles(self, source, names, kept)
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
             budget = self._budget(roles, memory_limit)
             dataset = load(source, roles, self._encoding_options(), budget, scratch, client)
-            learner, roles = self._for(dataset), roles.with_only(dataset.encoding.names)
+            learner, roles = self._adapted_to(dataset), roles.with_only(dataset.encoding.names)
             if kept is None:
                 return learner._fit(dataset, roles, report)
-            return learner._grow_on(kept, dataset, roles, report)
+            assert isinstance(learner, TreeLearner)  # `_checked_start` has refused any other.
+            return cast(Result, learner._grow_on(kept, dataset, roles, report))
 
     @checking_names
     def candidate_splits(
@@ -141,41 +142,38 @@ class Learner(ABC, Generic[Result]):
         It is the plan that `fit` runs, and reads nothing until it is collected.
         """
         source = open_source(data, storage_options=storage_options)
-        source, roles = with_roles(
-            self, source, RoleNames(target, features, exclude, categorical, ordinal, weight)
-        )
+        names = RoleNames(target, features, exclude, categorical, ordinal, weight)
+        source, roles = _assign_roles(self, source, names)
         rows = source.lazy(roles.columns)
         if self._weights_are_cases or self._traits.weights_have_mean_1:
             rows = plan_in_cases(rows, roles, keeps_counts=self._weights_are_cases)
         return self._candidates(rows, roles)
 
     @abstractmethod
-    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Result: ...
+    def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Result:
+        """Make the model from the encoded rows."""
 
     @abstractmethod
-    def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame: ...
+    def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
+        """Plan the split search of one node that holds all the `rows`."""
 
     def _split_leaf(self, start: Start, source: Source, **fit_options: Any) -> NodeTable:
         """Split the one leaf that `start` names, once, whatever option would have stopped that."""
         assert start.only is not None
         options = {name: value for name, value in _WITHOUT_STOPPING.items() if hasattr(self, name)}
         one_split: Any = replace(self, max_depth=start.model.nodes["depth"][start.only] + 1, **options)
-        return cast(
-            NodeTable, one_split.fit(source, start.model.info.target, start=start, **fit_options)._model
-        )
-
-    def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Result:
-        """Only for a learner that `_start_for` accepts."""
-        raise NotImplementedError
+        tree: Tree = one_split.fit(source, start.model.info.target, start=start, **fit_options)
+        return tree._model
 
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
         return plan_budget(memory_limit, len(roles.columns))
 
-    def _for(self, dataset: Dataset) -> Self:
-        """The learner with any option changed that cannot apply to these rows."""
+    def _adapted_to(self, dataset: Dataset) -> Self:
+        """Return the learner with any option changed that cannot apply to these rows."""
         return self
 
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
+        """Give each column its role, and refuse those that this learner cannot use."""
         return resolve_roles(schema, names)
 
     def _encoding_options(self) -> EncodingOptions:
@@ -185,20 +183,21 @@ class Learner(ABC, Generic[Result]):
         return "entropy"
 
     def _info(self, roles: Roles, classes: pl.Series | None) -> ModelInfo:
-        options = {option.name: saved_options.plain(getattr(self, option.name)) for option in fields(self)}
-        name, impurity = type(self).__name__, self._impurity()
+        """Describe the model that this learner fits on these columns."""
+        options = {
+            option.name: saved_options.to_json_types(getattr(self, option.name)) for option in fields(self)
+        }
+        traits = {name: options[name] for name in _TRAITS_FROM_OPTIONS if name in options}
         return ModelInfo(
             roles.target,
             roles.target_dtype,
             classes,
             roles.features,
-            name,
+            type(self).__name__,
             options,
-            impurity,
+            self._impurity(),
             self._unmatched,
-            replace(
-                self._traits, **{name: options[name] for name in _TRAITS_FROM_OPTIONS if name in options}
-            ),
+            replace(self._traits, **traits),
             weight=roles.weight,
         )
 
@@ -209,7 +208,7 @@ class TreeLearner(Learner[Tree]):
 
     @abstractmethod
     def _rule(self, rows: Rows) -> GrowthRule:
-        """The objective, the kind of split and when to stop."""
+        """Give the engine its objective, its kind of split and its rule for stopping."""
 
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         [model] = self._learn(dataset, roles, [None], report)
@@ -219,7 +218,7 @@ class TreeLearner(Learner[Tree]):
     def _learn(
         self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
     ) -> Iterator[NodeTable]:
-        """A tree from each choice of rows. Small trees are grown together, to share each depth's cost."""
+        """Grow a tree from each choice of rows. Small trees grow together, to share each depth's cost."""
         self._check_target(dataset, roles)
         info = self._info(roles, dataset.encoding.classes)
         together = max(1, dataset.budget.shard_rows // 2 // dataset.n_rows)
@@ -233,11 +232,12 @@ class TreeLearner(Learner[Tree]):
             )
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
+        """Keep the splits of `start`, and grow the rest of the tree from its leaves."""
         info = replace(self._info(roles, dataset.encoding.classes), features=start.features(roles))
         self._check_target(dataset, roles)
         rows = self._rows(dataset, roles, [None])
         grown, origin = start.grow(rows, self._rule(rows), info.impurity, report)
-        model = self._pruned(*start.restored(self._node_table(grown, dataset, info), origin))
+        model = self._pruned(*start.restore_splits(self._node_table(grown, dataset, info), origin))
         if start.only is None:  # Otherwise this is one step of `split`, which judges its own result.
             warn_about_chance_splits(model)
             model = with_positive_rates(model)
@@ -253,14 +253,14 @@ class TreeLearner(Learner[Tree]):
         return in_users_unit(to_model(grown, dataset.encoding, info), dataset.case_weight)
 
     def _pruned(self, model: NodeTable, is_kept: pl.Series | None = None) -> NodeTable:
-        """`is_kept` marks the nodes whose splits came from `start`, and so must stay."""
+        """Prune a grown tree. `is_kept` marks the splits that came from `start`, and so must stay."""
         return model
 
 
-def with_roles(
+def _assign_roles(
     learner: Learner[Any], source: Source, names: RoleNames, start: Start | None = None
 ) -> tuple[Source, Roles]:
-    """Each column's role for this learner, and the source with its columns in the types of those roles."""
+    """Find each column's role for this learner, and cast the source's columns to suit those roles."""
     schema, names = source.schema, names.with_categories_of(source)
     if start is None:
         roles = learner._roles(schema, names)
@@ -269,7 +269,8 @@ def with_roles(
     return in_role_types(source, roles), roles
 
 
-def _start_for(learner: Learner[Any], tree: Tree | Start) -> Start:
+def _checked_start(learner: Learner[Any], tree: Tree | Start) -> Start:
+    """Read the argument `start`, and refuse a tree that this learner cannot grow on from."""
     name = type(learner).__name__
     # C4.5's pruning could replace the splits that are to be kept.
     if not isinstance(learner, TreeLearner) or learner._unmatched == "blend":

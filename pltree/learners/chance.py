@@ -13,8 +13,8 @@ from pltree.errors import leave_out, warn
 from pltree.model.nodes import NodeTable
 
 _MANY_CATEGORIES = 100
-_LEAST_SHARE = 0.05  # Of all the impurity that the tree removes.
-_LEAST_BY_CHANCE = 0.5  # Of what the feature's splits remove.
+_LEAST_SHARE = 0.05  # A suspect feature removes at least this share of what the whole tree removes.
+_LEAST_BY_CHANCE = 0.5  # Chance explains at least this share of what a suspect feature removes.
 
 
 def warn_about_chance_splits(model: NodeTable) -> None:

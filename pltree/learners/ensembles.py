@@ -38,7 +38,11 @@ class EnsembleLearner(Learner[Ensemble]):
         return monotonic.check_roles(self.monotonic, super()._roles(schema, names), schema)
 
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
-        """The trees' room comes out of a limit that was given. The default one leaves half the machine."""
+        """Set memory aside for the trees.
+
+        Their room comes out of a limit that the user gave. The default limit leaves half the machine free, so
+        under it the trees get more room and nothing else shrinks.
+        """
         whole = super()._budget(roles, memory_limit)
         if memory_limit is None:
             return replace(whole, model_bytes=4 * whole.model_bytes)
@@ -46,7 +50,7 @@ class EnsembleLearner(Learner[Ensemble]):
         return replace(whole, **smaller)
 
     def _rows_wanted(self, n_rows: int) -> int | None:
-        """`max_samples` as a number of rows."""
+        """Return `max_samples` as a number of rows, or None if it is not set."""
         return None if self.max_samples is None else options.rows_of(self.max_samples, n_rows)
 
 

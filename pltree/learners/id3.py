@@ -22,7 +22,7 @@ TIE = 1e-12
 
 @dataclass(frozen=True)
 class MultiwaySplitter(Splitter):
-    """A branch for each value that is present at the node, with missing as one more value."""
+    """A split has a branch for each value that is present at the node, and missing is one more value."""
 
     score: Literal["gain", "gain_ratio"] | None  # None takes the first feature that has two values or more.
     least_score: float = 0.0
@@ -47,6 +47,8 @@ class MultiwaySplitter(Splitter):
 
 @dataclass(frozen=True, kw_only=True)
 class NominalLearner(TreeLearner):
+    """The base of ID3 and CLS, which treat every feature as nominal."""
+
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
         roles = resolve_roles(schema, names, multiway=type(self).__name__)
         return replace(roles, features=tuple(replace(feature, nominal=True) for feature in roles.features))

@@ -13,7 +13,7 @@ Monotonic = Mapping[str, int]
 
 
 def check_option(learner: Any) -> None:
-    """The learner keeps a copy, so that it does not change with the user's dict."""
+    """Check the option, and have the learner keep a copy that does not change with the user's dict."""
     if (given := learner.monotonic) is None:
         return
     is_valid = isinstance(given, Mapping) and all(
@@ -27,7 +27,10 @@ def check_option(learner: Any) -> None:
 
 
 def check_roles(monotonic: Monotonic | None, roles: Roles, schema: pl.Schema) -> Roles:
-    """A column that is left out of the features meets its constraint anyway."""
+    """Refuse a constraint on an unknown column or a nominal feature, and return the `roles`.
+
+    A column that is left out of the features may be named, since it meets its constraint anyway.
+    """
     for name in monotonic or ():
         if name not in schema:
             raise unknown_column(name, schema, "monotonic feature")
@@ -41,6 +44,6 @@ def check_roles(monotonic: Monotonic | None, roles: Roles, schema: pl.Schema) ->
 
 
 def directions(monotonic: Monotonic | None, features: Sequence[Feature]) -> pl.Series | None:
-    """For each feature 1, -1 or 0. None if all are free."""
+    """Give each feature's direction as 1, -1 or 0, or return None if no feature is constrained."""
     ways = [int((monotonic or {}).get(feature.name, 0)) for feature in features]
     return pl.Series(ways, dtype=pl.Int8) if any(ways) else None

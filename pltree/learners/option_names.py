@@ -30,11 +30,11 @@ _OUR_NAMES = {
 
 
 class UnknownOptionError(OptionError, TypeError):
-    """It is a TypeError too, as Python's own is for an unknown keyword."""
+    """An option's name is unknown. This is a TypeError too, as Python's own error for that is."""
 
 
 def check_names(given: Iterable[str], known: Collection[str], owner: str, advice: Mapping[str, str]) -> None:
-    """`advice` says where some other options belong."""
+    """Refuse a name that is not `known`. `advice` says where to give the options that belong elsewhere."""
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(_OUR_NAMES.get(name, name), known, n=1, cutoff=0.75)
@@ -45,7 +45,7 @@ def check_names(given: Iterable[str], known: Collection[str], owner: str, advice
 
 
 def checking_names(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function, or a learner's method, in place of Python's own error for an unknown keyword."""
+    """Make a function or a learner's method refuse an unknown keyword by `check_names`."""
     names = inspect.signature(call).parameters
 
     @wraps(call)
@@ -60,13 +60,13 @@ def checking_names(call: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 
 def advice_about(learner: Any) -> dict[str, str]:
-    """For a learner's own options, where they are given to a call."""
+    """Make the advice for a user who gives one of the learner's own options to a call such as `fit`."""
     name = type(learner).__name__
     return {each.name: f"Give it to the learner: pltree.{name}({each.name}=...)." for each in fields(learner)}
 
 
 @cache
 def keywords_of(call: Callable[..., Any]) -> dict[str, Any]:
-    """The keyword-only parameters, with their defaults."""
+    """Return a function's keyword-only parameters, with their defaults."""
     every = inspect.signature(call).parameters.values()
     return {each.name: each.default for each in every if each.kind == each.KEYWORD_ONLY}

@@ -1,4 +1,4 @@
-"""Checks of a learner's options."""
+"""Checks of the values of a learner's options, and the conversion of sizes to numbers of rows."""
 
 import math
 from collections.abc import Collection
@@ -22,7 +22,7 @@ def check_whole(
 
 
 def _keep_as_int(learner: object, name: str) -> None:
-    """A narrow NumPy integer, as from a grid search, would overflow in the sums that it takes part in."""
+    """Store a whole option as an int, since a narrow NumPy integer from a grid search would overflow."""
     if is_whole(value := getattr(learner, name)):
         object.__setattr__(learner, name, int(value))
 
@@ -42,6 +42,7 @@ def check_choice(learner: object, name: str, choices: Collection[Any]) -> None:
 
 
 def check_size(learner: object, name: str, least: int, *, optional: bool = False) -> None:
+    """Check an option that is either a number of rows or a fraction of them."""
     value = getattr(learner, name)
     if optional and value is None:
         return
@@ -53,12 +54,12 @@ def check_size(learner: object, name: str, least: int, *, optional: bool = False
 
 
 def rows_of(size: float, n_rows: int) -> int:
-    """A size that passed `check_size`, as a number of rows out of `n_rows`."""
+    """Convert a size that passed `check_size` to a number of rows out of `n_rows`."""
     return int(size) if is_whole(size) else math.ceil(size * n_rows)
 
 
-def rows_meant(size: float | pl.Expr, n_rows: pl.Expr) -> pl.Expr:
-    """`rows_of` in a plan."""
+def rows_in_plan(size: float | pl.Expr, n_rows: pl.Expr) -> pl.Expr:
+    """Do what `rows_of` does, in a plan where the number of rows is an expression."""
     if isinstance(size, pl.Expr):
         return size
     return (
@@ -69,6 +70,6 @@ def rows_meant(size: float | pl.Expr, n_rows: pl.Expr) -> pl.Expr:
 
 
 def size_limits(min_samples_split: float | pl.Expr, min_samples_leaf: float | pl.Expr) -> dict[str, pl.Expr]:
-    """The state that a root needs for these two options: `least_rows` of a branch, and `split_rows`."""
-    leaf, split = (rows_meant(size, pl.col("n_rows")) for size in (min_samples_leaf, min_samples_split))
+    """Make a root's state for these options: a branch needs `least_rows`, and a split `split_rows`."""
+    leaf, split = (rows_in_plan(size, pl.col("n_rows")) for size in (min_samples_leaf, min_samples_split))
     return {"least_rows": leaf, "split_rows": pl.max_horizontal(leaf * 2, split)}

@@ -8,15 +8,15 @@ from pltree.model.class_weights import class_weight_of
 from pltree.model.info import ModelInfo
 
 
-def plain(option: Any) -> Any:
-    """An option as it will come back from a saved file."""
+def to_json_types(option: Any) -> Any:
+    """Convert an option to the types that it will have when it is read from a saved file."""
     if isinstance(option, Mapping):
-        return {str(key): plain(value) for key, value in option.items()}
+        return {str(key): to_json_types(value) for key, value in option.items()}
     return int(option) if is_whole(option) else float(option) if is_number(option) else option
 
 
-def restored(info: ModelInfo) -> dict[str, Any]:
-    """The options, with classes in place of the text that `plain` made of them."""
+def restore_options(info: ModelInfo) -> dict[str, Any]:
+    """Return a model's options, with classes in place of the text that `to_json_types` made of them."""
     options = dict(info.options)
     if info.classes is None:
         return options

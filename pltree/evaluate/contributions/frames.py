@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from pltree.errors import OptionError, first_few
-from pltree.evaluate.contributions.paths import Paths, paths_of
+from pltree.evaluate.contributions.paths import LeafPaths, paths_of
 from pltree.evaluate.contributions.shapley import Shapley
 from pltree.io.pandas import is_pandas
 from pltree.model.base import Model
@@ -17,7 +17,7 @@ from pltree.runtime.kernels import chained, joined, repeated
 from pltree.runtime.runs import batches
 
 NODES_AT_ONCE = 2**15  # Small trees are taken together, so that one row does not need calls for each.
-PAIRS_AT_ONCE = 2**17  # Of a row and a branch. More would not stay in the processor's cache.
+PAIRS_AT_ONCE = 2**17  # More pairs of a row and a branch would not stay in the processor's cache.
 ROWS_AT_ONCE = 2**13
 
 
@@ -56,12 +56,12 @@ def _class_to_explain(model: Model, label: object) -> int | None:
     return None if classes is None else len(classes) - 1
 
 
-def _of_batch(groups: list[Paths], n_features: int, rows: pl.DataFrame) -> pl.Series:
+def _of_batch(groups: list[LeafPaths], n_features: int, rows: pl.DataFrame) -> pl.Series:
     slices = rows.iter_slices(ROWS_AT_ONCE) if rows.height else [rows]
     return chained(_values(groups, n_features, some) for some in slices)
 
 
-def _values(groups: list[Paths], n_features: int, rows: pl.DataFrame) -> pl.Series:
+def _values(groups: list[LeafPaths], n_features: int, rows: pl.DataFrame) -> pl.Series:
     totals = [repeated(0.0, rows.height, pl.Float64)] * n_features
     for paths in groups if rows.height else ():
         step, found = partial(paths.routes.walk.step, paths.routes.coded(rows, rows.height)), []

@@ -19,34 +19,37 @@ from pltree.model.routing.routes import Routes
 
 
 class Branch(NamedTuple):
-    """Branch 0 stands for none, and is taken by every row."""
+    """One branch on the way to a leaf. Branch 0 stands for no branch, and is taken by every row."""
 
     node: int  # The node that it leaves.
-    child: int  # The node itself, where the branch stands for rows that stop there.
+    child: int  # The node that it leads to, or `node` again if it stands for rows that stop there.
     if_unmatched: float  # The part that it gets of a row that no branch takes.
     earlier: int  # The nearest branch above that tests the same feature, or 0.
-    cover: float  # Of it and all those earlier ones.
+    cover: float  # The product of the shares of weight that took it and those earlier branches.
     feature: int  # A position among the model's features.
 
 
 @dataclass(frozen=True)
-class Paths:
+class LeafPaths:
     routes: Routes  # The trees' nodes are numbered as they are here, on from one tree to the next.
     branches: pl.DataFrame  # A row for each `Branch`.
-    by_length: list[tuple[pl.Series, list[pl.Series]]]  # Paths with as many terms: answers, and each term.
+    # For each number of terms: the paths' answers and terms.
+    by_length: list[tuple[pl.Series, list[pl.Series]]]
     expected: float  # The sum of the trees' answers when no feature is known.
 
 
-def paths_of(trees: Sequence[NodeTable], answers: Sequence[pl.Series], features: Sequence[Feature]) -> Paths:
-    """`answers` has a value for each node of each tree.
+def paths_of(
+    trees: Sequence[NodeTable], answers: Sequence[pl.Series], features: Sequence[Feature]
+) -> LeafPaths:
+    """List the paths of some trees, where `answers` has a value for each node of each tree.
 
-    The rows will have a column for each of `features`.
+    The rows to be explained will have a column for each of `features`.
     """
     joint = end_to_end(trees, ["feature", "weight"])
     info, place = joint.info, {feature.name: j for j, feature in enumerate(joint.info.features)}
     branches = [Branch(0, 0, 1.0, 0, 1.0, 0)]
     found: dict[int, list[tuple[float, ...]]] = defaultdict(list)
-    inner: dict[int, tuple[int, dict[int, int], float]] = {}  # Each one's feature, terms and cover.
+    inner: dict[int, tuple[int, dict[int, int], float]] = {}  # Each inner node's feature, terms and cover.
     expected = 0.0
 
     def follow(node: int, child: int, share: float) -> tuple[dict[int, int], float]:
@@ -70,7 +73,7 @@ def paths_of(trees: Sequence[NodeTable], answers: Sequence[pl.Series], features:
     tables = (pl.DataFrame(paths, orient="row").get_columns() for paths in found.values())
     by_length = [(answer, terms) for answer, *terms in tables]
     routes = Routes.of([tree.nodes for tree in trees], features, info.unmatched)
-    return Paths(routes, pl.DataFrame(branches, orient="row"), by_length, expected)
+    return LeafPaths(routes, pl.DataFrame(branches, orient="row"), by_length, expected)
 
 
 def _with_shares(model: NodeTable) -> pl.DataFrame:

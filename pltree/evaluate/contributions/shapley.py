@@ -20,19 +20,19 @@ from functools import cache, reduce
 
 import polars as pl
 
-from pltree.evaluate.contributions.paths import Paths
+from pltree.evaluate.contributions.paths import LeafPaths
 from pltree.runtime.kernels import cast_unchecked, joined, positions, repeated, stable_order, tiled
 from pltree.runtime.runs import Runs
 
-Step = Callable[[pl.Series, pl.Series], pl.Series]  # From some rows and their nodes to their next nodes.
+Step = Callable[[pl.Series, pl.Series], pl.Series]  # It leads some rows from their nodes to the next.
 
-_LEAST_COVER = 1e-100  # In place of an empty leaf's 0, so that a factor can be divided out again.
+_LEAST_COVER = 1e-100  # This replaces an empty leaf's 0, so that a factor can be divided out again.
 
 
 class Shapley:
-    """The columns that are the same for any `n_rows` rows."""
+    """Works out the values of `n_rows` rows at a time, reusing the columns that are the same for any."""
 
-    def __init__(self, paths: Paths, n_rows: int, n_features: int) -> None:
+    def __init__(self, paths: LeafPaths, n_rows: int, n_features: int) -> None:
         self.n_rows, branches = n_rows, paths.branches
         self._n_branches = branches.height
         # Each row takes one step from each inner node, and each branch then looks up its node's step.
@@ -58,7 +58,7 @@ class Shapley:
         self._sums = Runs.of_ids(cast_unchecked(key[self._order], pl.UInt32), n_features * n_rows)
 
     def values(self, step: Step, first_row: int) -> pl.Series:
-        """For the first feature in each of the rows from `first_row` on, then the second, and so on."""
+        """Give the first feature's value in each row from `first_row` on, then the second's, and so on."""
         follows, found = self._follows(step(self._row + first_row, self._node)[self._at_node]), []
         for answer, terms in self._paths:
             covers = [self._cover[term] for term in terms]
@@ -84,12 +84,12 @@ class Shapley:
         return cast_unchecked(positions(self.n_rows * width) // width, pl.UInt32)
 
     def _in_each_row(self, at: pl.Series, width: int) -> pl.Series:
-        """Positions within a row of this width, as positions in a whole column."""
+        """Convert positions within a row of this width to positions in a whole column."""
         return cast_unchecked(tiled(at, self.n_rows) + self._row_of(len(at)) * width, pl.UInt32)
 
 
 def _number(value: float) -> pl.Series:
-    """polars takes longer over a Python float than over a column of one."""
+    """Make a column of one value, since polars takes longer over a Python float than over that."""
     return repeated(value, 1, pl.Float64)
 
 

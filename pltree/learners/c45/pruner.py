@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pltree.dataset.dataset import Dataset
-from pltree.learners.c45.raising import Flow
+from pltree.learners.c45.raising import RoutedRows
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.runtime.kernels import positions, scattered
@@ -22,10 +22,10 @@ _weight, _estimate = pl.col("weight"), pl.col("estimate")
 
 
 @dataclass(frozen=True)
-class Raising:
+class RaisingTrial:
     """What subtree raising would give at each test that is being judged."""
 
-    flow: Flow
+    rows: RoutedRows
     heavy: pl.Series  # For each test, its heaviest child.
     in_heavy: pl.Series  # For each test, whether it lies in the heaviest child of its judge.
     was_sent: pl.Series  # For each test, whether its rows were sent down again.
@@ -34,7 +34,7 @@ class Raising:
 
 
 class Pruner(ABC):
-    """Columns are by test. Each has one more place, `none`, which stands for no test."""
+    """The state of pruning. Each column has a place for each test, and a last place, `none`, for no test."""
 
     def __init__(self, tree: Skeleton, training: Dataset | None) -> None:
         tests = tree.tests
@@ -44,36 +44,36 @@ class Pruner(ABC):
         self.branch = tests["branch"].extend_constant(None, 1).rechunk()
         # A test is its own `home` until it is pruned. Then that is the test that has the resulting leaf.
         self.home = self.test
-        self.standing = self.test  # As in `SkeletonRoutes`.
+        self.standing = self.test  # This is the test that now stands in each one's place, or `none`.
         # A test's `judge` is the nearest test at or above it that has yet to be judged. `towards` is the
         # judge's branch that leads to it, or null if it is its own judge.
         self.judge = self.test
         self.towards = self.branch.clear(self.none + 1)
-        self.is_held = self.test < 0  # See `holds_back`.
-        self.start = self.flow = None
+        self.is_held = self.test < 0  # This marks the tests that `hold_back` has put off.
+        self.start = self.rows = None
         if training is None:
             below = tests.slice(1).select("branch", test="parent")
             leaves = tree.counts.join(below, on=["test", "branch"], how="anti")
         else:
-            self.start = Flow.of(training, tree)
-            flow, leaves = self.start.tried(self.test * 0)
-            self.flow = flow.keeping(self.test >= 0, self.test >= 0)
+            self.start = RoutedRows.of(training, tree)
+            rows, leaves = self.start.send_down(self.test * 0)
+            self.rows = rows.settle(self.test >= 0, self.test >= 0)
         self.leaves = leaves.select("test", "branch", "label", "weight")
 
     @abstractmethod
-    def as_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-        """The `estimate` of each group of counts, which have one row for each class, as one leaf."""
+    def estimate_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+        """Give the `estimate` of the errors that each group of class counts would make as one leaf."""
 
     @abstractmethod
     def branches_to_raise(self, leaves: pl.DataFrame) -> pl.LazyFrame:
-        """For each `owner` of these leaves, the branch `towards` the child to try in its place, if any."""
+        """For each `owner` of these leaves, find any branch `towards` a child to try in its place."""
 
-    def as_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
-        """The `estimate` of each `owner` of these leaves."""
-        return self.as_leaves(leaves, "owner", "test", "branch").group_by("owner").agg(_estimate.sum())
+    def estimate_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
+        """Give the `estimate` of the errors of each `owner`, which is the sum over its leaves."""
+        return self.estimate_leaves(leaves, "owner", "test", "branch").group_by("owner").agg(_estimate.sum())
 
-    def holds_back(self, to_raise: pl.DataFrame, raising: Raising) -> pl.Series:
-        """The tests of `to_raise` that are not raised now, because C5.0 will regrow them. C4.5 has none."""
+    def hold_back(self, to_raise: pl.DataFrame, raising: RaisingTrial) -> pl.Series:
+        """Return the tests of `to_raise` that wait because C5.0 will regrow them. In C4.5 none waits."""
         return to_raise["owner"].clear()
 
     def judge_all(self) -> None:
@@ -81,17 +81,19 @@ class Pruner(ABC):
             pass
 
     def result(self, *, recount: bool = False) -> Skeleton:
+        """Return the pruned tree. Its rows are counted again if a subtree was raised, or with `recount`."""
         stands = (self.home == self.test).head(-1)
         tree = self.tree
         if self.start is not None and (self.has_raised or recount) and stands.any():
-            _, counts = self.start.with_standing(self.standing).tried(self.standing[:1], count_inner=True)
+            _, counts = self.start.with_standing(self.standing).send_down(self.standing[:1], count_inner=True)
             tests = tree.tests.with_columns(parent=self.parent.head(-1), branch=self.branch.head(-1))
             tree = replace(tree, tests=tests, counts=counts)
-        return tree.keeping(stands)
+        return tree.keep_tests(stands)
 
     def _judge_ready_tests(self) -> bool:
+        """Prune, raise or keep each test whose children have been judged. Return whether there was any."""
         waits = (self.judge == self.test) & (self.test != self.none)
-        is_ready = waits & ~self._marked(self.parent.filter(waits)) & ~self.is_held
+        is_ready = waits & ~self._mask_of(self.parent.filter(waits)) & ~self.is_held
         if not is_ready.any():
             return False
         owner = self.judge[self.leaves["test"]]
@@ -106,10 +108,10 @@ class Pruner(ABC):
         is_pruned = (as_leaf < as_is + _FOR_THE_SMALLER) & (as_leaf < as_raised + _FOR_THE_SMALLER)
         is_raised = ~is_pruned & (as_raised < as_is + _FOR_THE_SMALLER)
         if raising is not None and is_raised.any():
-            self.is_held |= self._marked(self.holds_back(scores.filter(is_raised), raising))
+            self.is_held |= self._mask_of(self.hold_back(scores.filter(is_raised), raising))
             is_raised &= ~self.is_held[test]
 
-        pruned, replaced = self._marked(test.filter(is_pruned)), self._marked(test.filter(is_raised))
+        pruned, replaced = self._mask_of(test.filter(is_pruned)), self._mask_of(test.filter(is_raised))
         self.leaves = self.leaves.filter(~(pruned | replaced)[owner])
         self._make_leaves(pruned, classes)
         if raising is not None and is_raised.any():
@@ -123,43 +125,43 @@ class Pruner(ABC):
         self.towards = self.branch[self.judge].zip_with(moves_up, self.towards)
         self.judge = self.parent[self.judge].zip_with(moves_up, self.judge)
 
-    def _marked(self, tests: pl.Series) -> pl.Series:
+    def _mask_of(self, tests: pl.Series) -> pl.Series:
         return scattered(self.none + 1, tests, pl.Series([True]), False)
 
     def _scores(self, leaves: pl.DataFrame) -> list[pl.DataFrame]:
-        """The classes at each owner; and its estimates as a leaf and as it is, and its heaviest branch."""
+        """Return two tables by owner: its class weights, and its estimates with its heaviest branch."""
         classes = leaves.lazy().group_by("owner", "label").agg(_weight.sum())
         scores = (
-            self.as_leaves(classes, "owner")
+            self.estimate_leaves(classes, "owner")
             .select("owner", as_leaf=_estimate)
-            .join(self.as_subtrees(leaves.lazy()).select("owner", as_is=_estimate), on="owner")
+            .join(self.estimate_subtrees(leaves.lazy()).select("owner", as_is=_estimate), on="owner")
             .join(self.branches_to_raise(leaves), on="owner", how="left")
         )
         return pl.collect_all([classes, scores], engine="in-memory")
 
-    def _try_raising(self, chosen: pl.DataFrame, leaves: pl.DataFrame) -> Raising | None:
+    def _try_raising(self, chosen: pl.DataFrame, leaves: pl.DataFrame) -> RaisingTrial | None:
         """Send the rows of each `owner` through the child that it has chosen, where that is not a leaf."""
         test, heavy_branch = chosen["owner"], chosen["towards"]
-        if self.flow is None or chosen.is_empty():
+        if self.rows is None or chosen.is_empty():
             return None
-        flow = self.flow.with_standing(self.standing)
-        heavy = scattered(self.none + 1, test, flow.routes.next_test(test, heavy_branch), self.none)
+        rows = self.rows.with_standing(self.standing)
+        heavy = scattered(self.none + 1, test, rows.routes.next_test(test, heavy_branch), self.none)
         if (heavy == self.none).all():
             return None
         entry = heavy[self.judge]
         towards_heavy = scattered(self.none + 1, test, heavy_branch, None)[self.judge]
         in_heavy = (self.towards == towards_heavy).fill_null(False)
-        if not flow.divides:  # With no shares to change, the child's own rows stay where they are.
+        if not rows.divides:  # With no shares to change, the child's own rows stay where they are.
             entry = entry.set(in_heavy, self.none)
-        flow, arrivals = flow.tried(entry)
+        rows, arrivals = rows.send_down(entry)
         arrivals = arrivals.select(self.leaves.columns)
-        if not flow.divides:
+        if not rows.divides:
             both = pl.concat([arrivals, leaves.filter(in_heavy[leaves["test"]]).select(arrivals.columns)])
             arrivals = both.group_by("test", "branch", "label").sum()
         owned = arrivals.with_columns(owner=self.judge[arrivals["test"]])
-        sums = self.as_subtrees(owned.lazy()).collect(engine="in-memory")
+        sums = self.estimate_subtrees(owned.lazy()).collect(engine="in-memory")
         estimate = scattered(self.none + 1, sums["owner"], sums["estimate"], None)
-        return Raising(flow, heavy, in_heavy, entry != self.none, arrivals, estimate)
+        return RaisingTrial(rows, heavy, in_heavy, entry != self.none, arrivals, estimate)
 
     def _make_leaves(self, pruned: pl.Series, classes: pl.DataFrame) -> None:
         classes = classes.filter(pruned[classes["owner"]])
@@ -169,9 +171,9 @@ class Pruner(ABC):
         self.home = self.parent[self.judge].zip_with(pruned[self.judge], self.home)
         self.standing = self.standing.set(pruned[self.standing], self.none)
 
-    def _raise(self, replaced: pl.Series, raising: Raising) -> None:
+    def _raise(self, replaced: pl.Series, raising: RaisingTrial) -> None:
         is_below = replaced[self.judge]
-        self.flow, self.has_raised = raising.flow.keeping(is_below & raising.was_sent, is_below), True
+        self.rows, self.has_raised = raising.rows.settle(is_below & raising.was_sent, is_below), True
         self.leaves = pl.concat(
             [self.leaves, raising.leaves.filter(is_below[raising.leaves["test"]])], rechunk=True
         )

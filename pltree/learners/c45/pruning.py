@@ -48,19 +48,12 @@ def collapse(tree: Skeleton) -> Skeleton:
         .select(pl.col("own") - pl.col("errors"))
         .collect(engine="in-memory")
         .to_series()
-        .to_list()
     )
-    parents = tree.tests["parent"].to_list()
-    for test in range(len(parents) - 1, 0, -1):
-        saved[parents[test]] += saved[test]
-    is_kept = [saved[0] > _ERRORS_WORTH_A_SPLIT]
-    for test in range(1, len(parents)):
-        is_kept.append(is_kept[parents[test]] and saved[test] > _ERRORS_WORTH_A_SPLIT)
-    return tree.keeping(pl.Series(is_kept))
+    return tree.cut_back([errors <= _ERRORS_WORTH_A_SPLIT for errors in tree.subtree_sums(saved)])
 
 
 def prune(tree: Skeleton, confidence: float, training: Dataset | None) -> Skeleton:
-    """Subtrees are raised only if given the `training` rows."""
+    """Prune by estimated errors. Subtrees are raised only if the `training` rows are given."""
     if tree.tests.is_empty():
         return tree
     pruner = _Pruner(tree, confidence, training)
@@ -73,7 +66,7 @@ class _Pruner(Pruner):
         super().__init__(tree, training)
         self._estimate = estimated_errors(_weight, pl.col("errors"), confidence)
 
-    def as_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+    def estimate_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
         return counts.group_by(keys).agg(_weight.sum(), errors=_errors).with_columns(estimate=self._estimate)
 
     def branches_to_raise(self, leaves: pl.DataFrame) -> pl.LazyFrame:

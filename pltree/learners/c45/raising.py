@@ -13,13 +13,7 @@ from pltree.learners.c45.skeleton import BRANCH_COUNTS, Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.model.routing.walk import Walk
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.kernels import (
-    Columns,
-    join_rows,
-    keep_rows,
-    positions,
-    repeated,
-)
+from pltree.runtime.kernels import Columns, join_rows, keep_rows, positions, repeated
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
@@ -41,17 +35,17 @@ _weight = pl.col("weight")
 
 
 @dataclass(frozen=True)
-class _Held:
-    """One shard's fragments."""
+class _ShardState:
+    """One shard's fragments, by how far each has come."""
 
     shard: Shard
-    codes: Store  # Of the tested features, for all of the shard's rows.
-    settled: Store  # At the last test that each reaches in the tree as it stands.
-    matrix: Store | None = None  # The codes of those that are being tried elsewhere, feature after feature.
-    moving: Store | None = None  # Those that are being tried, and are on their way down.
-    arrived: tuple[Store, ...] = ()  # Those that have reached a leaf.
+    codes: Store  # The codes of the tested features, for all of the shard's rows.
+    settled: Store  # Each fragment, at the last test that it reaches in the tree as it stands.
+    matrix: Store | None = None  # The codes of the fragments being sent down, feature after feature.
+    moving: Store | None = None  # The fragments that are still on their way down.
+    arrived: tuple[Store, ...] = ()  # The fragments that have reached a leaf.
 
-    def stored(self, fragments: Columns) -> Store:
+    def to_store(self, fragments: Columns) -> Store:
         return Store.of(fragments, self.codes.scratch)
 
     def __sizeof__(self) -> int:
@@ -61,110 +55,114 @@ class _Held:
 
 
 @dataclass(frozen=True)
-class Flow:
-    """The rows, and where they are in the tree. Trying some elsewhere changes nothing until it is kept."""
+class RoutedRows:
+    """The training rows and their places in the tree. Rows that are sent down move only on `settle`."""
 
-    held: Distributed[_Held]
+    state: Distributed[_ShardState]
     routes: SkeletonRoutes
     divides: bool  # Whether a tested feature has missing values.
 
     @classmethod
-    def of(cls, dataset: Dataset, tree: Skeleton) -> "Flow":
-        """All rows that have any weight, at the root."""
+    def of(cls, dataset: Dataset, tree: Skeleton) -> "RoutedRows":
+        """Put all the rows that have any weight at the root."""
         routes = SkeletonRoutes.of(tree, dataset)
         divides = any(dataset.encoding.features[feature].has_missing for feature in routes.features)
-        return cls(dataset.shards.map(partial(_hold, routes.recoding, divides)), routes, divides)
+        return cls(dataset.shards.map(partial(_start_at_root, routes.recoding, divides)), routes, divides)
 
-    def with_standing(self, standing: pl.Series) -> "Flow":
+    def with_standing(self, standing: pl.Series) -> "RoutedRows":
         return replace(self, routes=replace(self.routes, standing=standing))
 
-    def tried(self, entry: pl.Series, *, count_inner: bool = False) -> tuple["Flow", pl.DataFrame]:
+    def send_down(self, entry: pl.Series, *, count_inner: bool = False) -> tuple["RoutedRows", pl.DataFrame]:
         """Send the fragments at each test down from its `entry`, if it has one.
 
-        Gives the BRANCH_COUNTS of the leaves, and with `count_inner` those of the other branches too.
+        This also returns the BRANCH_COUNTS of the leaves, and with `count_inner` those of the other branches.
         """
         routes = self.routes
         if not self.divides and not count_inner:
-            held = self.held.map(partial(_send_all_the_way, routes, routes.to_last_test(), entry))
-            return replace(self, held=held), held.reduce(_count_arrived, _add_up)
+            state = self.state.map(partial(_send_all_the_way, routes, routes.to_last_test(), entry))
+            return replace(self, state=state), state.reduce(_count_arrived, _add_up)
         # The shares at a test depend on all shards, so each step down takes a pass.
-        held, found = self.held.map(partial(_set_out, routes, entry, self.divides)), []
+        state, found = self.state.map(partial(_start_sending, routes, entry, self.divides)), []
         while True:
-            counts, shares = _divide_counts(held.reduce(_count_moving, _add_up), routes)
+            counts, shares = _divide_counts(state.reduce(_count_moving, _add_up), routes)
             is_leaf = routes.next_test(counts["test"], counts["branch"]) == routes.nowhere
             found.append(counts if count_inner else counts.filter(is_leaf))
-            held = held.map(partial(_send_one_step, routes, shares))
+            state = state.map(partial(_send_one_step, routes, shares))
             if is_leaf.all():
-                return replace(self, held=held), pl.concat(found)
+                return replace(self, state=state), pl.concat(found)
 
-    def keeping(self, is_left: pl.Series, is_reached: pl.Series) -> "Flow":
-        """Drop the fragments at the tests that are left, for the tried ones at the tests that are reached."""
-        return replace(self, held=self.held.map(partial(_keep, is_left, is_reached)))
+    def settle(self, is_left: pl.Series, is_reached: pl.Series) -> "RoutedRows":
+        """Drop the fragments at tests marked `is_left`, and keep those sent to tests marked `is_reached`."""
+        return replace(self, state=self.state.map(partial(_settle, is_left, is_reached)))
 
     def arrivals(self, dataset: Dataset, leaves: pl.DataFrame) -> Rows:
-        """The tried fragments, with a node for each leaf that they reached, given by `test` and `branch`."""
+        """Return the fragments that were sent down, with a node for each `test` and `branch` in `leaves`."""
         is_weighted = self.divides or dataset.is_weighted
-        return Rows.made(dataset, self.held, partial(_at_leaves, leaves), len(leaves), weighted=is_weighted)
+        return Rows.made(dataset, self.state, partial(_at_leaves, leaves), len(leaves), weighted=is_weighted)
 
 
-def _hold(recoding: Recoding, divides: bool, shard: Shard) -> _Held:
+def _start_at_root(recoding: Recoding, divides: bool, shard: Shard) -> _ShardState:
     fragments = {"row": positions(shard.height), "test": repeated(0, shard.height, pl.UInt32)}
     fragments["y"] = shard.targets()
     if divides or "w" in shard.store:
         fragments["w"] = shard.weights()
         fragments = keep_rows(fragments, fragments["w"] > 0)
-    return _Held(shard, recoding.apply(shard), Store.of(fragments, shard.store.scratch))
+    return _ShardState(shard, recoding.apply(shard), Store.of(fragments, shard.store.scratch))
 
 
-def _at_leaves(leaves: pl.DataFrame, held: _Held) -> NodeRows:
-    arrived = pl.concat(pl.DataFrame(each.read(["row", "y", "w", "test", "branch"])) for each in held.arrived)
+def _at_leaves(leaves: pl.DataFrame, state: _ShardState) -> NodeRows:
+    arrived = pl.concat(
+        pl.DataFrame(each.read(["row", "y", "w", "test", "branch"])) for each in state.arrived
+    )
     rows = arrived.join(leaves.with_row_index("node"), on=["test", "branch"]).sort("node", "row").rechunk()
     runs = Runs.of_ids(rows["node"], len(leaves))
-    return NodeRows(held.shard, rows.drop("node", "test", "branch").to_dict(), runs)
+    return NodeRows(state.shard, rows.drop("node", "test", "branch").to_dict(), runs)
 
 
-def _entering(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, held: _Held) -> tuple[Columns, Matrix]:
-    """The fragments to be tried, at their entries. `rejoin` adds up those of one row at one entry."""
-    fragments = held.settled.read()
+def _fragments_at_entries(
+    routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, state: _ShardState
+) -> tuple[Columns, Matrix]:
+    """Move the fragments to their entries. `rejoin` adds up the fragments of one row at one entry."""
+    fragments = state.settled.read()
     fragments["test"] = entry[fragments["test"]]
     fragments = keep_rows(fragments, fragments["test"] != routes.nowhere)
     if rejoin:
         whole = pl.DataFrame(fragments).group_by("test", "row", maintain_order=True)
         fragments = whole.agg(pl.first("y"), pl.sum("w")).to_dict()
-    return fragments | {"place": positions(len(fragments["row"]))}, routes.matrix(
-        held.codes, fragments["row"]
-    )
+    row = fragments["row"]
+    return fragments | {"place": positions(len(row))}, routes.matrix(state.codes, row)
 
 
-def _send_all_the_way(routes: SkeletonRoutes, walk: Walk, entry: pl.Series, held: _Held) -> _Held:
-    fragments, codes = _entering(routes, entry, False, held)
+def _send_all_the_way(
+    routes: SkeletonRoutes, walk: Walk, entry: pl.Series, state: _ShardState
+) -> _ShardState:
+    fragments, codes = _fragments_at_entries(routes, entry, False, state)
     fragments["test"] = walk.descend(codes, fragments["place"], fragments["test"])
     fragments["branch"] = routes.branch_taken(codes, fragments.pop("place"), fragments["test"])["branch"]
-    return _Held(held.shard, held.codes, held.settled, arrived=(held.stored(fragments),))
+    return _ShardState(state.shard, state.codes, state.settled, arrived=(state.to_store(fragments),))
 
 
-def _set_out(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, held: _Held) -> _Held:
-    fragments, codes = _entering(routes, entry, rejoin, held)
-    matrix = held.stored({"stacked": codes.stacked})
-    return _Held(
-        held.shard, held.codes, held.settled, matrix, held.stored(_with_branches(routes, fragments, codes))
-    )
+def _start_sending(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, state: _ShardState) -> _ShardState:
+    fragments, codes = _fragments_at_entries(routes, entry, rejoin, state)
+    matrix = state.to_store({"stacked": codes.stacked})
+    moving = state.to_store(_with_branches(routes, fragments, codes))
+    return _ShardState(state.shard, state.codes, state.settled, matrix, moving)
 
 
 def _with_branches(routes: SkeletonRoutes, fragments: Columns, codes: Matrix) -> Columns:
     return fragments | routes.branch_taken(codes, fragments["place"], fragments["test"])
 
 
-def _send_one_step(routes: SkeletonRoutes, shares: pl.DataFrame, held: _Held) -> _Held:
-    assert held.moving is not None and held.matrix is not None
-    fragments, stacked = held.moving.read(), held.matrix["stacked"]
+def _send_one_step(routes: SkeletonRoutes, shares: pl.DataFrame, state: _ShardState) -> _ShardState:
+    assert state.moving is not None and state.matrix is not None
+    fragments, stacked = state.moving.read(), state.matrix["stacked"]
     if (is_missing := fragments.pop("is_missing")).any():
         fragments = divide(fragments, is_missing, shares, routes.nowhere)
     child = routes.next_test(fragments["test"], fragments["branch"])
     ends, codes = child == routes.nowhere, Matrix(stacked, len(stacked) // (len(routes.features) + 1))
     moving = _with_branches(routes, keep_rows(fragments | {"test": child}, ~ends), codes)
-    arrived = (*held.arrived, held.stored(keep_rows(fragments, ends)))
-    return replace(held, moving=held.stored(moving), arrived=arrived)
+    arrived = (*state.arrived, state.to_store(keep_rows(fragments, ends)))
+    return replace(state, moving=state.to_store(moving), arrived=arrived)
 
 
 def _count(fragments: Store, *more: str) -> pl.DataFrame:
@@ -174,13 +172,13 @@ def _count(fragments: Store, *more: str) -> pl.DataFrame:
     return groups.agg(n=pl.len().cast(pl.Int64), weight=weight).collect(engine="in-memory")
 
 
-def _count_arrived(held: _Held) -> pl.DataFrame:
-    return _count(held.arrived[0])
+def _count_arrived(state: _ShardState) -> pl.DataFrame:
+    return _count(state.arrived[0])
 
 
-def _count_moving(held: _Held) -> pl.DataFrame:
-    assert held.moving is not None
-    return _count(held.moving, "is_missing")
+def _count_moving(state: _ShardState) -> pl.DataFrame:
+    assert state.moving is not None
+    return _count(state.moving, "is_missing")
 
 
 def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
@@ -188,7 +186,7 @@ def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _divide_counts(counts: pl.DataFrame, routes: SkeletonRoutes) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The counts with the missing values shared out, and those shares."""
+    """Share the counts of missing values out among the branches. Return the counts and the shares."""
     is_missing = counts.drop_in_place("is_missing")
     if not is_missing.any():
         return counts, counts.clear()
@@ -215,10 +213,10 @@ def _divide_counts(counts: pl.DataFrame, routes: SkeletonRoutes) -> tuple[pl.Dat
     return whole.collect(engine="in-memory"), shares
 
 
-def _keep(is_left: pl.Series, is_reached: pl.Series, held: _Held) -> _Held:
-    settled = held.settled.read()
+def _settle(is_left: pl.Series, is_reached: pl.Series, state: _ShardState) -> _ShardState:
+    settled = state.settled.read()
     pieces = [keep_rows(settled, ~is_left[settled["test"]])]
-    for arrived in held.arrived:
-        tried = arrived.read(settled)
-        pieces.append(keep_rows(tried, is_reached[tried["test"]]))
-    return _Held(held.shard, held.codes, held.stored(join_rows(pieces)))
+    for arrived in state.arrived:
+        sent = arrived.read(settled)
+        pieces.append(keep_rows(sent, is_reached[sent["test"]]))
+    return _ShardState(state.shard, state.codes, state.to_store(join_rows(pieces)))

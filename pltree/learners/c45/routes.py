@@ -22,7 +22,7 @@ class Recoding:
 
     thresholds: Mapping[int, pl.Series]
     cut: pl.Series  # The last code that goes left at each test, or null if the test is by category.
-    n_codes: pl.Series  # For each feature.
+    n_codes: pl.Series  # The number of codes of each feature.
 
     @classmethod
     def of(cls, tests: pl.DataFrame, encoding: Encoding) -> "Recoding":
@@ -47,19 +47,19 @@ class Recoding:
 
 @dataclass(frozen=True)
 class SkeletonRoutes:
-    """The nodes of its flat trees are the skeleton's tests.
+    """The lookups that lead a row from test to test of a skeleton, while pruning changes it.
 
-    The number after the last test stands for none.
+    The nodes of its flat trees are the skeleton's tests. The number after the last test stands for no test.
     """
 
     recoding: Recoding
-    features: list[int]  # Those that some test is on, which are the columns of the flat trees.
+    features: list[int]  # The tested features, which are the columns of the flat trees.
     n_branches: pl.Series
-    branches: FlatTrees  # Its tests lead to the numbers of their branches, and not to nodes.
-    to_branch: Walk  # Over `branches`.
+    branches: FlatTrees  # These tests lead to the numbers of their branches, and not to nodes.
+    to_branch: Walk  # The walk over `branches`.
     is_by_code: pl.Series | None  # The tests whose branch b takes the code b + 1. They list none.
     links: pl.DataFrame  # Each `child` test as the tree was grown, with its parent `node` and its `branch`.
-    to_child: Lookup  # The same, by the `_key` of a test and a branch.
+    to_child: Lookup  # The child in `links`, by the `_key` of a test and a branch.
     standing: pl.Series  # The test that now stands in the place of each: itself, a raised one, or none.
 
     @classmethod
@@ -103,11 +103,11 @@ class SkeletonRoutes:
         return len(self.n_branches)
 
     def matrix(self, codes: Store, row: pl.Series) -> Matrix:
-        """The `recoding`'s codes of the tested features, in some rows."""
+        """Gather the `recoding`'s codes of the tested features for some rows."""
         return code_matrix([codes[code_name(feature)][row] for feature in self.features], len(row))
 
     def branch_taken(self, codes: Matrix, row: pl.Series, test: pl.Series) -> Columns:
-        """Each row's `branch` at its test, and whether its value there `is_missing`."""
+        """Find each row's `branch` at its test, and whether its value there `is_missing`."""
         code = cast_unchecked(self.to_branch.codes(codes, row, test), pl.UInt32)
         branch, is_missing = self.to_branch.child(test, code), code == 0
         if self.is_by_code is not None:
@@ -135,5 +135,5 @@ class SkeletonRoutes:
 
 
 def _key(n_branches: pl.Series, test: pl.Series, branch: pl.Series) -> pl.Series:
-    """A number for each branch of each test."""
+    """Number all the branches of all the tests in one sequence."""
     return sums_before(n_branches.cast(pl.UInt64))[test] + branch

@@ -4,11 +4,13 @@ A leaf is a branch that leads to no test, so an empty one costs nothing. The bra
 Unless the categories are grouped, branch b of a nominal test takes the code b + 1.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
+from pltree.edit.collapse import surviving_nodes
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.grown import Grown
 from pltree.engine.splitter import SPLITS
@@ -40,7 +42,7 @@ class Skeleton:
 
     @classmethod
     def of(cls, grown: Grown, encoding: Encoding) -> "Skeleton":
-        """With a branch for every category of a nominal feature."""
+        """Make C4.5's skeleton, in which a nominal test has a branch for every category of its feature."""
         nodes, tests, listed = grown.nodes, grown.tests, grown.categories
         child = grown.first_children()[listed["node"]] + listed["branch"]
         nodes = nodes.with_columns(branch=nodes["branch"].clone().scatter(child, listed["code"] - 1))
@@ -50,7 +52,7 @@ class Skeleton:
 
     @classmethod
     def grouped(cls, grown: Grown) -> "Skeleton":
-        """With the branches as they were grown. Several trees give several tests with no parent."""
+        """Make C5.0's skeleton, whose branches are as they were grown. Each grown tree gives one root."""
         nodes, tests, listed, node = grown.nodes, grown.tests, grown.categories, grown.classes["node"]
         test = scattered(nodes.height, tests["node"], positions(tests.height), None)
         parent, branch, classes = test[nodes["parent"]], nodes["branch"], grown.classes.drop("node")
@@ -61,10 +63,10 @@ class Skeleton:
             listed.select(test[listed["node"]].alias("test"), "code", "branch"),
         )
 
-    def keeping(self, is_kept: pl.Series) -> "Skeleton":
-        """The parent of each test that is kept must be kept too."""
+    def keep_tests(self, is_kept: pl.Series) -> "Skeleton":
+        """Keep only the marked tests, and renumber them. The parent of a marked test must be marked too."""
         kept = is_kept.arg_true()
-        # One place more, for the parent that pruning gives to the root.
+        # The extra place is for the parent that pruning gives to the root, which stands for no test.
         number = scattered(len(is_kept) + 1, kept, positions(len(kept)), None)
         tests = self.tests[kept]
 
@@ -78,8 +80,20 @@ class Skeleton:
             None if self.groups is None else renumbered(self.groups),
         )
 
+    def cut_back(self, becomes_leaf: Sequence[bool]) -> "Skeleton":
+        """Remove the marked tests, and every test below them."""
+        survives = pl.Series(surviving_nodes(self.tests["parent"], becomes_leaf), dtype=pl.Boolean)
+        return self.keep_tests(survives & ~pl.Series(becomes_leaf, dtype=pl.Boolean))
+
+    def subtree_sums(self, by_test: pl.Series) -> list[float]:
+        """Add up an amount over each test and all the tests below it."""
+        parents, sums = self.tests["parent"].to_list(), by_test.to_list()
+        for test in range(len(parents) - 1, 0, -1):
+            sums[parents[test]] += sums[test]
+        return sums
+
     def depths(self) -> pl.Series:
-        """Of each test. Every step doubles how far up the ancestors have been counted."""
+        """Find each test's depth. Every step doubles how far up the ancestors have been counted."""
         above = self.tests["parent"]
         depth = above.is_not_null().cast(pl.UInt32)
         while above.null_count() < len(above):
@@ -87,7 +101,7 @@ class Skeleton:
         return depth
 
     def to_grown(self) -> Grown:
-        """With a node for every branch, the empty ones too."""
+        """Convert the tree to the engine's form, with a node for every branch, even an empty one."""
         tests, families = self.tests, Runs.of_sizes(self.tests["n_branches"])
         first_child, test, branch = families.starts + 1, families.ids, families.ranks
         node = (first_child[tests["parent"]] + tests["branch"]).fill_null(0)

@@ -23,13 +23,13 @@ SLACK = 1e-6  # Weights, or bits, that differ by less than this are equal.
 FEATURES = pl.Schema(
     {
         "feature": pl.UInt32(),  # There is a row for every feature.
-        "n_categories": pl.UInt32(),  # In the whole training set. Null for an ordered feature.
-        "training_weight": pl.Float64(),  # The same in every row.
+        "n_categories": pl.UInt32(),  # Its categories in the whole training set, or null if it is ordered.
+        "training_weight": pl.Float64(),  # The weight of the training set, repeated in every row.
     }
 )
 
-_BELOW_AVERAGE = 1e-3
-_MANY_VALUES = 0.3  # Categories for each unit of training weight.
+_BELOW_AVERAGE = 1e-3  # An eligible candidate's gain may be this far below the average gain.
+_MANY_VALUES = 0.3  # So many categories for each unit of training weight count as very many.
 _LEAST_SIDE_SHARE, _LEAST_SIDE_CAP = 0.1, 25.0
 
 _node, _gain, _ratio, _node_weight = (pl.col(name) for name in ("node", "gain", "gain_ratio", "node_weight"))
@@ -53,8 +53,11 @@ class DividingSplitter(Splitter):
     )
 
     def with_ratios(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame, n_choices: pl.Expr) -> pl.LazyFrame:
-        """With `gain` and `split_information` in bits, the `gain_ratio`, and whether it `is_first`: the best
-        of its feature at its node. A cut is charged the bits that it takes to name one of `n_choices`."""
+        """Add `gain` and `split_information` in bits, the `gain_ratio`, and `is_first`.
+
+        A candidate `is_first` if it is the best of its feature at its node. A cut is charged the bits that it
+        takes to name one of `n_choices`.
+        """
         table, information = ("node", "feature"), pl.col("split_information")
         is_near_best = plan.is_near_best(*map(pl.col, table))
         bits = pl.when(_is_cut).then(_gain * pl.col("impurity")).otherwise(_gain)
@@ -132,7 +135,7 @@ class RatioSplitter(DividingSplitter):
         return plan.first_of_each_node(eligible.filter(plan.is_near_best(_node, tolerance=SLACK)), "feature")
 
     def judged(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-        """`with_ratios`, and whether each candidate `is_eligible`."""
+        """Add the columns of `with_ratios`, and whether each candidate `is_eligible`."""
         is_valid = pl.col("is_first") & (~_is_cut | (_gain >= SLACK))
         average = pl.when(is_valid & pl.col("counts_in_average")).then(_gain).mean().over("node")
         # A ratio counts only with about the average gain, or a split that parts off a few rows would win.
@@ -151,7 +154,7 @@ class RatioSplitter(DividingSplitter):
 
 
 def every_candidate(node: OneNode, splitter: DividingSplitter) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """One node's candidates, with every admissible cut among them, and the node as NODES."""
+    """Return one node's candidates, with every admissible cut among them, and the node as NODES."""
     nodes = node.summary.with_columns(least_rows=1, tolerance=splitter.tolerance)
     nothing = splitter.no_candidates(node.value_dtype).lazy()
     found = pl.concat(

@@ -14,15 +14,15 @@ from pltree.runtime.threads import in_threads
 
 _WIDEST_GAP = 1e-5
 _GAP_OF_RANGE = 1e-3
-_GAP_IN_ROWS = 2  # Times the mean distance from a row to the next.
+_GAP_IN_ROWS = 2  # The gap is at most this many times the mean distance from a row to the next.
 _SAMPLE_ROWS = 2_000
 
 
 def gap_for(values: pl.Expr, usual: pl.Expr, n_rows: pl.Expr | int) -> pl.Expr:
-    """Floats are cut only where they differ by more than this, so that rounding errors are not cut.
+    """Find the gap by which two floats must differ to be cut apart, so that rounding errors are not cut.
 
-    It is less for a tiny range, and where many rows lie so close that hardly any cut would be left. The
-    `usual` values show that, without their outer tenths, which may hold a far-off code.
+    The gap is smaller for a tiny range, and where many rows lie so close that hardly any cut would be left.
+    Closeness is judged by the `usual` values without their outer tenths, which may hold a far-off code.
     """
     finite, usual = (each.filter(each.is_finite()).cast(pl.Float64) for each in (values, usual))
     middle = usual.unique().quantile(0.9, "higher") - usual.unique().quantile(0.1, "lower")
@@ -80,7 +80,7 @@ def _midpoints(cuts: pl.DataFrame, dtype: pl.DataType) -> pl.Series:
 
 
 def _largest_up_to(limits: Mapping[int, pl.Series], threads: int, shard: Shard) -> pl.Series:
-    """Null where this shard has no value up to the limit."""
+    """Find the shard's largest value up to each limit, or null where it has none."""
 
     def find(feature: int) -> pl.Series:
         if shard.encoding.features[feature].kind == "quantile":

@@ -17,21 +17,21 @@ import polars as pl
 from pltree.dataset.dataset import Shard
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c50.builder import TreeBuilder
-from pltree.learners.c50.classifying import Classifier
+from pltree.learners.c50.classifying import SkeletonClassifier
 from pltree.learners.c50.finishing import leaves_of
 from pltree.learners.c50.rules.building import Rules, build_rules
 from pltree.model.likeliest import cheapest
 from pltree.runtime.kernels import Columns, frame_of, larger, repeated, true_positions
 
-BYTES_PER_ROW, BYTES_PER_TRIAL = 16, 6  # What those columns take, with one more copy of the weight.
+BYTES_PER_ROW, BYTES_PER_TRIAL = 16, 6  # These columns and a copy of the weight take so much.
 
-_SIZE_ALLOWED = 1.1  # Times the first tree's.
+_SIZE_ALLOWED = 1.1  # A later tree may have this many times the leaves of the first.
 _NO_ERRORS, _TOO_MANY_ERRORS = 0.1, 0.49
 _LEAST_WEIGHT = 1e-3
 _ROWS_TO_SIT_OUT, _WEIGHT_TO_SIT_OUT = 4001, 0.2
 _LEAST_MEMBERS = 3
 
-# For a few of some rows at a time: those rows, the class that a trial gives each, and how confidently.
+# Such a function yields slices of the given rows, with a trial's class and confidence for each row.
 Answers = Callable[[Shard, pl.Series], Iterator[tuple[pl.Series, pl.Series, pl.Series]]]
 
 
@@ -44,17 +44,17 @@ class Trial(NamedTuple):
         return self.tree.tests.is_empty() if self.rules is None else self.rules.table.is_empty()
 
 
-class _TrialResult(NamedTuple):
-    """Of the rows that have not been dropped."""
+class _TrialTotals(NamedTuple):
+    """How one trial did on the rows that have not been dropped."""
 
     n_rows: int
     n_wrong: int
-    wrong: float  # The weight of those that the trial got wrong.
+    wrong: float  # The weight of the rows that the trial got wrong.
     right: float
 
 
 def boost(builder: TreeBuilder, n_trials: int, *, with_rules: bool) -> list[Trial]:
-    """The trials that are kept. One trial is no boosting."""
+    """Run the trials, and return those that are kept. With one trial, this builds a plain model."""
     trials: list[Trial] = []
     factors, always_right = builder.class_factors, builder.least_factor
     for number in range(1, n_trials + 1):
@@ -63,19 +63,21 @@ def boost(builder: TreeBuilder, n_trials: int, *, with_rules: bool) -> list[Tria
         if number == n_trials:
             break
         if trial.rules is None:
-            answers: Answers = partial(_answers_of_tree, Classifier.of(tree, builder.dataset, builder.costs))
+            answers: Answers = partial(
+                _answers_of_tree, SkeletonClassifier.of(tree, builder.dataset, builder.costs)
+            )
         else:
             answers = trial.rules.answers
         dataset = builder.dataset.with_columns(partial(_with_votes, answers, number, n_trials))
         by_shard = dataset.shards.collect(partial(_totals, number, factors))
-        totals = _TrialResult(*map(sum, zip(*by_shard, strict=True)))
+        totals = _TrialTotals(*map(sum, zip(*by_shard, strict=True)))
         if totals.wrong < _NO_ERRORS:
             break
         is_useless = totals.wrong / totals.n_rows >= _TOO_MANY_ERRORS or not totals.right
         if is_useless or (number > 1 and trial.is_trivial):
             del trials[max(1, number - 1) :]
             break
-        shift = _Shift.of(totals)
+        shift = _WeightShift.of(totals)
         always_right *= shift.of_right
         sits_out = dataset.n_rows > _ROWS_TO_SIT_OUT and always_right <= _WEIGHT_TO_SIT_OUT
         if number == 1:
@@ -90,15 +92,15 @@ def boost(builder: TreeBuilder, n_trials: int, *, with_rules: bool) -> list[Tria
 
 
 @dataclass(frozen=True)
-class _Shift:
+class _WeightShift:
     """Moves a quarter of the right rows' lead in weight to the wrong ones, and brings the mean to 1."""
 
     scale: float
-    added: float  # To each wrong row alike, whatever its weight.
+    added: float  # This weight is added to each wrong row alike, whatever it weighs.
     of_right: float
 
     @classmethod
-    def of(cls, totals: _TrialResult) -> "_Shift":
+    def of(cls, totals: _TrialTotals) -> "_WeightShift":
         moved, scale = (totals.right - totals.wrong) / 4, totals.n_rows / (totals.right + totals.wrong)
         return cls(scale, moved / totals.n_wrong, scale * (1 - moved / totals.right))
 
@@ -110,7 +112,7 @@ class _Shift:
 
 
 def _answers_of_tree(
-    classifier: Classifier, shard: Shard, rows: pl.Series
+    classifier: SkeletonClassifier, shard: Shard, rows: pl.Series
 ) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
     decision, cost = classifier.blend.decision, pl.col("cost")
 
@@ -127,6 +129,7 @@ def _answers_of_tree(
 
 
 def _with_votes(answers: Answers, number: int, n_trials: int, shard: Shard) -> Columns:
+    """Make the columns of votes after trial `number`, and drop the rows that can no longer be right."""
     y, weight, store = shard.targets(), shard.weights(), shard.store
     label, sure = y.clone(), repeated(0.0, shard.height, pl.Float32)
     for rows, own_label, own_sure in answers(shard, true_positions(weight > 0)):
@@ -142,11 +145,11 @@ def _with_votes(answers: Answers, number: int, n_trials: int, shard: Shard) -> C
     return {f"label{number}": label, f"sure{number}": sure, "own": own, "most": most, "w": weight}
 
 
-def _totals(number: int, class_factors: pl.Series | None, shard: Shard) -> _TrialResult:
+def _totals(number: int, class_factors: pl.Series | None, shard: Shard) -> _TrialTotals:
     weight = shard.weights() * _factor(class_factors, shard)
     is_wrong = _is_wrong(number, shard) & (weight > 0)
     wrong, right = (float(weight.filter(each).sum()) for each in (is_wrong, ~is_wrong))
-    return _TrialResult(int((weight > 0).sum()), int(is_wrong.sum()), wrong, right)
+    return _TrialTotals(int((weight > 0).sum()), int(is_wrong.sum()), wrong, right)
 
 
 def _is_wrong(number: int, shard: Shard) -> pl.Series:

@@ -32,7 +32,7 @@ class TreeBuilder:
     costs: Costs | None
     class_factors: pl.Series | None  # See `costs.class_factors`. The dataset's weights are without them.
     report: Report | None
-    has_bar: bool = True  # Winnowing's trees have none.
+    has_bar: bool = True  # Whether a split's gain must reach the splitter's bar. In winnowing it need not.
     leaves_per_weight: float | None = None  # Set for the later trees in boosting, which are never regrown.
     sitting_out: float = 0.0  # Rows of no more weight than this take part only in pruning.
 
@@ -45,22 +45,22 @@ class TreeBuilder:
         return self.min_samples_leaf * self.least_factor
 
     def with_features(self, kept: list[int]) -> "TreeBuilder":
-        """With no feature at all, the tree is its root."""
+        """Return a builder that uses only these features. With none at all, its tree is a single leaf."""
         return replace(self, dataset=self.dataset.with_features(kept)) if kept else replace(self, max_depth=0)
 
     def tree(self) -> Skeleton:
-        tree = self.pruned_locally(self.unpruned())
+        tree = self.prune_locally(self.unpruned())
         return self.tidied(tree if self.costs else prune_globally(tree, self.dataset.n_rows))
 
     def unpruned(self) -> Skeleton:
         rows = Rows.at_roots(self.dataset)
-        counted = rows.map(partial(_weighed, None, 0.0)) if rows.is_weighted else rows
+        counted = rows.map(partial(_weigh_rows, None, 0.0)) if rows.is_weighted else rows
         root = Entropy.of(rows).summarize(counted).classes.drop("node")
         del counted
-        return replace(self._collapsed(rows, None), root=root)
+        return replace(self._grow_and_collapse(rows, None), root=root)
 
-    def pruned_locally(self, tree: Skeleton) -> Skeleton:
-        regrow = self._collapsed if self.leaves_per_weight is None else None
+    def prune_locally(self, tree: Skeleton) -> Skeleton:
+        regrow = self._grow_and_collapse if self.leaves_per_weight is None else None
         return LocalPruning(
             self.dataset, self.confidence, self.least_weight, self.class_factors, regrow
         ).prune(tree)
@@ -68,9 +68,9 @@ class TreeBuilder:
     def tidied(self, tree: Skeleton) -> Skeleton:
         return tidy(tree, self.dataset.encoding, self.costs)
 
-    def _collapsed(self, rows: Rows, depths: pl.Series | None) -> Skeleton:
+    def _grow_and_collapse(self, rows: Rows, depths: pl.Series | None) -> Skeleton:
         if rows.is_weighted or self.dataset.encoding.has_missing or self.class_factors is not None:
-            rows = rows.map(partial(_weighed, self.class_factors, self.sitting_out), is_weighted=True)
+            rows = rows.map(partial(_weigh_rows, self.class_factors, self.sitting_out), is_weighted=True)
         grown = grow(rows, self._rule(rows), self.report, depths)
         del rows
         tests = grown.tests.with_columns(root=grown.nodes["root"][grown.tests["node"]])
@@ -106,11 +106,11 @@ class TreeBuilder:
 
 
 def class_weights(root: pl.DataFrame, n_classes: int) -> pl.Series:
-    """The weight of every class, from the `label` and `weight` of those that are present."""
+    """List the weight of every class, from the `label` and `weight` of the classes that are present."""
     return scattered(n_classes, root["label"], root["weight"], 0.0)
 
 
-def _weighed(class_factors: pl.Series | None, sitting_out: float, rows: NodeRows) -> NodeRows:
+def _weigh_rows(class_factors: pl.Series | None, sitting_out: float, rows: NodeRows) -> NodeRows:
     weight = rows.columns["w"] if "w" in rows.columns else repeated(1.0, rows.runs.n_rows, pl.Float64)
     weight = weight if class_factors is None else weight * class_factors[rows.columns["y"]]
     return rows.with_weights(weight.set(weight <= sitting_out, 0.0))

@@ -21,15 +21,15 @@ _weight = pl.col("weight")
 
 
 @dataclass(frozen=True)
-class Classifier:
+class SkeletonClassifier:
     recoding: Recoding
-    features: list[int]  # Those that the walk reads.
+    features: list[int]  # The features that the walk reads.
     walk: Walk
     is_leaf: pl.Series
     blend: Blend
 
     @classmethod
-    def of(cls, tree: Skeleton, dataset: Dataset, costs: Costs | None) -> "Classifier":
+    def of(cls, tree: Skeleton, dataset: Dataset, costs: Costs | None) -> "SkeletonClassifier":
         grown, recoding = tree.to_grown(), Recoding.of(tree.tests, dataset.encoding)
         flat, features = grown.flat(recoding.cut, recoding.n_codes, None)
         nodes, counts = grown.nodes, grown.classes.select("node", "weight", class_id="label")
@@ -55,7 +55,7 @@ class Classifier:
     def answers(
         self, codes: Store, rows: pl.Series, answer: OfShares, hidden: int | None = None
     ) -> pl.Series:
-        """For some rows of the `recoding`'s codes. The `hidden` feature is taken to be missing in all."""
+        """Answer for some rows of the `recoding`'s codes. The `hidden` feature counts as missing in all."""
         by_node = answer(self.blend.shares.rename({"node": "row"}))
         found = [by_node.clear()]
         for start in range(0, len(rows), _ROWS_AT_ONCE):

@@ -25,7 +25,7 @@ def check_costs(costs: object) -> None:
 
 
 def cost_matrix(costs: CostOption | None, classes: list[Any]) -> Costs | None:
-    """None if every mistake costs 1."""
+    """Make the matrix of costs by predicted and actual class, or return None if every mistake costs 1."""
     given = costs or {}
     if unknown := [label for pair in given for label in pair if label not in classes]:
         raise OptionError(

@@ -42,31 +42,28 @@ def prune_globally(tree: Skeleton, n_rows: int) -> Skeleton:
     parents, leaves = tree.tests["parent"].to_list(), leaves_of(tree)
     own = leaves.group_by("test").agg(pl.sum("errors"), size=pl.len())
     below, size = (
-        scattered(len(parents), own["test"], own[name], 0).to_list() for name in ("errors", "size")
+        tree.subtree_sums(scattered(len(parents), own["test"], own[name], 0)) for name in ("errors", "size")
     )
-    for test in range(len(parents) - 1, 0, -1):
-        below[parents[test]] += below[test]
-        size[parents[test]] += size[test]
     added = (likeliest_labels(tree.counts, "test")["errors"] - pl.Series(below, dtype=pl.Float64)).to_list()
     budget = math.sqrt(max(0, below[0] * (1 - below[0] / n_rows)))
-    links = _Links(parents, added, size)
+    links = _WeakestLinks(parents, added, size)
     while budget > 0 and (weakest := links.weakest(budget)):
         if (budget := budget - sum(added[test] for test in weakest)) < -_TIE:
             break
         for test in weakest:
             links.cut(test)
-    return tree.keeping(pl.Series(list(map(links.stands, range(len(parents))))))
+    return tree.cut_back(links.is_cut)
 
 
-class _Links:
-    """For each test, the errors that cutting it would add, and the size of its subtree."""
+class _WeakestLinks:
+    """The state of global pruning: the errors that cutting each test would add, and its number of leaves."""
 
-    def __init__(self, parents: list[int], added: list[float], size: list[int]) -> None:
-        self._parents, self._added, self._size, self._is_cut = parents, added, size, [False] * len(parents)
+    def __init__(self, parents: list[int], added: list[float], size: list[float]) -> None:
+        self._parents, self._added, self._size, self.is_cut = parents, added, size, [False] * len(parents)
         self._heap = sorted((self._strength(test), test) for test in range(len(parents)))
 
     def weakest(self, budget: float) -> list[int]:
-        """The tests within the budget that add the fewest errors for each leaf saved, less nested ones.
+        """Find the outermost tests within the budget that add the fewest errors for each leaf saved.
 
         A test beyond the budget is dropped for good: a cut below it lowers its errors and the budget alike.
         """
@@ -74,20 +71,20 @@ class _Links:
         least = math.inf
         while self._heap and self._heap[0][0] <= least + _TIE:
             strength, test = heapq.heappop(self._heap)
-            if strength == self._strength(test) and self._added[test] <= budget + _TIE and self.stands(test):
+            if strength == self._strength(test) and self._added[test] <= budget + _TIE and self._stands(test):
                 least = min(least, strength)
                 tied.add(test)
         return [test for test in tied if tied.isdisjoint(self._above(test))]
 
     def cut(self, test: int) -> None:
-        self._is_cut[test] = True
+        self.is_cut[test] = True
         for above in self._above(test):
             self._added[above] -= self._added[test]
             self._size[above] -= self._size[test] - 1
             heapq.heappush(self._heap, (self._strength(above), above))
 
-    def stands(self, test: int) -> bool:
-        return not any(self._is_cut[each] for each in (test, *self._above(test)))
+    def _stands(self, test: int) -> bool:
+        return not any(self.is_cut[each] for each in (test, *self._above(test)))
 
     def _strength(self, test: int) -> float:
         return self._added[test] / max(1, self._size[test] - 1)
@@ -106,7 +103,7 @@ def tidy(tree: Skeleton, encoding: Encoding, costs: Costs | None) -> Skeleton:
     """
     if tree.tests.is_empty():
         return tree
-    tests, groups = tree.tests, _all_groups(tree, encoding)
+    tests, groups = tree.tests, _list_all_groups(tree, encoding)
     labels = {(test, branch): label for test, branch, label, *_ in branch_labels(tree, costs).rows()}
     child = {(parent, branch): test for test, (parent, branch) in enumerate(tests["parent", "branch"].rows())}
     facts, is_kept = tests["parent", "branch", "feature", "label"].rows(), [True] * tests.height
@@ -134,7 +131,7 @@ def tidy(tree: Skeleton, encoding: Encoding, costs: Costs | None) -> Skeleton:
 
     filled = tree.counts.filter(_weight.sum().over("test", "branch") >= EMPTY)
     if encoding.has_missing:
-        merged = _merged_with_divided_rows(renumbered(_with_divided_rows(filled, tree), "test"))
+        merged = _sum_merged_branches(renumbered(_with_divided_rows(filled, tree), "test"))
     else:
         merged = renumbered(filled, "test").group_by("test", "branch", "label").sum()
     return Skeleton(
@@ -142,11 +139,11 @@ def tidy(tree: Skeleton, encoding: Encoding, costs: Costs | None) -> Skeleton:
         merged,
         tree.root,
         moved.select("test", code=codes, branch="new").explode("code", empty_as_null=False),
-    ).keeping(pl.Series(is_kept))
+    ).keep_tests(pl.Series(is_kept))
 
 
 def _with_divided_rows(counts: pl.DataFrame, tree: Skeleton) -> pl.DataFrame:
-    """Adds `n_divided` to some of the tree's counts: how many of the `n` rows were divided at that test.
+    """Add `n_divided` to some of the tree's counts: how many of the `n` rows were divided at that test.
 
     Such a row is counted on every branch that gets a share, so the branches have more rows than the test.
     """
@@ -164,21 +161,22 @@ def _with_divided_rows(counts: pl.DataFrame, tree: Skeleton) -> pl.DataFrame:
     return counts.join(divided, on=["test", "branch", "label"], how="left", maintain_order="left")
 
 
-def _merged_with_divided_rows(counts: pl.DataFrame) -> pl.DataFrame:
-    """The counts of each branch added up. Merged branches have the same divided rows, which count once."""
+def _sum_merged_branches(counts: pl.DataFrame) -> pl.DataFrame:
+    """Add up the counts of merged branches. They have the same divided rows, which count only once."""
     n_divided = pl.col("n_divided").fill_null(0)
     n = pl.sum("n") - n_divided.sum() + n_divided.max()
     return counts.group_by("test", "branch", "label").agg(n, _weight.sum())
 
 
-def _all_groups(tree: Skeleton, encoding: Encoding) -> dict[int, list[list[int]]]:
-    """The codes on each branch of each nominal test. Its last has all others that can come so far."""
+def _list_all_groups(tree: Skeleton, encoding: Encoding) -> dict[int, list[list[int]]]:
+    """List the codes on each branch of each nominal test. The last has all others that can reach it."""
     assert tree.groups is not None
     listed: dict[tuple[int, int], list[int]] = defaultdict(list)
     for test, code, branch in tree.groups.iter_rows():
         listed[test, branch].append(code)
     groups: dict[int, list[list[int]]] = {}
-    possible: list[dict[int, list[int]]] = []  # At each test, for the features that are tested above it.
+    # For each test, the codes that can reach it of each feature tested above.
+    possible: list[dict[int, list[int]]] = []
     tests = tree.tests["parent", "branch", "feature", "n_branches"].rows()
     for test, (parent, branch, feature, count) in enumerate(tests):
         possible.append({} if parent is None else possible[parent])

@@ -84,7 +84,7 @@ class C50(Learner[AnyFitted]):
         weights = class_weights(Entropy.of(rows).summarize(rows).classes, len(classes))
         del rows
         if dataset.is_weighted:
-            dataset = dataset.with_columns(partial(_divided, float(weights.sum()) / dataset.n_rows))
+            dataset = dataset.with_columns(partial(_divide_weights, float(weights.sum()) / dataset.n_rows))
         leaf, factors = float(self.min_samples_leaf), class_factors(costs, weights)
         builder = TreeBuilder(dataset, float(self.confidence), leaf, self.max_depth, costs, factors, report)
         if self.winnow:
@@ -108,7 +108,7 @@ class C50(Learner[AnyFitted]):
 
 
 def _check_categories(dataset: Dataset) -> None:
-    """A split may have a branch for every category."""
+    """Refuse a feature whose split might not fit in memory, since it may have a branch for every category."""
     most = dataset.budget.counts // _COUNTS_PER_CATEGORY
     nominal = (codes for codes in dataset.encoding.features if codes.feature.nominal)
     if names := [codes.feature.name for codes in nominal if len(codes.values) > most]:
@@ -118,7 +118,7 @@ def _check_categories(dataset: Dataset) -> None:
         )
 
 
-def _divided(mean: float, shard: Shard) -> Columns:
+def _divide_weights(mean: float, shard: Shard) -> Columns:
     return {"w": shard.weights() / mean}
 
 

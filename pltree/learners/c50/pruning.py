@@ -19,7 +19,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Dataset
 from pltree.engine.rows import Rows
-from pltree.learners.c45.pruner import Pruner, Raising
+from pltree.learners.c45.pruner import Pruner, RaisingTrial
 from pltree.learners.c45.pruning import limit_with_no_errors, wilson_limit
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
@@ -38,7 +38,8 @@ _DEVIATES += [(0.4, 0.25), (1, 0)]
 
 _weight, _label = pl.col("weight"), pl.col("label")
 
-# From some rows and their nodes' depths, to collapsed trees whose first tests have their node as `root`.
+# Such a function grows collapsed trees from some rows and their nodes' depths. Each test names its tree's
+# node as `root`.
 Regrow = Callable[[Rows, pl.Series], Skeleton]
 
 
@@ -59,7 +60,7 @@ def estimated_errors(weight: pl.Expr, errors: pl.Expr, confidence: float) -> pl.
 
 
 def likeliest_labels(counts: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """For each group of counts in order, its `weight`, its `errors` and its first heaviest `label`."""
+    """For each group of counts in order, find its `weight`, its `errors` and its first heaviest `label`."""
     classes = sum_by_keys(counts.select(*keys, "label", "weight"), "weight")
     groups, weight = Runs.of_equal(*classes[keys]), classes["weight"]
     total, top = groups.sum(weight), groups.max(weight)
@@ -78,15 +79,13 @@ def collapse(tree: Skeleton) -> Skeleton:
     sums = filled_branches(tree).group_by("test").agg(pl.sum("errors"))
     errors = own["errors"].to_list()
     below = scattered(len(parents), sums["test"], sums["errors"], 0.0).to_list()
-    is_kept = [False] * len(parents)
+    becomes_leaf = [False] * len(parents)
     for test in reversed(range(len(parents))):
-        is_kept[test] = below[test] < _NEARLY_ALL * errors[test]
-        if is_kept[test] and parents[test] is not None:
+        becomes_leaf[test] = below[test] >= _NEARLY_ALL * errors[test]
+        if not becomes_leaf[test] and parents[test] is not None:
             below[parents[test]] -= errors[test] - below[test]
-    for test, parent in enumerate(parents):
-        is_kept[test] &= parent is None or is_kept[parent]
     tree = replace(tree, tests=tree.tests.with_columns(own["label"]))
-    return tree.keeping(pl.Series(is_kept, dtype=pl.Boolean))
+    return tree.cut_back(becomes_leaf)
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class LocalPruning:
     regrow: Regrow | None
 
     def prune(self, tree: Skeleton) -> Skeleton:
-        """The result has the counts of all the dataset's rows, whichever of them the tree was grown from."""
+        """Prune the tree, and count it on all the dataset's rows, whichever of them it was grown from."""
         tests = tree.tests.with_columns(is_judged=False, may_regrow=self.regrow is not None)
         tree = replace(tree, tests=tests)
         while tree.tests.height:
@@ -107,7 +106,7 @@ class LocalPruning:
             if not pruner.is_held.any():
                 return pruner.result(recount=True)
             tree = pruner.regrown()
-            del pruner  # Its rows are freed before the next has its own.
+            del pruner  # This frees the pruner's rows before the next pruner makes its own.
         return tree
 
 
@@ -125,10 +124,10 @@ class _Pruner(Pruner):
         self._scaled, factor = _weight, pl.lit(1.0)
         if (factors := options.class_factors) is not None:
             self._scaled = _weight * pl.lit(factors).gather(_label)
-            factor = pl.lit(factors).gather(1 - _label)  # That of the class which the leaf gets wrong.
+            factor = pl.lit(factors).gather(1 - _label)  # A leaf's errors are of the other class.
         self._estimate = factor * estimated_errors(_weight, pl.col("errors") / factor, options.confidence)
 
-    def as_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+    def estimate_leaves(self, counts: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
         scaled, sums = pl.col("scaled"), [_weight.sum()]
         if self._options.class_factors is not None:
             sums.append(_label.get(scaled.arg_max()))
@@ -139,7 +138,7 @@ class _Pruner(Pruner):
         )
         return leaves.with_columns(estimate=self._estimate)
 
-    def as_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
+    def estimate_subtrees(self, leaves: pl.LazyFrame) -> pl.LazyFrame:
         """The light branches of each test are pooled as one leaf, and the empty ones are passed over."""
         size = pl.col("size")
         pooled = (
@@ -150,10 +149,10 @@ class _Pruner(Pruner):
             )
             .agg(_weight.sum())
         )
-        return super().as_subtrees(pooled)
+        return super().estimate_subtrees(pooled)
 
     def branches_to_raise(self, leaves: pl.DataFrame) -> pl.LazyFrame:
-        """The first heaviest branch that leads to a test. A cut of the feature just cut is not raised."""
+        """Choose the first heaviest branch that leads to a test, unless both tests cut the same feature."""
         cuts_again = (self._cut_feature == self._cut_feature[self.parent]).fill_null(False)
         may_rise = (self.home == self.test) & (self.parent == self.judge) & ~cuts_again
         children = pl.DataFrame({"owner": self.parent, "towards": self.branch}).filter(may_rise)
@@ -170,21 +169,21 @@ class _Pruner(Pruner):
             .agg(pl.min("towards"), share.max())
         )
 
-    def holds_back(self, to_raise: pl.DataFrame, raising: Raising) -> pl.Series:
+    def hold_back(self, to_raise: pl.DataFrame, raising: RaisingTrial) -> pl.Series:
         test = to_raise["owner"]
         held = test.filter(self._may_regrow[test] & (to_raise["share"] < _SHARE_TO_KEEP - 1e-12))
         self._heavy = self._heavy.clone().scatter(held, raising.heavy[held])
-        self._may_regrow &= ~self._marked(test)[self.judge]
+        self._may_regrow &= ~self._mask_of(test)[self.judge]
         return held
 
     def regrown(self) -> Skeleton:
-        """The tree so far, with the child of each held test in its place and new subtrees below that."""
-        assert self.flow is not None and self._options.regrow is not None
+        """Return the tree so far, with each held test's child in its place and new subtrees below that."""
+        assert self.rows is not None and self._options.regrow is not None
         is_below, raised = self.is_held[self.judge], self._heavy.filter(self.is_held)
         entry = self._heavy[self.judge].set(~is_below, self.none)
-        flow, counts = self.flow.with_standing(self.test * 0 + self.none).tried(entry)
+        rows, counts = self.rows.with_standing(self.test * 0 + self.none).send_down(entry)
         self._replace(self.is_held, self._heavy)
-        stands = ((self.home == self.test) & ~is_below) | self._marked(raised)
+        stands = ((self.home == self.test) & ~is_below) | self._mask_of(raised)
         labels = likeliest_labels(counts.with_columns(weight=self._scaled), "test")
         states = {
             "parent": self.parent,
@@ -196,16 +195,16 @@ class _Pruner(Pruner):
             self.tree.tests["label"].clone().scatter(labels["test"], labels["label"]),
             **{name: column.head(-1) for name, column in states.items()},
         )
-        kept = replace(self.tree, tests=tests, counts=counts.clear()).keeping(stands.head(-1))
+        kept = replace(self.tree, tests=tests, counts=counts.clear()).keep_tests(stands.head(-1))
 
         leaves = counts.select("test", "branch").unique().sort("test", "branch")
         stem = (stands.cum_sum() - 1)[leaves["test"]]
-        new = self._options.regrow(flow.arrivals(self._options.dataset, leaves), kept.depths()[stem] + 1)
+        new = self._options.regrow(rows.arrivals(self._options.dataset, leaves), kept.depths()[stem] + 1)
         return _grafted(kept, new, stem, leaves["branch"])
 
 
 def _grafted(tree: Skeleton, new: Skeleton, stem: pl.Series, branch: pl.Series) -> Skeleton:
-    """Each `root` of the new trees goes on this `branch` of this `stem`."""
+    """Attach the new trees to `tree`. The one whose `root` is i goes on `branch[i]` of the test `stem[i]`."""
     assert tree.groups is not None and new.groups is not None
     first, root = tree.tests.height, new.tests["root"]
     tests = new.tests.with_columns(

@@ -20,7 +20,7 @@ from pltree.learners.c50.grouping.candidates import PARTITIONS, TIE, Grouping
 
 _LEAST_GAIN = 1e-4
 _NEARLY = 0.999
-# Rows for each class. Between these, the bar moves from the mean gain to chance.
+# Between these numbers of rows per class, the bar moves from the mean gain to the gain of chance.
 _FEW_ROWS, _MANY_ROWS = 500, 1000
 _BAR_OF_CHANCE = 0.9
 _BRANCHES_OF_A_CUT = 3  # Its missing values count as a branch when candidates are compared.
@@ -89,7 +89,7 @@ class GroupingSplitter(DividingSplitter):
         return left.lazy().filter(is_first("node")).with_columns(gain=_ratio)
 
     def judged(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-        """`with_ratios`, with `all_branches`, the empty one included, and whether each `is_eligible`."""
+        """Add `with_ratios`' columns, `is_eligible`, and `all_branches`, which counts an empty one too."""
         table, n_categories = ("node", "feature"), pl.col("n_categories")
         span = self._distance(pl.col("lowest"), pl.col("highest"))
         # Only so many gaps as wide as the cut's fit in the range, which caps the choices it is charged for.
@@ -130,7 +130,7 @@ class GroupingSplitter(DividingSplitter):
         return (1 - by_chance) * mean + by_chance * _BAR_OF_CHANCE * count.log(2) / _node_weight
 
     def _distance(self, low: pl.Expr, high: pl.Expr) -> pl.Expr:
-        """Between two ordinals, in any unit that is the same throughout a feature."""
+        """Measure the distance between two ordinals, in any unit that is the same throughout a feature."""
         is_float = pl.lit(self.is_float).gather(_feature)
         as_floats = to_floats(pl.when(is_float).then(high)) - to_floats(pl.when(is_float).then(low))
         # Halves are subtracted, since the whole difference may not fit its type.

@@ -1,10 +1,11 @@
 """Winnowing: build a trial tree on half the rows, and drop the features that it does better without.
 
-Those that it did not test even before pruning go too. Unlike all else, this depends on the order of the rows.
+The features that it did not test even before pruning are dropped too. Unlike the rest of C5.0, winnowing
+depends on the order of the rows.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -12,7 +13,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c50.builder import TreeBuilder
-from pltree.learners.c50.classifying import Classifier
+from pltree.learners.c50.classifying import SkeletonClassifier
 from pltree.runtime.kernels import Columns, scattered, true_positions
 
 _LEAST_IN_A_LEAF = 2
@@ -25,32 +26,24 @@ def features_to_keep(builder: TreeBuilder) -> list[int]:
     least = max(builder.least_weight / 2, _LEAST_IN_A_LEAF) / builder.least_factor
     trial = replace(builder, dataset=_building_rows(builder.dataset), min_samples_leaf=least, has_bar=False)
     unpruned = trial.unpruned()
-    tree = trial.tidied(trial.pruned_locally(unpruned))
+    tree = trial.tidied(trial.prune_locally(unpruned))
     tested = tree.tests["feature"].unique().sort().to_list()
     loss, *without = _losses(tree, trial, [None, *tested])
     harmful = {feature for feature, own in zip(tested, without, strict=True) if own < loss - _ROUNDING}
     if harmful:
         others = [each for each in range(len(trial.dataset.encoding.features)) if each not in harmful]
         second = trial.with_features(others)
-        [new_loss] = _losses(second.tidied(second.pruned_locally(second.unpruned())), second, [None])
+        [new_loss] = _losses(second.tidied(second.prune_locally(second.unpruned())), second, [None])
         harmful = set() if new_loss > loss + _ROUNDING else harmful
     return sorted(set(unpruned.tests["feature"]) - harmful)
 
 
-@dataclass(frozen=True)
-class _Before:
-    """In the shards before this one: the rows of each class, and how many rows the trial tree gets."""
-
-    by_class: pl.Series
-    n_building: int
-
-
 def _building_rows(dataset: Dataset) -> Dataset:
-    """Every other row of each class, up to half of all. The rest, which check the tree, get no weight."""
+    """Keep every other row of each class, up to half of all. The rest check the tree, and get no weight."""
     assert dataset.encoding.classes is not None
     seen, before = pl.zeros(len(dataset.encoding.classes), pl.Int64, eager=True), {}
     for place, counts in dataset.shards.collect(_class_counts):
-        before[place] = _Before(seen, int(((seen + 1) // 2).sum()))
+        before[place] = seen
         seen = seen + scattered(len(seen), counts["y"], counts["count"].cast(pl.Int64), 0)
     return dataset.with_columns(partial(_without_checking_rows, before, dataset.n_rows // 2))
 
@@ -63,20 +56,24 @@ def _place_of(shard: Shard) -> tuple[int, int]:
     return shard.first_row, shard.height
 
 
-def _without_checking_rows(before: Mapping[tuple[int, int], _Before], most: int, shard: Shard) -> Columns:
-    y, own = shard.targets().alias("y"), before[_place_of(shard)]
-    is_odd = (pl.int_range(pl.len()).over("y") + own.by_class[y]) % 2 == 0
-    is_building = y.to_frame().select(is_odd & (is_odd.cum_sum().cast(pl.Int64) + own.n_building <= most))
+def _without_checking_rows(before: Mapping[tuple[int, int], pl.Series], most: int, shard: Shard) -> Columns:
+    """Give the checking rows a weight of 0. `before` counts each class's rows in the earlier shards."""
+    y, seen = shard.targets().alias("y"), before[_place_of(shard)]
+    is_odd = (pl.int_range(pl.len()).over("y") + seen[y]) % 2 == 0
+    n_odd_before = int(((seen + 1) // 2).sum())
+    is_building = y.to_frame().select(is_odd & (is_odd.cum_sum().cast(pl.Int64) + n_odd_before <= most))
     return {"w": shard.weights().set(~is_building.to_series(), 0.0)}
 
 
 def _losses(tree: Skeleton, trial: TreeBuilder, hidden: Sequence[int | None]) -> list[float]:
     """The cost of the mistakes in the checking rows, with each of these features missing in turn."""
-    step = partial(_losses_in_shard, Classifier.of(tree, trial.dataset, trial.costs), hidden)
+    step = partial(_losses_in_shard, SkeletonClassifier.of(tree, trial.dataset, trial.costs), hidden)
     return [sum(each) for each in zip(*trial.dataset.shards.collect(step), strict=True)]
 
 
-def _losses_in_shard(classifier: Classifier, hidden: Sequence[int | None], shard: Shard) -> list[float]:
+def _losses_in_shard(
+    classifier: SkeletonClassifier, hidden: Sequence[int | None], shard: Shard
+) -> list[float]:
     codes, checking = classifier.recoding.apply(shard), true_positions(shard.weights() == 0)
     actual, decision = shard.targets()[checking], classifier.blend.decision
 

@@ -30,7 +30,8 @@ class BestFirst(Stopping):
     """
 
     max_splits: int = field(kw_only=True)
-    _strongest: dict[int, pl.Series] = field(default_factory=dict, init=False)  # Such gains, by root.
+    # For each root, this holds the `max_splits` largest weakest gains so far.
+    _strongest: dict[int, pl.Series] = field(default_factory=dict, init=False)
 
     STATE: ClassVar = {"weakest_gain": pl.lit(float("inf"))}
 
@@ -55,7 +56,7 @@ def keep_best_first(model: NodeTable, max_leaf_nodes: int) -> NodeTable:
     check_risks(model)
     gain = pl.when(pl.col("gain") > TIE * risk()).then("gain").otherwise(0.0)
     gains = model.nodes.select(gain).select(equalize_ties(pl.col("gain"))).to_series().to_list()
-    if KEPT in model.nodes.columns:  # Those splits are made first, however many they are.
+    if KEPT in model.nodes.columns:  # The start's splits are made first, however many they are.
         kept = model.nodes[KEPT].arg_true()
         max_leaf_nodes = max(max_leaf_nodes, len(kept) + 1)
         gains = pl.Series(gains).scatter(kept, float("inf")).to_list()

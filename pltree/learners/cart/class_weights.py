@@ -18,7 +18,10 @@ from pltree.runtime.keys import pack
 
 
 def weigh_classes(rows: Rows, class_weight: ClassWeight, roles: Roles) -> Rows:
-    """Each root is balanced by its own rows. The rows of a class with no weight are dropped."""
+    """Multiply each row's weight by its class's factor, and drop the rows whose factor is 0.
+
+    With "balanced", each root gets the factors that balance its own rows.
+    """
     labels = rows.dataset.encoding.classes
     assert labels is not None
     classes = Entropy.of(rows).summarize(rows).classes
@@ -49,7 +52,7 @@ def weigh_classes(rows: Rows, class_weight: ClassWeight, roles: Roles) -> Rows:
 def class_factor(
     class_weight: ClassWeight | None, roles: Roles
 ) -> Callable[[pl.Expr, pl.Expr], pl.Expr] | None:
-    """The same for a plan, from its classes and the number of rows of each."""
+    """Make the function that gives a plan each class's factor, from its label and its number of rows."""
     if class_weight is None:
         return None
     if not isinstance(class_weight, Mapping):

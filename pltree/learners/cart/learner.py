@@ -36,6 +36,8 @@ from pltree.model.nodes import NodeTable
 
 @dataclass(frozen=True, kw_only=True)
 class _TwoWayLearner(TreeLearner):
+    """The options and the steps that CART has both for classes and for numbers."""
+
     min_samples_split: int | float = 2
     min_samples_leaf: int | float = 1
     min_impurity_decrease: float = 0.0
@@ -92,8 +94,8 @@ class _TwoWayLearner(TreeLearner):
 
     def _pruned(self, model: NodeTable, is_kept: pl.Series | None = None) -> NodeTable:
         model = with_bounded_answers(model)
-        if is_kept is not None:  # As a column, it follows the nodes when they are numbered afresh.
-            model = NodeTable(model.nodes.with_columns(is_kept.alias(KEPT)), model.info)
+        if is_kept is not None:  # As a column, the mark follows the nodes when they are renumbered.
+            model = model.with_columns(is_kept.alias(KEPT))
         if self.max_leaf_nodes is not None:
             model = keep_best_first(model, self.max_leaf_nodes)
         model = prune_cost_complexity(model, self.ccp_alpha) if self.ccp_alpha else model
@@ -104,13 +106,13 @@ class _TwoWayLearner(TreeLearner):
         node = count_one_node(
             rows, roles, objective, class_factor(getattr(self, "class_weight", None), roles)
         )
-        least_rows = options.rows_meant(self.min_samples_leaf, pl.col("n_rows"))
+        least_rows = options.rows_in_plan(self.min_samples_leaf, pl.col("n_rows"))
         directions = monotonic.directions(self.monotonic, roles.features)
         found = list_candidates(node, objective, least_rows, float(self.category_penalty), directions)
         return found.filter(pl.col("gain").is_not_nan()) if isinstance(objective, Poisson) else found
 
     def _objective(self, rows: Rows | None) -> Objective:
-        """For these rows, or for a plan that has read none yet."""
+        """Make the criterion's objective. `rows` is None for a plan, which has read no rows yet."""
         if self._impurity() == "squared_error":
             return SquaredError()
         if self._impurity() == "poisson":
@@ -138,8 +140,11 @@ class CART(_TwoWayLearner):
     def _impurity(self) -> Impurity:
         return "entropy" if self.criterion == "log_loss" else self.criterion
 
-    def _for(self, dataset: Dataset) -> Self:
-        """The penalty goes by the number of rows, and a table of counts has far more cases than rows."""
+    def _adapted_to(self, dataset: Dataset) -> Self:
+        """Drop `category_penalty` for a table of counts.
+
+        The penalty goes by the number of rows, and such a table has far more cases than rows.
+        """
         has_subsets = any(
             codes.feature.nominal and codes.count + codes.has_missing > 3
             for codes in dataset.encoding.features

@@ -19,7 +19,7 @@ def check_target(dataset: Dataset, name: str) -> None:
 
 
 def in_users_unit(grown: Grown, dataset: Dataset) -> tuple[Grown, Dataset]:
-    """With `target_scale` undone. A deviance is in the target's own unit, and not in its square."""
+    """Undo `target_scale`. A deviance is in the target's own unit, while a variance is in its square."""
     scale = dataset.encoding.target_scale
     nodes = grown.nodes.with_columns(pl.col("mean", "impurity") * scale)
     grown = replace(grown, nodes=nodes, tests=grown.tests.with_columns(pl.col("gain") * scale))

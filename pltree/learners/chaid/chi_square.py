@@ -7,8 +7,8 @@ import polars as pl
 
 from pltree.errors import import_extra
 
-_FAR_TAIL = -600.0
-_SMALLEST = 1e-300  # Turns the 0 / 0 of a class that two groups both lack into 0.
+_FAR_TAIL = -600.0  # Below this logarithm, p is close to underflowing and is worked out by a series.
+_SMALLEST = 1e-300  # Adding this to a divisor turns the 0 / 0 of a class that two groups lack into 0.
 _SAME_SHARES = 1e-24  # Class shares whose squared distance is below this differ only by rounding.
 
 
@@ -21,7 +21,7 @@ def log_p_value(statistic: pl.Series, degrees: pl.Series) -> pl.Series:
     special = special_functions()
     a, x = degrees.clip(1) / 2, statistic.zip_with(degrees > 0, pl.Series([0.0])) / 2
     log_p = pl.Series(special.gammaincc(a.to_numpy(), x.to_numpy())).log()
-    if len(near := (log_p > -0.01).arg_true()):  # There, only 1 - p has all its digits.
+    if len(near := (log_p > -0.01).arg_true()):  # Where p is near 1, only 1 - p has all its digits.
         log_p.scatter(near, pl.Series(-special.gammainc(a[near].to_numpy(), x[near].to_numpy())).log1p())
     if len(far := (log_p < _FAR_TAIL).arg_true()):
         log_p.scatter(far, _log_far_tail(a[far], x[far]))
@@ -38,7 +38,7 @@ def _log_far_tail(a: pl.Series, x: pl.Series) -> pl.Series:
 
 
 def compare_pairs(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The statistic and degrees of freedom of tables with two rows, each row a list of class weights."""
+    """Give the statistic and degrees of freedom of each pair of groups, from lists of class weights."""
     first_total, second_total = first.list.sum(), second.list.sum()
     gap, both = first / first_total - second / second_total, (first + second) / first_total
     squares, divisor = gap * gap, both + _SMALLEST
@@ -47,7 +47,7 @@ def compare_pairs(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Se
 
 
 def compare_groups(groups: pl.LazyFrame, table: str) -> pl.LazyFrame:
-    """n_branches, statistic and degrees_of_freedom of each `table`, whose rows are the lists `weights`."""
+    """Find `n_branches`, `statistic` and `degrees_of_freedom` for each `table` of class `weights`."""
     weights, share = pl.col("weights"), pl.col("share")
     expected = pl.col("row_share") * share.sum().over(table, "place")
     return (

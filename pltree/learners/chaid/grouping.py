@@ -13,18 +13,18 @@ from pltree.learners.chaid.merging import Merger
 TESTS = pl.Schema(
     {
         "node": pl.UInt32(),  # As in COUNTS.
-        "feature": pl.UInt32(),  # One that keeps two groups or more at that node.
+        "feature": pl.UInt32(),  # A feature that keeps two groups or more at that node.
         "n_branches": pl.UInt32(),  # The number of groups.
-        "statistic": pl.Float64(),  # Pearson's, for the groups against the classes.
-        "degrees_of_freedom": pl.Int64(),  # Of that test.
-        "log_p_value": pl.Float64(),  # With Bonferroni's adjustment.
-        "gain": pl.Float64(),  # Its negative, so that more is better.
+        "statistic": pl.Float64(),  # Pearson's chi-square statistic, for the groups against the classes.
+        "degrees_of_freedom": pl.Int64(),  # The degrees of freedom of the chi-square test.
+        "log_p_value": pl.Float64(),  # The logarithm of p, after Bonferroni's adjustment.
+        "gain": pl.Float64(),  # The negative of `log_p_value`, so that more is better.
         "categories": pl.List(pl.UInt32),  # The codes present, in order, with 0 for missing values last.
-        "branches": pl.List(pl.UInt32),  # The group that each is in.
+        "branches": pl.List(pl.UInt32),  # The group that each category is in.
     }
 )
 
-MOST_VALUES = 2**24  # Groups times classes, in the tables that are merged together.
+MOST_VALUES = 2**24  # The tables that are merged together have at most so many groups times classes.
 _MOST_VALUES_IN_PAIRS = 2**18
 
 _code, _group, _weight = pl.col("code"), pl.col("group"), pl.col("weight")
@@ -43,7 +43,7 @@ class Grouping:
     most_values: int
 
     def score(self, counts: pl.DataFrame) -> pl.DataFrame:
-        """TESTS, from counts that have node, feature, code, label, n, weight and the node's `least_rows`."""
+        """Make TESTS from counts with node, feature, code, label, n, weight and the node's `least_rows`."""
         if counts.is_empty():
             return TESTS.to_frame()
         ordinal = pl.Series([is_ordinal(feature) for feature in self.features])
@@ -65,11 +65,12 @@ class Grouping:
                 branches="branch",
             )
         )
-        return _adjusted(
+        return _with_adjusted_p_values(
             pl.concat(tested).filter(pl.col("n_branches") > 1).join(tables, on="table").sort("table")
         )
 
     def _batches(self, categories: pl.DataFrame, most_values: int) -> list[pl.DataFrame]:
+        """Divide the tables into batches that fit the memory limit, and refuse a table that cannot fit."""
         values = pl.col("n_classes").cast(pl.Int64) * (_group.is_first_distinct()).cast(pl.Int64)
         sizes = categories.with_columns(values=values).group_by("table", maintain_order=True)
         tables = sizes.agg(pl.first("feature", "n_classes"), pl.sum("values"))
@@ -83,7 +84,7 @@ class Grouping:
 
 
 def _categories(counts: pl.DataFrame, ordinal: pl.Series, join_equals: bool) -> pl.DataFrame:
-    """A row for each code of each table, missing last, with lists of its classes' `place` and `weight`."""
+    """Make a row for each code of each table, missing last, that lists each class's `place` and `weight`."""
     number = pl.int_range(pl.len(), dtype=pl.UInt32)
     categories = (
         counts.lazy()
@@ -111,7 +112,7 @@ def _categories(counts: pl.DataFrame, ordinal: pl.Series, join_equals: bool) -> 
 
 
 def _groups(categories: pl.DataFrame) -> pl.DataFrame:
-    """The first groups, each with a weight for every class of its node."""
+    """Make the groups that merging starts from, each with a weight for every class of its node."""
     groups = categories.group_by("group", maintain_order=True).agg(
         pl.first("table", "is_ordinal", "n_classes"), pl.sum("n"), is_floating=(_code == 0).all()
     )
@@ -128,7 +129,7 @@ def _groups(categories: pl.DataFrame) -> pl.DataFrame:
     return groups.drop("n_classes").with_columns(weights.collect(engine="in-memory")["weights"])
 
 
-def _adjusted(tests: pl.DataFrame) -> pl.DataFrame:
+def _with_adjusted_p_values(tests: pl.DataFrame) -> pl.DataFrame:
     shape = ["n_categories", "n_branches", "is_ordinal", "has_missing"]
     shapes = tests.select(shape).unique()
     factors = pl.Series("factor", [log_bonferroni(*each) for each in shapes.iter_rows()], dtype=pl.Float64)

@@ -84,15 +84,15 @@ class CHAID(TreeLearner):
         )
 
     def _size_limits(self) -> dict[str, pl.Expr]:
-        """By default SPSS's 100 and 50 rows, but less in a table that these would leave no room to split."""
+        """The default sizes are SPSS's 100 and 50 rows, or less where those would leave no room to split."""
         leaf = (pl.col("n_rows") // _LEAST_LEAVES).clip(1, _LEAF_ROWS)
         split = leaf * 2 if self.min_samples_split is None else self.min_samples_split
         return options.size_limits(split, leaf if self.min_samples_leaf is None else self.min_samples_leaf)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
-        nodes = super()._node_table(grown, dataset, info).nodes
-        absent = [pl.lit(None, pl.Float64).alias(name) for name in TEST_COLUMNS if name not in nodes.columns]
-        return NodeTable(nodes.with_columns(*absent, threshold=_two_way_cuts(nodes)), info)
+        model = super()._node_table(grown, dataset, info)
+        absent = [pl.lit(None, pl.Float64).alias(name) for name in TEST_COLUMNS if name not in model.nodes]
+        return model.with_columns(*absent, threshold=_two_way_cuts(model.nodes))
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         least_rows = self._size_limits()["least_rows"]
@@ -100,5 +100,6 @@ class CHAID(TreeLearner):
 
 
 def _two_way_cuts(nodes: pl.DataFrame) -> pl.Series:
+    """Return the column `threshold`, filled in for the splits that part an ordered feature in two."""
     first = nodes.filter(pl.len().over("parent_id") == 2).drop_nulls("upper")
     return nodes["threshold"].clone().scatter(first["parent_id"], first["upper"].cast(pl.Float64))

@@ -11,8 +11,9 @@ import polars as pl
 
 from pltree.learners.chaid.chi_square import compare_pairs, log_p_value
 from pltree.runtime.kernels import positions
+from pltree.runtime.runs import batches
 
-TIE = 1e-10  # Relative to the logarithm of p.
+TIE = 1e-10  # Two logarithms of p tie if their relative difference is below this.
 
 _log_p, _group, _partner = pl.col("log_p"), pl.col("group"), pl.col("partner")
 _COLUMNS = ("table", "group", "n", "weights", "is_ordinal", "is_floating")
@@ -30,6 +31,7 @@ class Merger:
         self._most_values = most_values
 
     def owners(self) -> pl.Series:
+        """For each category, find the group that it has ended up in."""
         owner = self._owner
         while not (further := owner[owner]).equals(owner):
             owner = further
@@ -54,7 +56,7 @@ class Merger:
         return pl.concat(finished).sort("group")
 
     def _until_overtaken(self, groups: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-        """Each table's pairs, up to where a group that they make might have a better pair than the next."""
+        """Cut each table's pairs off where a group that they make might have a better pair than the next."""
         is_followed = (pairs["table"] == pairs["table"].shift(-1)).fill_null(False)
         if not is_followed.any():
             return pairs
@@ -82,18 +84,16 @@ class Merger:
         return pl.concat(finished).sort("group")
 
     def _best_partners(self, groups: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
-        """For each of these rows, its first allowed `partner` of largest p, and that `log_p`."""
+        """For each of these rows, find its first allowed `partner` of largest p, and that `log_p`."""
         table = groups["table"]
         start, end = table.search_sorted(table[rows], "left"), table.search_sorted(table[rows], "right")
         asked = pl.DataFrame({"row": rows, "start": start, "end": end})
-        values = ((end - start).cast(pl.Int64) * groups["weights"].list.len()[rows]).cum_sum()
-        found, done = [pl.DataFrame(schema={"partner": pl.UInt32, "log_p": pl.Float64})], 0
-        for size in (values // self._most_values).unique_counts():
-            found.append(_best_of_allowed(groups, asked.slice(done, size)))
-            done += size
-        return pl.concat(found)
+        n_values = (end - start).cast(pl.Int64) * groups["weights"].list.len()[rows]
+        found = [_best_of_allowed(groups, asked[some]) for some in batches(n_values, self._most_values)]
+        return pl.concat([pl.DataFrame(schema={"partner": pl.UInt32, "log_p": pl.Float64}), *found])
 
     def _join(self, groups: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Add each `taken` group to its `keeper`, and remove it."""
         if pairs.is_empty():
             return groups
         self._owner.scatter(pairs["taken"], pairs["keeper"])
@@ -107,7 +107,7 @@ class Merger:
 
 
 def _next_pairs(groups: pl.DataFrame, alpha: float) -> pl.DataFrame:
-    """Each table's best pair, then those that are sure to follow unless a merged group comes between.
+    """List each table's best pair, then those that are sure to follow unless a merged group comes between.
 
     The run ends at a tie or at a group's second pair. In an ordinal table merging changes who is allowed.
     """
@@ -142,7 +142,7 @@ def _of_three_or_more(table: pl.Series) -> pl.Series:
 
 
 def _set_aside(groups: pl.DataFrame, going_on: pl.Series, finished: list[pl.DataFrame]) -> pl.DataFrame:
-    """The groups of the tables `going_on`. The others are added to `finished`."""
+    """Return the groups of the tables that are `going_on`, and add all other groups to `finished`."""
     goes_on = groups["table"].is_in(going_on.implode())
     if goes_on.all():
         return groups
@@ -151,6 +151,7 @@ def _set_aside(groups: pl.DataFrame, going_on: pl.Series, finished: list[pl.Data
 
 
 def _best_of_allowed(groups: pl.DataFrame, asked: pl.DataFrame) -> pl.DataFrame:
+    """Find each asked `row`'s best partner. An ordinal group may join only a neighbour or the missing one."""
     row, other = asked.select("row", pl.int_ranges("start", "end", dtype=pl.UInt32)).explode("start")
     group, floats = groups["group"], groups["is_floating"]
     is_next = (other == row + 1) | (row == other + 1)

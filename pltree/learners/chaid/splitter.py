@@ -77,7 +77,7 @@ def _in_users_units(counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def list_candidates(node: OneNode, alpha_merge: float, least_rows: pl.Expr) -> pl.LazyFrame:
-    """`groups` lists each branch's categories: a label, an interval's largest value, or null."""
+    """List one node's candidates. `groups` has each branch's labels, intervals' largest values, or null."""
     counts = _ordinal_counts(node)
     is_nominal = pl.Series([True] * len(node.roles.features))
     splitter = GroupSplitter(
@@ -106,7 +106,7 @@ def list_candidates(node: OneNode, alpha_merge: float, least_rows: pl.Expr) -> p
 
 
 def _ordinal_counts(node: OneNode) -> pl.LazyFrame:
-    """The counts with codes in the order in which CHAID may merge categories, and with their `text`."""
+    """Recode the counts in the order in which CHAID may merge categories, and add each code's `text`."""
     by_dtype: dict[pl.DataType, list[int]] = defaultdict(list)
     for index, feature in enumerate(node.roles.features):
         if is_ordinal(feature):

@@ -19,12 +19,12 @@ ALIKE = 1e-3  # Shares that differ by no more than this are alike.
 
 _SAME_KEY = 1e-13
 
-Weights = dict[int, float]  # By class.
+Weights = dict[int, float]  # This maps a class to its weight.
 
 
 def leaders(tables: Runs, categories: Runs, label: pl.Series, weight: pl.Series, n_classes: int) -> pl.Series:
-    """For each category, the first of its group. `label` and `weight` are those of the categories' counts."""
-    key = categories.sum(weight * _mixture(n_classes)[label]) / categories.sum(weight)
+    """Find the first category of each one's group. `label` and `weight` are columns of their counts."""
+    key = categories.sum(weight * _key_coefficients(n_classes)[label]) / categories.sum(weight)
     order = stable_order(float_bits(key))
     order = order[stable_order(tables.ids[order])]
     in_order = key[order]
@@ -50,25 +50,29 @@ def leaders(tables: Runs, categories: Runs, label: pl.Series, weight: pl.Series,
             dict(zip(*each, strict=True)) for each in zip(labels[start:end], weights[start:end], strict=True)
         ]
         found += (
-            first + each for each in _in_turn(classes, key[first : first + end - start].to_list(), near)
+            first + each
+            for each in _leaders_in_turn(classes, key[first : first + end - start].to_list(), near)
         )
     return leader.scatter(own, pl.Series(found, dtype=leader.dtype))
 
 
 @cache
-def _mixture(n_classes: int) -> pl.Series:
-    """What each class's share is multiplied by. They are arbitrary, so that unlike shares differ in key."""
+def _key_coefficients(n_classes: int) -> pl.Series:
+    """Give each class's share a factor in the key. They are arbitrary, so that unlike shares differ."""
     arbitrary = random.Random(0)
     return pl.Series([0.0, 1.0, *(arbitrary.random() for _ in range(n_classes - 2))])
 
 
-def _in_turn(classes: list[Weights], keys: list[float], reach: float) -> list[int]:
-    """`leaders` for one table."""
+def _leaders_in_turn(classes: list[Weights], keys: list[float], reach: float) -> list[int]:
+    """Find the `leaders` of one table by the definition, one category at a time."""
     by_key = sorted(range(len(keys)), key=keys.__getitem__)
     leader, totals = list(range(len(keys))), [sum(each.values()) for each in classes]
 
     def later_and_near(first: int) -> Iterator[int]:
-        """The list is made with room for some drift, and made again when the group's key outruns that."""
+        """Yield the later categories whose keys are near the group's.
+
+        Their list is made with room for some drift, and made again when the group's key outruns that.
+        """
         after = first
         while True:
             middle = keys_now[first]

@@ -7,7 +7,7 @@ import polars as pl
 
 from pltree.errors import LimitError, leave_out
 from pltree.learners.c50.grouping.alike import leaders
-from pltree.learners.c50.grouping.merging import Merging
+from pltree.learners.c50.grouping.merging import GroupMerger
 from pltree.learners.c50.grouping.penalty import Penalties
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
@@ -29,12 +29,12 @@ PARTITIONS = pl.Schema(
     {
         "node": pl.UInt32(),  # As in COUNTS.
         "feature": pl.UInt32(),  # As in COUNTS.
-        "gain": pl.Float64(),  # In bits, less the penalty.
+        "gain": pl.Float64(),  # The gain in bits, less the penalty.
         "categories": pl.List(pl.UInt32),  # The codes at the node, in order.
-        "branches": pl.List(pl.UInt32),  # The branch of each. Those with next to no weight share the last.
+        "branches": pl.List(pl.UInt32),  # The branch of each category. Nearly weightless ones share the last.
         "shares": pl.List(pl.Float64),  # Each branch's share of the node's weight.
-        "n_branches": pl.UInt32(),  # How many they are.
-        "n_groups": pl.UInt32(),  # The same, but for any branch of the categories with next to no weight.
+        "n_branches": pl.UInt32(),  # The number of branches.
+        "n_groups": pl.UInt32(),  # The number of branches, not counting one of nearly weightless categories.
         "n_present": pl.UInt32(),  # The number of categories in those groups.
         "known": pl.Float64(),  # This and the next are as in MULTIWAY.
         "split_information": pl.Float64(),
@@ -48,12 +48,12 @@ _PRESENT = 1e-4  # A category with no more weight than this is taken to be absen
 
 @dataclass(frozen=True)
 class Grouping:
-    least_weight: float  # A group with more is *heavy*.
-    most_values: int  # The groups, times the classes, that may be merged at once.
-    names: pl.Series  # Of the features.
+    least_weight: float  # A group of more weight than this is *heavy*.
+    most_values: int  # At most so many groups times classes are merged at once.
+    names: pl.Series  # The names of the features, for error messages.
 
     def partitions(self, counts: pl.DataFrame) -> pl.DataFrame:
-        """PARTITIONS, from COUNTS of known values with their `weight`, `node_weight` and `least_heavy`.
+        """Make PARTITIONS from COUNTS of known values with `weight`, `node_weight` and `least_heavy`.
 
         A table is left out unless it has two categories, and `least_heavy` of them are heavy.
         """
@@ -71,7 +71,7 @@ class Grouping:
         branch = (tables.runs.sum_so_far(is_leader.cast(pl.UInt32)) - 1)[leader]
         branch = every.runs.spread(n_groups).clone().scatter(true_positions(is_present), branch)
         gain = bits / tables.node_weight - penalty / tables.runs.sum(tables.weight)
-        found = _described(every, branch) | {
+        found = _describe_partitions(every, branch) | {
             "gain": gain,
             "n_groups": n_groups,
             "n_present": tables.runs.sizes,
@@ -79,9 +79,9 @@ class Grouping:
         return frame_of({name: found[name] for name in PARTITIONS})
 
     def _best_partitions(self, tables: "_Tables") -> tuple[pl.Series, pl.Series, pl.Series]:
-        """Each category's leader; and for each table the bits that its groups give, and those they cost."""
+        """Return each category's leader, and the bits that each table's groups give and that they cost."""
         runs, counts, apart, bits = tables.runs, tables.counts, positions(tables.runs.n_rows), tables.bits()
-        merging = Merging(tables.node_weight, Penalties.of(runs.sizes), self.least_weight)
+        merger = GroupMerger(tables.node_weight, Penalties.of(runs.sizes), self.least_weight)
         leader = leaders(runs, tables.categories, counts["label"], counts["weight"], tables.n_classes)
         is_leader, table = leader == apart, positions(runs.count)
         weight, n_groups = _sum_by(leader, tables.weight)[1], runs.count_true(is_leader)
@@ -93,8 +93,8 @@ class Grouping:
         ]
         rounds = [
             merges
-            for some in self._batches(tables, n_groups, merging.is_worthwhile(table, n_groups, bits))
-            for merges in merging.merges(tables.groups(leader, some), bits)
+            for some in self._batches(tables, n_groups, merger.is_worthwhile(table, n_groups, bits))
+            for merges in merger.merges(tables.groups(leader, some), bits)
         ]
         if rounds:
             merges = join_rows(rounds)
@@ -104,7 +104,7 @@ class Grouping:
             so_far = change.select(pl.col("change").cum_sum().over(merges["table"])).to_series()
             merges["terms"] = alike["terms"][merges["table"]] + so_far
             offers.append({name: merges[name] for name in alike})
-        best = _last_of_the_best(join_rows(offers), tables, merging.penalties)
+        best = _last_of_the_best(join_rows(offers), tables, merger.penalties)
         if rounds:
             made = keep_rows(merges, merges["n_groups"] >= best["n_groups"][merges["table"]])
             leader = leader.clone().scatter(made["absorbed"], made["leader"])
@@ -117,7 +117,7 @@ class Grouping:
         )
 
     def _batches(self, tables: "_Tables", n_groups: pl.Series, is_wanted: pl.Series) -> list[pl.Series]:
-        """The tables to merge, a few at a time."""
+        """Divide the tables to merge into batches that fit in memory, and refuse a table that cannot fit."""
         wanted, most = true_positions(is_wanted), min(MOST_GROUPS, self.most_values // tables.width)
         if len(too_large := wanted.filter(n_groups[wanted] > most)):
             name = self.names[tables.first("feature")[too_large[0]]]
@@ -131,6 +131,8 @@ class Grouping:
 
 @dataclass(frozen=True)
 class _Tables:
+    """The counts of many tables, in order of node, feature and category."""
+
     counts: Columns
 
     @cached_property
@@ -175,11 +177,11 @@ class _Tables:
         )
 
     def first(self, name: str) -> pl.Series:
-        """A column that has one value in each table."""
+        """Read a column that is constant within a table, once for each table."""
         return self.counts[name][self.categories.starts[self.runs.starts]]
 
     def only(self, is_kept: pl.Series) -> "_Tables":
-        """Some of the categories."""
+        """Keep only the marked categories."""
         return self if is_kept.all() else _Tables(keep_rows(self.counts, self.categories.spread(is_kept)))
 
     def bits(self) -> pl.Series:
@@ -202,7 +204,10 @@ class _Tables:
 
 
 def _last_of_the_best(offers: Columns, tables: _Tables, penalties: Penalties) -> Columns:
-    """Of each table's partitions, by their gain ratio after the `penalty`. `terms` is a sum of x log x."""
+    """Choose each table's last partition of the best gain ratio after the `penalty`.
+
+    An offer's `terms` is the sum of x log x over the weights of its groups.
+    """
     offers = take_rows(offers, stable_order(offers["table"]))
     table, by_table, weight = offers["table"], Runs.of_equal(offers["table"]), tables.node_weight
     missing = (weight - tables.runs.sum(tables.weight)).clip(0.0)
@@ -214,7 +219,8 @@ def _last_of_the_best(offers: Columns, tables: _Tables, penalties: Penalties) ->
     return take_rows(offers, best[Runs.of_equal(table[best]).ends - 1])
 
 
-def _described(tables: _Tables, branch: pl.Series) -> Columns:
+def _describe_partitions(tables: _Tables, branch: pl.Series) -> Columns:
+    """Make the columns of PARTITIONS that follow from the `branch` of each category."""
     runs = tables.runs
     n_branches = runs.max(branch) + 1
     branches = Runs.of_sizes(n_branches)

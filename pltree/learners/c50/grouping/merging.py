@@ -11,7 +11,7 @@ from math import inf
 
 import polars as pl
 
-from pltree.learners.c50.grouping.one_table import OneTable
+from pltree.learners.c50.grouping.one_table import TableMerger
 from pltree.learners.c50.grouping.penalty import Penalties
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
@@ -36,12 +36,12 @@ GROUPS = pl.Schema(
 MERGES = pl.Schema(
     {
         "table": pl.UInt32,
-        "leader": pl.UInt32,  # Of the group that takes the other in.
-        "absorbed": pl.UInt32,  # The other's leader.
-        "weight": pl.Float64,  # Of the first.
-        "added": pl.Float64,  # The weight of the second.
-        "n_groups": pl.UInt32,  # How many the table is left with.
-        "bits": pl.Float64,  # The information that those still give: their gain times the node's weight.
+        "leader": pl.UInt32,  # The leader of the group that takes the other in.
+        "absorbed": pl.UInt32,  # The leader of the group that is taken in.
+        "weight": pl.Float64,  # The weight of the first group.
+        "added": pl.Float64,  # The weight of the second group.
+        "n_groups": pl.UInt32,  # The number of groups that the table is left with.
+        "bits": pl.Float64,  # The information that these groups give: their gain times the node's weight.
     }
 )
 
@@ -54,10 +54,10 @@ _MOST_ONE_BY_ONE = 2_000  # The losses of all pairs of so many groups take 16 MB
 
 
 @dataclass(frozen=True)
-class Merging:
-    node_weight: pl.Series  # By table.
+class GroupMerger:
+    node_weight: pl.Series  # The weight of each table's node.
     penalties: Penalties
-    least_weight: float  # Of a *heavy* group. Where just two are heavy, they may not be merged.
+    least_weight: float  # A group of more weight is *heavy*. If just two are, they may not be merged.
 
     def is_worthwhile(self, table: pl.Series, n_groups: pl.Series, bits: pl.Series) -> pl.Series:
         """Merging never adds information, so a table is done once it could pay for no later partition."""
@@ -67,13 +67,13 @@ class Merging:
         """The MERGES of each round, from GROUPS whose tables are all worthwhile. `bits` is by table."""
         tables, count = Runs.of_equal(groups["table"]), len(groups["table"])
         bits = bits[groups["table"][tables.starts]]
-        if not _are_few(groups, tables):
+        if not _is_python_quicker(groups, tables):
             cost, least = _cost(groups["weight"], _flat(groups["classes"])), repeated(inf, count, pl.Float64)
             groups = groups | {"cost": cost, "least": least, "partner": groups["leader"]}
             groups = _with_partners(
                 groups | {"is_barred": self._is_barred(groups, tables)}, tables, positions(count)
             )
-        while not _are_few(groups, tables):
+        while not _is_python_quicker(groups, tables):
             table = groups["table"][tables.starts]
             first, second, loss = _next_pairs(groups, tables, self.node_weight[table])
             bits, n_groups = bits - loss, tables.sizes - 1
@@ -90,14 +90,14 @@ class Merging:
         yield self._one_by_one(groups, tables, bits)
 
     def _one_by_one(self, groups: Columns, tables: Runs, bits: pl.Series) -> Columns:
-        """All the MERGES that are left."""
+        """Make all the remaining MERGES in plain Python, a table at a time."""
         table, leader, found = groups["table"][tables.starts], groups["leader"].to_list(), []
         classes, tolerance = groups["classes"].to_list(), self.node_weight[table] * _NEARLY_THE_BEST
         floors = self.penalties.least_below(groups["table"], tables.ranks + 1).to_list()
         for number, start, size, left, slack in zip(
             table, tables.starts, tables.sizes, bits, tolerance, strict=True
         ):
-            merges = OneTable(classes[start : start + size], self.least_weight, slack).merges()
+            merges = TableMerger(classes[start : start + size], self.least_weight, slack).merges()
             for n_groups, (first, second, *weights, loss) in zip(
                 range(size - 1, 0, -1), merges, strict=False
             ):
@@ -111,7 +111,7 @@ class Merging:
     def _merged(
         self, groups: Columns, tables: Runs, pairs: tuple[pl.Series, ...], goes_on: pl.Series
     ) -> tuple[Columns, Runs]:
-        """The groups of the tables that go on, with each union in the place of its first part."""
+        """Return the groups of the tables that go on, with each union in the place of its first part."""
         first, second, loss = pairs
         count, leader, partner = tables.n_rows, groups["leader"], groups["partner"]
         union = {name: groups[name][first] + groups[name][second] for name in ("weight", "cost", "classes")}
@@ -126,7 +126,7 @@ class Merging:
         }
         tables, is_union = Runs.of_sizes(tables.sizes.filter(goes_on) - 1), source >= count
         was_barred, groups["is_barred"] = groups["is_barred"], self._is_barred(groups, tables)
-        groups = _offered(groups, tables, true_positions(is_union))
+        groups = _offer_unions(groups, tables, true_positions(is_union))
         is_stale = is_stale[kept] | is_union | (groups["is_barred"] != was_barred)
         return _with_partners(groups, tables, true_positions(is_stale)), tables
 
@@ -135,7 +135,7 @@ class Merging:
         return is_heavy & tables.spread(tables.count_true(is_heavy) == 2)
 
 
-def _are_few(groups: Columns, tables: Runs) -> bool:
+def _is_python_quicker(groups: Columns, tables: Runs) -> bool:
     """Whether merging the tables one by one would take less time than the rounds that the largest needs."""
     sizes = tables.sizes.cast(pl.Float64)
     largest, width = sizes.max(), _width(groups["classes"])
@@ -145,7 +145,7 @@ def _are_few(groups: Columns, tables: Runs) -> bool:
 
 
 def _next_pairs(groups: Columns, tables: Runs, node_weight: pl.Series) -> tuple[pl.Series, ...]:
-    """The two groups that each table merges, and the loss."""
+    """Choose the two groups that each table merges, and give the loss of merging them."""
     limit = tables.min(groups["least"]) + node_weight * _NEARLY_THE_BEST
     first = tables.first_true(groups["least"] <= tables.spread(limit))
     later = ChosenRuns(Runs.of_sizes(tables.ends - first - 1), first + 1)
@@ -155,7 +155,7 @@ def _next_pairs(groups: Columns, tables: Runs, node_weight: pl.Series) -> tuple[
 
 
 def _with_partners(groups: Columns, tables: Runs, stale: pl.Series) -> Columns:
-    """With the `least` loss and the `partner` of some groups found afresh."""
+    """Find the `least` loss and the `partner` of the `stale` groups afresh."""
     least, partner = groups["least"].clone().scatter(stale, inf), groups["partner"].clone()
     n_later = tables.ends[tables.ids[stale]] - stale - 1
     stale, n_later = stale.filter(n_later > 0), n_later.filter(n_later > 0)
@@ -168,8 +168,8 @@ def _with_partners(groups: Columns, tables: Runs, stale: pl.Series) -> Columns:
     return groups | {"least": least, "partner": partner}
 
 
-def _offered(groups: Columns, tables: Runs, union: pl.Series) -> Columns:
-    """With each table's new union as the partner of the earlier groups for which it is the best."""
+def _offer_unions(groups: Columns, tables: Runs, union: pl.Series) -> Columns:
+    """Make each table's new union the partner of the earlier groups that lose least by merging with it."""
     earlier = ChosenRuns(Runs.of_sizes(union - tables.starts), tables.starts)
     if not earlier.runs.n_rows:
         return groups
@@ -193,7 +193,7 @@ def _losses(groups: Columns, one: pl.Series, other: pl.Series) -> pl.Series:
 
 
 def _cost(weight: pl.Series, classes: pl.Series) -> pl.Series:
-    """`classes` has the same number of weights for each group, end to end."""
+    """Give each group's weight times entropy. `classes` has equally many weights for each, end to end."""
     return entropy_cost(
         weight, Runs.of_one_size(len(weight), len(classes) // len(weight)).sum(x_log_x(classes))
     )

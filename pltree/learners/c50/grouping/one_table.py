@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from math import inf, log2
 
 
-class OneTable:
-    """Groups keep their first places. `_losses[i][j - i - 1]` is the loss of merging i with a later j."""
+class TableMerger:
+    """Merges one table's groups, which keep their first places.
+
+    `_losses[i][j - i - 1]` is the loss of merging group i with a later group j.
+    """
 
     def __init__(self, groups: list[list[float]], least_weight: float, tolerance: float) -> None:
         """`groups` has the weights of each group's classes."""

@@ -11,7 +11,7 @@ from pltree.runtime.kernels import joined, sums_before
 
 @dataclass(frozen=True)
 class Penalties:
-    """For some tables, by their number of groups."""
+    """The penalty of each of some tables, for every number of groups that it could be parted into."""
 
     _first: pl.Series
     _bits: pl.Series
@@ -27,13 +27,16 @@ class Penalties:
         return self._bits[self._first[table] + n_groups]
 
     def least_below(self, table: pl.Series, n_groups: pl.Series) -> pl.Series:
-        """Of any partition into fewer groups, but at least two. Infinite if there is none."""
+        """Give the least penalty for fewer than `n_groups` groups but at least two, or else infinity."""
         return self._least_bits[self._first[table] + n_groups - 1]
 
 
 @lru_cache(maxsize=256)
 def _bits_by_groups(n: int) -> tuple[pl.Series, pl.Series]:
-    """From 0 groups up to n, and the least so far. Where the count overflows a double, C5.0 estimates it."""
+    """List the penalties for 0 to n groups of n categories, and their running minimum.
+
+    Where the number of partitions overflows a double, it is estimated as in C5.0.
+    """
     ways = stirling_numbers(n)
     bits = [math.log2(ways[g]) if g in ways else (n - g + 1) * math.log2(g) for g in range(2, n + 1)]
     by_groups = pl.Series([math.inf, math.inf, *bits])

@@ -21,13 +21,13 @@ def log_factorial(n: int) -> float:
 
 
 @dataclass(frozen=True)
-class Bits:
-    of_feature: float  # To name any one.
-    of_value: dict[int, float]  # To name a feature's threshold, or one of its categories.
+class DescriptionLength:
+    of_feature: float  # The bits that name a feature.
+    of_value: dict[int, float]  # The bits that name each feature's threshold, or one of its categories.
     n_categories: list[int]
 
     @classmethod
-    def of(cls, dataset: Dataset, tested: Sequence[int]) -> "Bits":
+    def of(cls, dataset: Dataset, tested: Sequence[int]) -> "DescriptionLength":
         of_value, features = {}, dataset.encoding.features
         for feature in tested:
             counts = dataset.shards.reduce(partial(_count_codes, feature), _add_up).sort("code")
@@ -39,11 +39,11 @@ class Bits:
         return cls(math.log2(len(features)), of_value, [len(codes.values) for codes in features])
 
     def of_rule(self, rule: Rule) -> float:
-        """Its conditions, and how many they are."""
+        """Count the bits that state a rule's conditions, and how many they are."""
         return self.of_set(rule.conditions) + math.log2(len(rule.conditions))
 
     def of_set(self, conditions: Sequence[Condition]) -> float:
-        """Their order need not be stated."""
+        """Count the bits that state some conditions, whose order need not be stated."""
         return sum(map(self._of_one, conditions)) - log_factorial(len(conditions))
 
     def _of_one(self, condition: Condition) -> float:
@@ -55,7 +55,7 @@ class Bits:
 
 
 def _n_distinct(dataset: Dataset, feature: int, counts: pl.DataFrame) -> int:
-    """Raw values are gathered for a few codes at a time, so that they fit the budget."""
+    """Count a feature's distinct values. Raw values are read a few codes at a time, to fit the budget."""
     if dataset.encoding.features[feature].kind != "quantile":
         return counts.height
     ranges = (counts["code"][some] for some in batches(counts["count"], dataset.budget.counts))

@@ -13,9 +13,9 @@ from pltree.learners.c45.routes import Recoding
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c50.builder import TreeBuilder, class_weights
 from pltree.learners.c50.finishing import leaves_of
-from pltree.learners.c50.rules.bits import Bits
-from pltree.learners.c50.rules.candidates import Shortening, confidence, rules_of_nodes
-from pltree.learners.c50.rules.conditions import Covered, Rule, in_slices, profiles
+from pltree.learners.c50.rules.bits import DescriptionLength
+from pltree.learners.c50.rules.candidates import RuleShortener, confidence, rules_of_nodes
+from pltree.learners.c50.rules.conditions import Rule, RuleRows, in_slices, profiles
 from pltree.learners.c50.rules.selection import Profiles, RuleSelection, first_cover
 from pltree.model.ballot import Ballot, vote_of
 from pltree.model.likeliest import BLENDED_TIE, Costs, Decision
@@ -32,13 +32,14 @@ class Rules:
     """A rule set in a dataset's codes."""
 
     rules: list[Rule]
-    table: pl.DataFrame  # For each: `class_id`, `vote`, `n_rows`, `cover`, `errors`, `confidence` and `lift`.
+    # Each rule's `class_id`, `vote`, `n_rows`, `cover`, `errors`, `confidence` and `lift`.
+    table: pl.DataFrame
     default: int
     n_classes: int
     recoding: Recoding
 
     def answers(self, shard: Shard, rows: pl.Series) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
-        """Boosting's `Answers`. The confidence of a class is that of its narrowest rule that fires."""
+        """Yield boosting's `Answers`. The confidence of a class is that of its narrowest rule that fires."""
         ballot, codes = Ballot(self.table, self.default), self.recoding.apply(shard)
         tested = {code_name(each.feature) for rule in self.rules for each in rule.conditions}
         counted = ballot.counted([pl.col(str(rule)) for rule in range(len(self.rules))], pl.col("zero"))
@@ -57,11 +58,12 @@ def build_rules(tree: Skeleton, builder: TreeBuilder) -> Rules:
     n_classes, tested = len(dataset.encoding.classes), tree.tests["feature"].unique().to_list()
     plain_weights = class_weights(tree.root, n_classes)
     weights = plain_weights if factors is None else plain_weights * factors
-    recoding, bits = Recoding.of(tree.tests, dataset.encoding), Bits.of(dataset, tested)
-    rows = dataset.shards.map(partial(Covered.of, recoding, tested, factors))
+    recoding, bits = Recoding.of(tree.tests, dataset.encoding), DescriptionLength.of(dataset, tested)
+    rows = dataset.shards.map(partial(RuleRows.of, recoding, tested, factors))
 
-    shortening = Shortening(rows, bits, weights.to_list(), n_rows, _scaled(builder.costs, weights))
-    found = shortening.candidates(rules_of_nodes(tree, recoding, builder.costs))
+    normalized_costs = _normalized_costs(builder.costs, weights)
+    shortener = RuleShortener(rows, bits, weights.to_list(), n_rows, normalized_costs)
+    found = shortener.candidates(rules_of_nodes(tree, recoding, builder.costs))
     order = sorted(range(len(found)), key=lambda rule: found[rule].label)
     found = [found[rule] for rule in order]
 
@@ -70,7 +72,7 @@ def build_rules(tree: Skeleton, builder: TreeBuilder) -> Rules:
     lengths = pl.Series([bits.of_rule(rule) for rule in found], dtype=pl.Float64)
     table = _with_votes(covers.counts(label, covers.weight)).with_columns(label=label, bits=lengths)
     start = first_cover(covers, table, builder.least_weight)
-    selection = RuleSelection(covers, table, n_classes, shortening.costs, start)
+    selection = RuleSelection(covers, table, n_classes, normalized_costs, start)
     selection.improve(_error_rate(tree, builder, n_classes), n_rows, pl.Series(order, dtype=pl.UInt32))
 
     # The class factors steered the selection, but the counts that are reported are without them.
@@ -92,8 +94,11 @@ def _with_votes(counts: pl.DataFrame) -> pl.DataFrame:
     return counts.with_columns(confidence=sure, vote=vote_of(sure))
 
 
-def _scaled(costs: Costs | None, weights: pl.Series) -> Costs | None:
-    """With more than two classes, the costs over the mean of 1 and of what a typical mistake costs."""
+def _normalized_costs(costs: Costs | None, weights: pl.Series) -> Costs | None:
+    """Divide the costs by the mean of 1 and the cost of a typical mistake.
+
+    This gives None for two classes, whose costs are in the weights.
+    """
     if costs is None or len(costs) <= 2:
         return None
     shares = (weights / weights.sum()).to_list()
@@ -102,7 +107,7 @@ def _scaled(costs: Costs | None, weights: pl.Series) -> Costs | None:
     return tuple(tuple(cost / ((1 + typical) / 2) for cost in own) for own in costs)
 
 
-def _profiles(rows: Distributed[Covered], rules: list[Rule], most_entries: int, threads: int) -> Profiles:
+def _profiles(rows: Distributed[RuleRows], rules: list[Rule], most_entries: int, threads: int) -> Profiles:
     # Few rows are covered by more than a tenth of many rules.
     step = most_entries // threads // min(len(rules) + 1, 20 + len(rules) // 10)
     add_up = partial(_add_up_profiles, len(rules), most_entries)
@@ -120,7 +125,7 @@ def _add_up_profiles(n_rules: int, most_entries: int, found: list[pl.DataFrame])
 
 
 def _error_rate(tree: Skeleton, builder: TreeBuilder, n_classes: int) -> float:
-    """What is expected of the rules: the tree's errors, or with costs those of its root as a leaf."""
+    """Estimate the rules' error rate by that of the tree, or with costs by that of its root as a leaf."""
     if builder.costs is None and tree.tests.height:
         errors = leaves_of(tree)["errors"].sum()
     else:
@@ -135,6 +140,7 @@ def _error_rate(tree: Skeleton, builder: TreeBuilder, n_classes: int) -> float:
 
 
 def _default_class(covers: Profiles, is_left: pl.Series, shares: pl.Series, costs: Costs | None) -> int:
+    """Choose the class for rows that no rule covers, by the training rows that are left and by `shares`."""
     left = pl.DataFrame({"label": covers.y, "weight": covers.weight}).filter(is_left).group_by("label").sum()
     weights = class_weights(left, len(shares))
     scores = (weights + 1) / (float(weights.sum()) + 2) + shares

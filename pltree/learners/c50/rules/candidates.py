@@ -18,8 +18,8 @@ from pltree.learners.c45.routes import Recoding
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.learners.c50.finishing import branch_labels
-from pltree.learners.c50.rules.bits import WORTH_OF_A_BIT, Bits
-from pltree.learners.c50.rules.conditions import Condition, Covered, Rule, codes_covered, count_without_each
+from pltree.learners.c50.rules.bits import WORTH_OF_A_BIT, DescriptionLength
+from pltree.learners.c50.rules.conditions import Condition, Rule, RuleRows, codes_covered, count_without_each
 from pltree.model.likeliest import Costs
 from pltree.runtime.distributed import Distributed
 
@@ -36,7 +36,7 @@ def confidence(cover: Amount, errors: Amount) -> Amount:
 
 
 def rules_of_nodes(tree: Skeleton, recoding: Recoding, costs: Costs | None) -> list[Rule]:
-    """For every node but the root that weighs 1 or more. Children come first, in order of branch."""
+    """Make a rule for each node below the root that weighs 1 or more, children first and in branch order."""
     assert tree.groups is not None
     codes = tree.groups.sort("code").group_by("test", "branch").agg("code")
     listed = {(test, branch): tuple(own) for test, branch, own in codes.rows()}
@@ -63,16 +63,16 @@ def rules_of_nodes(tree: Skeleton, recoding: Recoding, costs: Costs | None) -> l
 
 
 @dataclass(frozen=True)
-class Shortening:
-    rows: Distributed[Covered]
-    bits: Bits
+class RuleShortener:
+    rows: Distributed[RuleRows]
+    bits: DescriptionLength
     class_weights: list[float]
     n_rows: int
     costs: Costs | None  # How many times its weight each mistake counts.
 
     def candidates(self, rules: list[Rule]) -> list[Rule]:
-        """The rules that are worth keeping once shortened, without repeats or idle categories."""
-        outcomes: dict[Rule, Rule | bool] = {}  # A shorter rule, or whether this one is kept.
+        """Shorten the rules, and return the worthwhile ones, without repeats or unused categories."""
+        outcomes: dict[Rule, Rule | bool] = {}  # Each rule leads to a shorter one, or to whether it is kept.
         pending = list(dict.fromkeys(rules))
         while pending:
             some, pending = pending[:_RULES_IN_A_PASS], pending[_RULES_IN_A_PASS:]
@@ -95,9 +95,10 @@ class Shortening:
                 rule = outcome
             if outcome:
                 kept.setdefault((frozenset(rule.conditions), rule.label), rule)
-        return list(self._trimmed(list(kept.values())))
+        return list(self._drop_unused_categories(list(kept.values())))
 
     def _step(self, rule: Rule, counts: list[tuple[float, float]]) -> Rule | bool:
+        """Return the rule less one condition if that pays, and otherwise whether it is worth keeping."""
         *without, (cover, errors) = counts
         own, conditions = confidence(cover, errors), rule.conditions
         is_worth = self._information(rule.label, cover, errors) >= WORTH_OF_A_BIT * self.bits.of_set(
@@ -121,18 +122,18 @@ class Shortening:
         others, right = sum(self.class_weights) - own, cover - errors
         return _bits(own, others) - _bits(right, errors) - _bits(own - right, others - errors)
 
-    def _trimmed(self, rules: list[Rule]) -> Iterator[Rule]:
-        covered = iter(self.rows.reduce(partial(codes_covered, rules), _united))
+    def _drop_unused_categories(self, rules: list[Rule]) -> Iterator[Rule]:
+        covered = iter(self.rows.reduce(partial(codes_covered, rules), _unite))
         for rule in rules:
             own = (each._replace(codes=tuple(sorted(next(covered)))) for each in rule.conditions)
             yield Rule(tuple(own), rule.label)
 
 
 def _bits(*weights: float) -> float:
-    """Weight times entropy."""
+    """Give the total of some class weights times their entropy."""
     present = [weight for weight in weights if weight > SLACK]
     return sum(weight * math.log2(sum(present) / weight) for weight in present)
 
 
-def _united(found: list[list[set[int]]]) -> list[set[int]]:
+def _unite(found: list[list[set[int]]]) -> list[set[int]]:
     return [set[int]().union(*each) for each in zip(*found, strict=True)]

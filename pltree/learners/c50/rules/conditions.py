@@ -30,13 +30,13 @@ from pltree.runtime.kernels import (
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
 
-_BYTES_OF_MASKS = 16_000_000  # For each thread.
-_BYTES_OF_A_MASK = 300  # Besides its bits.
+_BYTES_OF_MASKS = 16_000_000  # Each thread may keep so many bytes of masks.
+_BYTES_OF_A_MASK = 300  # A mask takes so many bytes besides its bits.
 
 
 class Condition(NamedTuple):
     feature: int
-    codes: tuple[int, ...]  # The categories that meet it. Empty for a cut, which has the next three.
+    codes: tuple[int, ...]  # The categories that meet it. A cut has none, and uses the next three fields.
     value: int = 0  # The threshold, as an ordinal.
     cut: int = 0  # The last code up to the threshold, as `Recoding` has it.
     is_above: bool = False
@@ -48,7 +48,7 @@ class Rule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Covered:
+class RuleRows:
     """A shard's rows of any weight: `y`, the weight `w` unless all weigh 1, and the tested codes."""
 
     store: Store
@@ -57,7 +57,7 @@ class Covered:
     @classmethod
     def of(
         cls, recoding: Recoding, features: Sequence[int], class_factors: pl.Series | None, shard: Shard
-    ) -> "Covered":
+    ) -> "RuleRows":
         codes, weight, y = recoding.apply(shard), shard.weights(), shard.targets()
         own = {"y": y}
         if "w" in shard.store or class_factors is not None:
@@ -73,7 +73,7 @@ class Covered:
 
 
 class Masks:
-    """Of some rows. Rules that are near in the tree share conditions, so the latest masks are kept."""
+    """The masks of conditions over some rows. The latest are cached, since nearby rules share conditions."""
 
     def __init__(self, columns: Columns, height: int) -> None:
         most = max(1, _BYTES_OF_MASKS // (height // 8 + _BYTES_OF_A_MASK))
@@ -94,7 +94,7 @@ def _mask(columns: Columns, condition: Condition) -> pl.Series:
     return code > condition.cut if condition.is_above else (code <= condition.cut) & (code > 0)
 
 
-def count_without_each(rules: Sequence[Rule], costs: Costs | None, rows: Covered) -> pl.DataFrame:
+def count_without_each(rules: Sequence[Rule], costs: Costs | None, rows: RuleRows) -> pl.DataFrame:
     """For each rule, the `cover` and `errors` without each of its conditions in turn, and then with them all.
 
     `costs` says how many times its weight each mistake counts.
@@ -121,7 +121,7 @@ def count_without_each(rules: Sequence[Rule], costs: Costs | None, rows: Covered
     return pl.DataFrame(sums, {"cover": pl.Float64, "errors": pl.Float64}, orient="row")
 
 
-def codes_covered(rules: Sequence[Rule], rows: Covered) -> list[set[int]]:
+def codes_covered(rules: Sequence[Rule], rows: RuleRows) -> list[set[int]]:
     """For each condition of each rule, which of its categories occur among the rows that the rule covers."""
     columns = rows.store.read()
     masks = Masks(columns, rows.height)
@@ -140,7 +140,7 @@ def in_slices(columns: Columns, step: int) -> Iterator[tuple[Columns, Masks]]:
 
 
 def profiles(
-    rules: Sequence[Rule], step: int, add_up: Callable[[list[pl.DataFrame]], pl.DataFrame], rows: Covered
+    rules: Sequence[Rule], step: int, add_up: Callable[[list[pl.DataFrame]], pl.DataFrame], rows: RuleRows
 ) -> pl.DataFrame:
     """The number `n` and `weight` of the rows of each class `y` that each list of `rules` covers."""
     schema = pl.Schema(

@@ -17,14 +17,18 @@ def to_rule_model(selected: Rules, encoding: Encoding, info: ModelInfo) -> RuleT
     feature, value = pl.DataFrame(cuts, {"feature": pl.UInt32, "value": encoding.value_dtype}, orient="row")
     texts = dict(zip(cuts, thresholds(feature, value, value, encoding), strict=True))
     table = table.with_row_index("rule_id").with_columns(
-        conditions=pl.Series([_stated(rule, encoding, texts) for rule in rules], dtype=schema["conditions"]),
+        conditions=pl.Series(
+            [_state_conditions(rule, encoding, texts) for rule in rules], dtype=schema["conditions"]
+        ),
         prediction=info.classes[table["class_id"]],
     )
     return RuleTable(table.select(schema.names()).cast(schema), selected.default, info)
 
 
-def _stated(rule: Rule, encoding: Encoding, texts: dict[tuple[int, int], str]) -> list[dict[str, object]]:
-    """One CONDITION for each feature, which says what all of the rule's conditions on it say together."""
+def _state_conditions(
+    rule: Rule, encoding: Encoding, texts: dict[tuple[int, int], str]
+) -> list[dict[str, object]]:
+    """Make one CONDITION for each feature, which says what the rule's conditions on it say together."""
 
     def together(feature: int) -> dict[str, object]:
         own, codes = [each for each in rule.conditions if each.feature == feature], encoding.features[feature]

@@ -25,8 +25,8 @@ class Profiles:
     y: pl.Series
     n: pl.Series
     weight: pl.Series
-    entries: Runs  # Those of each profile.
-    rule: pl.Series  # Of each entry.
+    entries: Runs  # The entries of each profile.
+    rule: pl.Series  # The candidate of each entry.
     n_rules: int
 
     @classmethod
@@ -53,7 +53,10 @@ class Profiles:
 
 
 def first_cover(profiles: Profiles, rules: pl.DataFrame, least_weight: float) -> list[int]:
-    """For each class, its surest rules that still add enough rows. `rules` has `label`, `vote` and counts."""
+    """Choose for each class its surest rules that still add enough rows.
+
+    The table `rules` has `label`, `vote`, `cover` and `errors`.
+    """
     taken = []
     rules = rules.with_row_index("rule").filter(pl.col("cover") - pl.col("errors") > least_weight - SLACK)
     for (label,), own in rules.sort(-pl.col("vote"), "rule").group_by("label", maintain_order=True):
@@ -82,8 +85,9 @@ class RuleSelection:
         self._profiles, self._rules, self._n_classes = profiles, rules, n_classes
         self._costs = None if costs is None else pl.Series([cost for own in costs for cost in own])
         self.chosen = scattered(rules.height, pl.Series(start, dtype=pl.UInt32), repeated(1, 1, pl.Int64), 0)
-        self._loss = profiles.weight.clone()  # Of each profile. One that no rule covers counts as an error.
-        self._change = repeated(0.0, len(profiles.rule), pl.Float64)  # Of each entry.
+        # This is each profile's loss. A profile that no rule covers counts as an error.
+        self._loss = profiles.weight.clone()
+        self._change = repeated(0.0, len(profiles.rule), pl.Float64)  # Each entry's part of `_by_rule`.
         self._by_rule = repeated(0.0, rules.height, pl.Float64)
         self._recount(true_positions(profiles.entries.sizes > 0))
 
@@ -93,7 +97,7 @@ class RuleSelection:
         per_right, bits = -math.log2(1 - error_rate), self._rules["bits"]
 
         def lengths(of_rules: pl.Series, errors: pl.Series) -> pl.Series:
-            """In hundredths of a bit."""
+            """Give the bits that state the rules and their errors, in hundredths of a bit."""
             total = of_rules.clip(0.0) * WORTH_OF_A_BIT + errors * per_error + (n_rows - errors) * per_right
             return (total * 100 + 0.5).floor()
 
@@ -117,7 +121,7 @@ class RuleSelection:
             self._recount(self._profiles.covered_by(last))
 
     def is_covered(self) -> pl.Series:
-        """Of each profile."""
+        """Mark the profiles that some chosen rule covers."""
         return self._profiles.entries.sum(self.chosen[self._profiles.rule]) > 0
 
     def _recount(self, touched: pl.Series) -> None:
