@@ -18,26 +18,26 @@ def blended(model: NodeTable) -> pl.Series:
     if model.info.is_smoothed:
         return ~nodes["is_leaf"]
     above_a_split = nodes["node_id"].is_in(nodes.filter(~pl.col("is_leaf"))["parent_id"].implode())
-    return above_a_split & (model.info.unmatched == "blend")
+    return above_a_split & model.blends
 
 
 def is_weighted(model: NodeTable) -> bool:
     """Whether the rows did not all count alike, so that the answers are not their plain rates or means."""
     # Below its root, C4.5 has fractions of rows even where it was given no weights.
-    nodes = model.nodes.head(1) if model.info.unmatched == "blend" else model.nodes
+    nodes = model.nodes.head(1) if model.blends else model.nodes
     return model.info.traits.class_weight is not None or (nodes["weight"] != nodes["n_rows"]).any()
 
 
 def with_training_rates(model: NodeTable) -> NodeTable:
-    """With the rates of `gains` as its `proba`: not shrunk or smoothed, and without `class_weight`."""
+    """The tree with its rows' own class rates as `proba`: not shrunk, smoothed or weighted by class."""
     nodes, info, weight = model.nodes, replace(model.info, strength=0.0, is_smoothed=False), pl.col("weight")
     counts = training_counts(model).filter(weight.is_finite() & (weight > 0))
     shares = counts.select("node", label="actual", share=weight / weight.sum().over("node"))
     nodes = nodes.with_columns(proba=as_proba(shares, nodes.height))
     if info.class_factors is not None:
-        # Rounded, so that rows which had no weights of their own add up to their number again.
+        # The totals are rounded, so that unweighted rows add up to their number again.
         totals = counts.group_by("node").agg(weight.sum().round_sig_figs(12))
-        undone = pl.zeros(nodes.height, eager=True).scatter(totals["node"], totals["weight"])
-        nodes = nodes.with_columns(weight=undone)
+        unweighted = pl.zeros(nodes.height, eager=True).scatter(totals["node"], totals["weight"])
+        nodes = nodes.with_columns(weight=unweighted)
         info = replace(info, class_factors=None, traits=replace(info.traits, class_weight=None))
     return NodeTable(nodes, info)

@@ -11,11 +11,10 @@ MAX_DEPTH = 200  # json, pickle, deepcopy and == all recurse, several frames for
 
 def to_dict(model: NodeTable) -> Any:
     """Nested dicts that `json.dumps` accepts. A tree of one leaf is its label alone."""
-    depth = model.nodes["depth"][-1]
-    if depth > MAX_DEPTH:
+    if model.depth > MAX_DEPTH:
         raise LimitError(
             f"to_dict() nests at most {MAX_DEPTH} deep, so that Python can still write it as JSON, and "
-            f"this tree has {depth:,}. Use rules() or nodes, which are flat, or fit with max_depth."
+            f"this tree has {model.depth:,}. Use rules() or nodes, which are flat, or fit with max_depth."
         )
     subtrees = [
         label if isinstance(label, str | int | float) else str(label) for label in model.nodes["prediction"]
@@ -28,7 +27,7 @@ def to_dict(model: NodeTable) -> Any:
 
 
 def _keys(split: SplitRegions) -> list[str]:
-    """The values themselves if each branch takes just one, and otherwise the exact tests."""
+    """The keys of a split's dict: the labels if each branch takes just one, or else the exact tests."""
     regions = split.branches.values()
     if all(region.only is not None and len(region.only) + region.missing == 1 for region in regions):
         values = [next(iter(region.only or ["(missing)"])) for region in regions]

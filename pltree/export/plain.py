@@ -48,10 +48,10 @@ def to_plain(model: Model) -> Plain:
 
 
 def _feature(coding: Coding) -> Plain:
-    """The bound "2.5" is the cut "2.5", the float cut 2.5 and the key 2.5.
+    """A feature as `standalone.py` reads it, with each bound of an ordered feature in three forms.
 
-    The bound "9007199254740992.5" is no double. Its float cut is the double below it, and its key is its
-    rank among the feature's cuts.
+    The bound "2.5" is the exact cut "2.5", the float cut 2.5 and the key 2.5. The bound "9007199254740992.5"
+    is no double. Its float cut is the double below it, and its key is its rank among the feature's cuts.
     """
     dtype, known = coding.feature.dtype, coding.known
     plain: Plain = {"name": coding.feature.name, "kind": _kind(dtype)}
@@ -60,7 +60,7 @@ def _feature(coding: Coding) -> Plain:
         exact = [_NO_ROUNDING.multiply(_exact(bound, dtype), scale) for bound in known]
         floats = coding.cuts(pl.Float64()).to_list()
         # Where doubles are too coarse to stand for the cuts, their ranks do, and values are ranked too.
-        are_cuts = dtype.is_numeric() and _doubles_will_do(exact, floats)
+        are_cuts = dtype.is_numeric() and _doubles_suffice(exact, floats)
         plain |= {"cuts": list(map(str, exact)), "float_cuts": floats}
         plain |= {"keys": floats if are_cuts else list(range(len(known))), "keys_are_cuts": are_cuts}
     elif plain["kind"] not in ("text", "boolean"):
@@ -73,9 +73,9 @@ def _tests(routes: Routes, features: list[Plain]) -> list[Any]:
     """The flat form, with keys and labels in place of codes, and with each member's nodes numbered from 0."""
     flat, members = routes.flat, Runs(pl.Series(routes.starts, dtype=pl.UInt32))
     node, first = positions(flat.tests.height), members.spread(members.starts)
-    ways = [
-        (flat.tests[way] - first).set(flat.tests[way] == node, None)
-        for way in ("if_missing", "left", "right")
+    targets = [
+        (flat.tests[target] - first).set(flat.tests[target] == node, None)
+        for target in ("if_missing", "left", "right")
     ]
     listed = _by_node(flat.listed.with_columns(pl.col("child") - first[flat.listed["node"]]), len(node))
     labels = [
@@ -86,25 +86,17 @@ def _tests(routes: Routes, features: list[Plain]) -> list[Any]:
     def test(node: int, j: int, cut: int | None, if_missing: int, left: int, right: int) -> list[Any]:
         if (keys := features[j].get("keys")) is None:
             return [j, None, {labels[j][code - 1]: child for code, child in listed[node]}, if_missing, left]
+        if cut == 0:  # No code lies at or below the cut, but for that of a missing value.
+            return [j, [], [right], if_missing, None]
         if cut is not None:
-            return (
-                [j, [keys[cut - 1]], [left, right], if_missing, None]
-                if cut
-                else [j, [], [right], if_missing, None]
-            )
-        last_codes = {
-            child: code for code, child in listed[node]
-        }  # A test of several intervals lists every code.
-        return [
-            j,
-            [keys[code - 1] for code in last_codes.values() if code <= len(keys)],
-            list(last_codes),
-            if_missing,
-            None,
-        ]
+            return [j, [keys[cut - 1]], [left, right], if_missing, None]
+        # A test of several intervals lists every code, and the last code of each child is its upper bound.
+        last_codes = {child: code for code, child in listed[node]}
+        bounds = [keys[code - 1] for code in last_codes.values() if code <= len(keys)]
+        return [j, bounds, list(last_codes), if_missing, None]
 
     rows = zip(
-        *(each.to_list() for each in (node, flat.tests["column"], flat.tests["cut"], *ways)), strict=True
+        *(each.to_list() for each in (node, flat.tests["column"], flat.tests["cut"], *targets)), strict=True
     )
     return [None if row[1] is None else test(*row) for row in rows]
 
@@ -115,13 +107,13 @@ def tick_scale(dtype: pl.DataType) -> int:
 
 
 def _exact(bound: str, dtype: pl.DataType) -> Decimal:
-    """What integers and decimals are compared with, as in `cut_point`: a huge float is not its own text."""
+    """The bound to compare integers and decimals with. As in `cut_point`, a huge float is not its text."""
     number = Decimal(bound)
     return Decimal(float(bound)) if dtype.is_float() and number.copy_abs() >= WHOLE_DOUBLES else number
 
 
-def _doubles_will_do(exact: list[Decimal], floats: list[float]) -> bool:
-    """Whether they keep the cuts apart, and put every integer on the same side of each."""
+def _doubles_suffice(exact: list[Decimal], floats: list[float]) -> bool:
+    """Whether the float cuts are distinct, and put every integer on the same side as the exact cuts do."""
     pairs = zip(exact, floats, strict=True)
     same_side = all(math.isinf(near) or math.floor(cut) == math.floor(near) for cut, near in pairs)
     return same_side and len(set(floats)) == len(floats)
@@ -130,23 +122,17 @@ def _doubles_will_do(exact: list[Decimal], floats: list[float]) -> bool:
 def _kind(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Datetime):
         return {None: "naive", "UTC": "utc"}.get(dtype.time_zone, "zoned")
-    return (
-        "text" if is_text(dtype) else "number" if dtype.is_numeric() else dtype.base_type().__name__.lower()
-    )
+    if is_text(dtype):
+        return "text"
+    return "number" if dtype.is_numeric() else dtype.base_type().__name__.lower()
 
 
 def _tree(tree: NodeTable) -> Plain:
     if tree.info.classes is None:
         return {"answers": tree.nodes["prediction"].to_list(), "shares": None, "blend": None}
-    shares, blend = (
-        _by_node(tree.class_shares(), tree.nodes.height),
-        tree.blend if tree.blends and tree.depth else None,
-    )
-    return {
-        "answers": tree.class_ids().to_list(),
-        "shares": shares,
-        "blend": blend and _blend(blend, len(shares)),
-    }
+    shares = _by_node(tree.class_shares(), tree.nodes.height)
+    blend = _blend(tree.blend, tree.nodes.height) if tree.blends and tree.depth else None
+    return {"answers": tree.class_ids().to_list(), "shares": shares, "blend": blend}
 
 
 def _blend(blend: Blend, n_nodes: int) -> Plain:
@@ -161,7 +147,7 @@ def _blend(blend: Blend, n_nodes: int) -> Plain:
 
 
 def _by_node(table: pl.DataFrame, n_nodes: int) -> list[Sequence[tuple[int, Any]]]:
-    """For each node, the pairs that a table of three columns has for it."""
+    """From a table of node, key and value, the (key, value) pairs of each node."""
     listed = defaultdict(list)
     for node, key, value in table.iter_rows():
         listed[node].append((key, value))

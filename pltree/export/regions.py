@@ -13,7 +13,7 @@ from functools import cached_property
 import polars as pl
 
 from pltree.dataset.feature import Feature
-from pltree.model.conditions import show_bound
+from pltree.model.conditions import show_bound, show_branch
 from pltree.model.info import Unmatched
 from pltree.model.nodes import NodeTable
 
@@ -29,12 +29,12 @@ class Region:
     upper: str | None = None
     only: frozenset[str] | None = None
     barred: frozenset[str] = frozenset()
-    missing: bool = True
+    missing: bool = True  # Whether the region also holds missing values.
 
     def __and__(self, other: "Region") -> "Region":
         barred = self.barred | other.barred
         lists = [only for only in (self.only, other.only) if only is not None]
-        only = frozenset.intersection(*lists) - self.barred - other.barred if lists else None
+        only = frozenset.intersection(*lists) - barred if lists else None
         return Region(
             self.feature,
             lower=max(filter(None, (self.lower, other.lower)), key=Decimal, default=None),
@@ -54,22 +54,16 @@ class Region:
 
     @cached_property
     def text(self) -> str:
-        """Exact, unlike the `condition` column: no cut is rounded and no label left out."""
-        name = self.name
+        """The region as an exact test. The `condition` column, by contrast, rounds and abridges."""
         if self.only == frozenset():
-            return f"{name} is missing" if self.missing else "false"
+            return f"{self.name} is missing" if self.missing else "false"
         if self.only is not None:
-            test = _listing(name, self.only, "=", "in")
+            test = _listing(self.name, self.only, "=", "in")
         elif self.barred:
-            test = _listing(name, self.barred, "!=", "not in")
-        elif self.lower and self.upper:
-            test = f"{self._shown(self.lower)} < {name} <= {self._shown(self.upper)}"
-        elif self.lower:
-            test = f"{name} > {self._shown(self.lower)}"
-        elif self.upper:
-            test = f"{name} <= {self._shown(self.upper)}"
+            test = _listing(self.name, self.barred, "!=", "not in")
         else:
-            return f"{name} is anything" if self.missing else f"{name} is not missing"
+            lower, upper = (bound and self._shown(bound) for bound in (self.lower, self.upper))
+            return show_branch(self.name, lower, upper, None, self.missing)
         return f"{test} or missing" if self.missing else test
 
     def _shown(self, bound: str) -> str:
@@ -122,6 +116,7 @@ def paths(splits: dict[int, SplitRegions]) -> Iterator[tuple[int, Path]]:
 
 
 def with_rest(branches: dict[int, Region], unmatched: Unmatched) -> SplitRegions:
+    """The split that has these branches. Its `rest` is the values that none of them takes."""
     regions = list(branches.values())
     feature, missing = regions[0].feature, not any(region.missing for region in regions)
     nothing = Region(feature, only=frozenset(), missing=False)

@@ -15,9 +15,9 @@ def rules(model: NodeTable) -> pl.DataFrame:
     texts = {}
     for node, path in paths(splits):
         if node not in splits:
-            texts[node] = _rule(path)
+            texts[node] = _rule_text(path)
         elif not (rest := narrow(path, splits[node].rest)).is_empty:
-            texts[node] = _rule(path | {rest.feature.name: rest})
+            texts[node] = _rule_text(path | {rest.feature.name: rest})
 
     has_one_answer = ~blended(model)
     every_node = model.nodes.select(
@@ -57,18 +57,18 @@ def node_filter(model: NodeTable, node_id: int) -> pl.Expr:
     while (node := parents[node]) is not None:
         ancestors.append(node)
     path = next(path for node, path in paths(split_regions(model, ancestors)) if node == node_id)
-    tests = pl.all_horizontal(map(_holds, path.values())) if path else pl.repeat(True, pl.len())
+    tests = pl.all_horizontal(map(_is_in, path.values())) if path else pl.repeat(True, pl.len())
     return tests.alias("node_filter")
 
 
-def _holds(region: Region) -> pl.Expr:
+def _is_in(region: Region) -> pl.Expr:
     if region.barred:
         return ~takes_branch(region.feature, None, None, sorted(region.barred), not region.missing)
     labels = None if region.only is None else sorted(region.only)
     return takes_branch(region.feature, region.lower, region.upper, labels, region.missing)
 
 
-def _rule(path: Path) -> str:
+def _rule_text(path: Path) -> str:
     clauses = [region.text for region in path.values()]
     if len(clauses) > 1:
         clauses = [f"({clause})" if clause.endswith(" or missing") else clause for clause in clauses]

@@ -23,7 +23,7 @@ from decimal import Decimal
 from operator import contains
 from typing import Any
 
-Shares = dict[int, float]  # By class. One that is not listed has none.
+Shares = dict[int, float]  # The probability of each class. A class that is not listed has 0.
 # For each feature: its label, or a number to compare with its keys. None or NaN is missing.
 Codes = list[Any]
 
@@ -35,8 +35,8 @@ class RowError(ValueError):
     """A row cannot be scored: it lacks a feature, say, or has a value of the wrong type."""
 
 
-def _span(value: datetime.timedelta) -> int:
-    """In nanoseconds, like every time here. The types of pandas have some of their own."""
+def _duration_in_ns(value: datetime.timedelta) -> int:
+    """Every time here is in nanoseconds, since the types of pandas are finer than Python's own."""
     micros = (value.days * 86_400 + value.seconds) * 10**6 + value.microseconds
     return micros * 1000 + int(getattr(value, "nanoseconds", 0))
 
@@ -48,7 +48,7 @@ def _time_of_day(value: datetime.time) -> int:
 def _instant(value: datetime.date) -> int:
     if not isinstance(value, datetime.datetime):
         value = datetime.datetime.combine(value, datetime.time())
-    return _span(value - (_EPOCH if value.tzinfo is None else _UTC_EPOCH))
+    return _duration_in_ns(value - (_EPOCH if value.tzinfo is None else _UTC_EPOCH))
 
 
 # For each kind of feature: how a message names its values, their types, and a value as a number or as text.
@@ -58,7 +58,7 @@ _KINDS: dict[str, tuple[str, tuple[type, ...], Callable[[Any], Any]]] = {
     "boolean": ("a bool", (bool,), lambda value: "true" if value else "false"),
     "date": ("a date or a midnight", (datetime.date,), lambda value: value.toordinal() - _EPOCH.toordinal()),
     "time": ("a time", (datetime.time,), _time_of_day),
-    "duration": ("a timedelta", (datetime.timedelta,), _span),
+    "duration": ("a timedelta", (datetime.timedelta,), _duration_in_ns),
     "naive": ("a datetime with no time zone, or in UTC", (datetime.date,), _instant),
     "utc": ("a datetime", (datetime.date,), _instant),
     "zoned": ("a datetime with a time zone", (datetime.datetime,), _instant),
@@ -66,12 +66,12 @@ _KINDS: dict[str, tuple[str, tuple[type, ...], Callable[[Any], Any]]] = {
 
 
 def _is_missing(value: object) -> bool:
-    """None, NaN, or the NaT and NA of pandas."""
+    """Whether a value is None, NaN, or the NaT or NA of pandas."""
     is_nan = isinstance(value, (float, Decimal, datetime.date)) and value != value
     return value is None or is_nan or type(value).__name__ == "NAType"
 
 
-def _is_mistaken(value: object, kind: str) -> bool:
+def _is_wrong_kind(value: object, kind: str) -> bool:
     """To Python a bool is a number and any datetime is a date. To a model, only a midnight is a date."""
     if isinstance(value, datetime.datetime) and kind == "date":
         return value.time() != datetime.time() or bool(getattr(value, "nanosecond", 0))
@@ -97,7 +97,7 @@ def _reader(feature: dict[str, Any]) -> Callable[[Any], Any]:
                 value = value.decode()
         if _is_missing(value):
             return None
-        if not isinstance(value, types) or _is_mistaken(value, kind):
+        if not isinstance(value, types) or _is_wrong_kind(value, kind):
             raise RowError(
                 f"The feature {feature['name']!r} is {value!r:.60} here, but the model needs {wanted}. "
                 "Convert it first, or give None if it is missing."
@@ -109,12 +109,12 @@ def _reader(feature: dict[str, Any]) -> Callable[[Any], Any]:
             value = int(value) if value.is_integer() else Decimal(repr(value))
         elif kind == "time":  # The label of a time stands for its whole second.
             value -= value % 10**9
-        return value if isinstance(value, str) else labels.get(value, "")  # No such label is empty.
+        return value if isinstance(value, str) else labels.get(value, "")  # "" matches no label of a number.
 
     return read
 
 
-def _own_codes(feature: dict[str, Any]) -> set[type]:
+def _types_that_are_codes(feature: dict[str, Any]) -> set[type]:
     """The types whose values are their own codes, and so need no reading."""
     own = (str,) if feature["kind"] == "text" else (float, int) if feature.get("keys_are_cuts") else ()
     return {type(None), *own}
@@ -139,10 +139,10 @@ def _descend(tests: Sequence[Any], codes: Codes, node: int) -> int:
     return node
 
 
-def _decided(shares: Shares, tie: float, favoured: int, costs: Any) -> int:
-    """The class of the largest share or the least expected cost.
+def _choose_class(shares: Shares, tie: float, favoured: int, costs: Any) -> int:
+    """The class of the largest share, or with `costs`, of the least expected cost.
 
-    On a tie, the favoured one or else the first.
+    A tie goes to the `favoured` class if that is among the tied ones, and otherwise to the first.
     """
     if costs is None:
         most = max(shares.values())
@@ -185,7 +185,7 @@ class _Tree:
             size += part * blend["sizes"][node]
             for k, share in blend["shares"][node]:
                 shares[k] += part * share
-        label = _decided(shares, **blend["decision"])
+        label = _choose_class(shares, **blend["decision"])
         if blend["prior"] is not None:
             shares = {k: (size * shares[k] + prior) / (size + 1) for k, prior in blend["prior"]}
         return label, shares
@@ -211,7 +211,10 @@ class _RuleSet:
         return winner, scores[winner] / self._rules["whole_vote"] if scores else self._rules["default_vote"]
 
     def _scores(self, codes: Codes) -> tuple[int, Shares]:
-        """The classes are listed in the order that decides a tie, and their rules from the narrowest."""
+        """The winning class, and the score of each class for which a rule fires.
+
+        The classes are listed in the order that decides a tie, and their rules from the narrowest.
+        """
         tests = self._rules["tests"]
         fired = {
             k: [vote for root, vote in own if tests[_descend(tests, codes, root)] is None]
@@ -234,7 +237,7 @@ class _Ensemble:
         if not self._n_classes:
             return scores[0], {}
         shares = dict(enumerate(scores))
-        return _decided(shares, **self._model["decision"]), shares
+        return _choose_class(shares, **self._model["decision"]), shares
 
     def _scores(self, codes: Codes) -> list[float]:
         """The number that is predicted, or each class's probability."""
@@ -270,18 +273,18 @@ class Scorer:
     def __init__(self, model: dict[str, Any], classes: Sequence[Any] | None) -> None:
         self._classes, self._is_float32 = classes, model["is_float32"]
         self._names = [feature["name"] for feature in model["features"]]
-        self._own_codes = list(map(_own_codes, model["features"]))
+        self._code_types = list(map(_types_that_are_codes, model["features"]))
         self._readers = list(map(_reader, model["features"]))
         n_classes = len(classes or ())
         members = [
             _RuleSet(member, n_classes) if "by_class" in member else _Tree(member)
             for member in model["members"]
         ]
-        self._whole = members[0] if model["combination"] is None else _Ensemble(model, members, n_classes)
+        self._model = members[0] if model["combination"] is None else _Ensemble(model, members, n_classes)
 
     def predict(self, row: Mapping[str, Any]) -> Any:
         """The row's class, or its number in regression."""
-        answer = self._whole.predict(self._codes(row))
+        answer = self._model.predict(self._codes(row))
         if self._classes is not None:
             return self._classes[answer]
         return array("f", [answer])[0] if self._is_float32 else answer
@@ -290,7 +293,7 @@ class Scorer:
         """The probability of each class."""
         if self._classes is None:
             raise TypeError("This model predicts a number, so it has no probabilities. Use predict.")
-        shares = self._whole.answer(self._codes(row))[1]
+        shares = self._model.answer(self._codes(row))[1]
         by_class = {label: shares.get(k, 0.0) for k, label in enumerate(self._classes)}
         if len(by_class) < len(self._classes):
             raise RowError("Two classes are times that Python takes for equal. Fit on them as text.")
@@ -300,13 +303,13 @@ class Scorer:
         try:
             values = [row[name] for name in self._names]
         except (LookupError, TypeError):
-            raise RowError(self._fault_of(row)) from None
-        if all(map(contains, self._own_codes, map(type, values))):
+            raise RowError(self._what_is_wrong(row)) from None
+        if all(map(contains, self._code_types, map(type, values))):
             return values
-        each = zip(values, self._own_codes, self._readers, strict=True)
+        each = zip(values, self._code_types, self._readers, strict=True)
         return [value if type(value) in own else read(value) for value, own, read in each]
 
-    def _fault_of(self, row: Any) -> str:
+    def _what_is_wrong(self, row: Any) -> str:
         if not hasattr(row, "keys"):
             return f"A row is a mapping from names to values, not a {type(row).__name__}."
         absent = ", ".join(repr(name) for name in self._names if name not in row)

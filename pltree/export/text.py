@@ -24,9 +24,8 @@ def headline(model: Model) -> str:
 def ensemble_text(model: Combination) -> str:
     lines = [headline(model), model.explanation]
     if model.oob_score is not None:
-        lines.append(
-            f"Out-of-bag {'R2' if model.info.classes is None else 'accuracy'} {model.oob_score:.4f}."
-        )
+        score = "R2" if model.info.classes is None else "accuracy"
+        lines.append(f"Out-of-bag {score} {model.oob_score:.4f}.")
     if (losses := model.validation_losses) is not None:
         kept = model.n_rounds
         lines.append(
@@ -41,7 +40,9 @@ def rules_text(model: RuleTable) -> str:
     rules = list_rules(model).with_columns(prediction=model.info.class_ids(model.rules["prediction"]))
     for rule, text, class_id, _, cover, errors, sure, lift in rules.rows():
         counts = ", ".join(f"{weight:,.1f}".removesuffix(".0") for weight in (cover, errors))
-        lines.append(f"{rule}) {_one_line(text)} -> {names[class_id]} ({counts}, {sure:.1%}, {lift:.1f})")
+        lines.append(
+            f"{rule}) {_escape_unprintable(text)} -> {names[class_id]} ({counts}, {sure:.1%}, {lift:.1f})"
+        )
     return "\n".join([*lines, f"If no rule fires -> {names[model.default]}"])
 
 
@@ -68,7 +69,9 @@ def tree_text(model: NodeTable, max_depth: int | None = None) -> str:
         depth, condition, rows, is_leaf = facts[node]
         indent = "  " * min(depth, DEEPEST_INDENT) + (f"[{depth}] " if depth > DEEPEST_INDENT else "")
         mark = " *" if is_leaf else "" if children[node] else " ..."
-        lines.append(f"{indent}{node}) {_one_line(condition or 'root')}  n={rows:,}  {answers[node]}{mark}")
+        lines.append(
+            f"{indent}{node}) {_escape_unprintable(condition or 'root')}  n={rows:,}  {answers[node]}{mark}"
+        )
         pending += reversed(children[node])
     return "\n".join(lines)
 
@@ -116,6 +119,6 @@ def _answers(model: NodeTable, nodes: pl.DataFrame) -> list[str]:
     ]
 
 
-def _one_line(text: str) -> str:
-    """A column's name may hold line breaks or terminal escapes."""
+def _escape_unprintable(text: str) -> str:
+    """Control characters are spelled out, since a column's name may hold line breaks or terminal escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -64,7 +64,7 @@ def test_names_and_labels_appear_as_written(draw):
 
 
 @pictures
-def test_what_the_cards_say(draw):
+def test_what_the_boxes_say(draw):
     said = set(texts(draw(build(cut("x", "2.5", ["a"] * 3 + ["b"], ["b"] * 2996), [X]))))
     assert {"x", "99.9% of 3,000 rows", "≤ 2.5", "75% of 4 rows", "> 2.5", "100% of 2,996 rows"} <= said
 
@@ -132,7 +132,7 @@ def test_the_picture_in_the_docs_is_current():
 
 
 def fills(svg):
-    """The red, green and blue of each node's card."""
+    """The red, green and blue of each node's box."""
     groups = ElementTree.fromstring(svg).findall(f"{SVG}g[@data-node]")
     return [tuple(bytes.fromhex(group.find(f"{SVG}rect").get("fill")[1:])) for group in groups]
 
@@ -275,18 +275,18 @@ def test_the_svg_grows_downwards_and_nothing_overlaps_or_is_cut_off(make, option
     corners = "all => all.map(e => e.getBoundingClientRect()).map(r => [r.left, r.top, r.right, r.bottom])"
     page.eval_on_selector("svg", "svg => svg.removeAttribute('style')")
     [picture] = page.eval_on_selector_all("svg", corners)
-    cards = page.eval_on_selector_all("[data-node] > rect", corners)
+    boxes = page.eval_on_selector_all("[data-node] > rect", corners)
     words = page.eval_on_selector_all("text", corners)
 
     def within(a, b):
         return a[0] >= b[0] and a[1] >= b[1] and a[2] <= b[2] and a[3] <= b[3]
 
-    outside = [word for word in words if not any(within(word, card) for card in cards)]
-    assert all(within(box, picture) for box in cards + outside)
-    for a, b in combinations(cards + outside, 2):
+    outside = [word for word in words if not any(within(word, node_box) for node_box in boxes)]
+    assert all(within(box, picture) for box in boxes + outside)
+    for a, b in combinations(boxes + outside, 2):
         assert min(a[2], b[2]) - max(a[0], b[0]) < 1 or min(a[3], b[3]) - max(a[1], b[1]) < 2
-    for card, parent in zip(cards[1:], model.nodes["parent_id"][1:], strict=False):
-        assert card[1] > cards[parent][3]
+    for node_box, parent in zip(boxes[1:], model.nodes["parent_id"][1:], strict=False):
+        assert node_box[1] > boxes[parent][3]
 
 
 def test_a_wide_split_keeps_the_shape_of_a_slide():

@@ -13,7 +13,7 @@ from pltree.errors import LimitError
 
 DOUBLE, INT64, BOOL, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
 
-MOST_BYTES = 1_900_000_000  # For the tables. A whole model cannot pass 2 GB.
+MOST_BYTES = 1_900_000_000  # The most that the constants may take, as a whole model cannot pass 2 GB.
 
 Value = str  # The name of a tensor in the graph.
 Operand = Value | int | float  # A Python int stands for an Int64 scalar, and a float for a double.
@@ -60,11 +60,11 @@ class Graph:
         return self.op("Cast", value, to=to)
 
     def flat(self, column: Value) -> Value:
-        """From the shape [N, 1] to [N]."""
+        """Reshape a column from [N, 1] to [N]."""
         return self.op("Squeeze", column, self.integers([1]))
 
     def take(self, table: Value, positions: Value) -> Value:
-        """Entries of a list. onnxruntime's `Gather` would copy each one by a call of its own."""
+        """The entries of a list at some positions. onnxruntime's `Gather` would copy them one by one."""
         taken = self.op("GatherElements", table, self.op("Reshape", positions, self.integers([-1])))
         return self.op("Reshape", taken, self.op("Shape", positions), allowzero=1)
 
@@ -76,11 +76,11 @@ class Graph:
         return self.op(reduction, matrix, self.integers([1]))
 
     def first_largest(self, matrix: Value) -> Value:
-        """One column with its position in each row."""
+        """One column with the position of the first largest value in each row."""
         return self.op("ArgMax", matrix, axis=1)
 
     def look_up(self, keys: Value, table: dict[str, int] | dict[int, int], default: int) -> Value:
-        """Keys that the `table` lacks get the `default`."""
+        """Each key's value in the `table`, or the `default` for a key that it lacks."""
         kind = "keys_strings" if isinstance(next(iter(table)), str) else "keys_int64s"
         entries = {kind: list(table), "values_int64s": list(table.values()), "default_int64": default}
         return self.op("LabelEncoder", keys, domain="ai.onnx.ml", **entries)

@@ -22,11 +22,13 @@ _MISSING = -1
 class Inputs:
     def __init__(self, graph: Graph, features: Sequence[Feature], plain: Plain, missing: str) -> None:
         """`features` are those of `plain`. If it has none, one is still needed to count the rows."""
-        self.cuts = [  # By key.
+        # For each feature, the float cut that each key stands for.
+        self.cuts = [
             dict(zip(each.get("keys", ()), each.get("float_cuts", ()), strict=True))
             for each in plain["features"]
         ]
-        self.codes: list[dict[str, int]] = [{} for _ in features]  # By label. Any other has the next code.
+        # For each feature, the code of each label that is tested. All other labels share the next code.
+        self.codes: list[dict[str, int]] = [{} for _ in features]
         for member in plain["members"]:
             for j, keys, children, *_ in filter(None, member["tests"]):
                 for label in children if keys is None else ():
@@ -54,9 +56,7 @@ def _declared(feature: Feature, missing: str) -> ValueInfoProto:
         meaning = f"A label, or {missing!r} if missing."
     elif dtype.is_temporal():
         unit = "days" if dtype == pl.Date else getattr(dtype, "time_unit", "ns")
-        since = (
-            " since midnight" if dtype == pl.Time else "" if dtype == pl.Duration else " since 1970 in UTC"
-        )
+        since = {pl.Time: " since midnight", pl.Duration: ""}.get(dtype.base_type(), " since 1970 in UTC")
         meaning = f"In {unit}{since}, or NaN if missing."
     else:
         meaning = "A number, or NaN if missing."
@@ -67,7 +67,7 @@ def _declared(feature: Feature, missing: str) -> ValueInfoProto:
 
 def _coded(graph: Graph, feature: Feature, codes: dict[str, int], missing: str) -> Value:
     table = {check_text(label): code for label, code in codes.items()}
-    if feature.dtype == pl.Boolean:  # As Python and NumPy write them.
+    if feature.dtype == pl.Boolean:  # Python and NumPy write "True" and "False".
         table |= {label.title(): code for label, code in codes.items()}
     if feature.dtype.is_integer():  # A column of whole numbers with gaps is often one of floats.
         table |= {f"{label}.0": code for label, code in codes.items()}

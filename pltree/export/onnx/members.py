@@ -24,7 +24,7 @@ class Members:
     n_classes: int
 
     def answer(self, member: Plain, start: int) -> Answer:
-        """`start` is the member's first node in `tests`."""
+        """The answer of one member, whose first node in `tests` is `start`."""
         return self._of_rules(member, start) if "by_class" in member else self._of_tree(member, start)
 
     def by_class(self, listed: Sequence[Iterable[tuple[int, float]]]) -> Value:
@@ -37,15 +37,15 @@ class Members:
         return self.graph.doubles(table, len(listed), self.n_classes)
 
     def is_class(self, label: Value) -> Value:
-        """A column for each class, which is true in the label's."""
+        """A boolean column for each class, which is true for the rows whose `label` is that class."""
         return self.graph.op("Equal", label, self.graph.integers(range(self.n_classes)))
 
     def likeliest(self, shares: Value, decision: Plain) -> Value:
         """One column with the position of the class that a `Decision` with no costs chooses."""
         graph, op = self.graph, self.graph.op
         is_tied = op("GreaterOrEqual", shares, op("Sub", graph.across("ReduceMax", shares), decision["tie"]))
-        standing = graph.doubles([1.0 + (k == decision["favoured"]) for k in range(self.n_classes)])
-        return graph.first_largest(op("Where", is_tied, standing, 0.0))
+        precedence = graph.doubles([1.0 + (k == decision["favoured"]) for k in range(self.n_classes)])
+        return graph.first_largest(op("Where", is_tied, precedence, 0.0))
 
     def _of_tree(self, tree: Plain, start: int) -> Answer:
         graph, op = self.graph, self.graph.op
@@ -56,13 +56,12 @@ class Members:
             is_inner = graph.integers([test is not None for test in tree["tests"]])
             stopped = op("Transpose", op("NonZero", op("Gather", is_inner, node)))
             own_label, own_shares = self._blended(tree, start, op("Gather", self.matrix, graph.flat(stopped)))
-            label, shares = (
-                op("ScatterND", label, stopped, own_label),
-                op("ScatterND", shares, stopped, own_shares),
-            )
+            label = op("ScatterND", label, stopped, own_label)
+            shares = op("ScatterND", shares, stopped, own_shares)
         return Answer(label, shares, op("GatherElements", shares, label, axis=1))
 
     def _blended(self, tree: Plain, start: int, rows: Value) -> tuple[Value, Value]:
+        """The class and the probabilities of rows that the tree divides among its branches."""
         graph, op, blend = self.graph, self.graph.op, tree["blend"]
         ends = [node for node, fractions in enumerate(blend["fractions"]) if not fractions]
         parts = graph.columns(self._parts(tree, start, rows), ends)
@@ -79,8 +78,8 @@ class Members:
         if blend["prior"] is None:
             return label, shares
         size = op("MatMul", parts, graph.doubles([blend["sizes"][node] for node in ends], len(ends), 1))
-        drawn = op("Add", op("Mul", size, shares), self.by_class([blend["prior"]]))
-        return label, op("Div", drawn, op("Add", size, 1.0))
+        smoothed = op("Add", op("Mul", size, shares), self.by_class([blend["prior"]]))
+        return label, op("Div", smoothed, op("Add", size, 1.0))
 
     def _parts(self, tree: Plain, start: int, rows: Value) -> Value:
         """How much of each row reaches each node: the product, along its path, of what takes each branch."""
@@ -118,7 +117,7 @@ class Members:
         votes = op("MatMul", fired, self.by_class([[(k, vote)] for k, _, vote in listed]))
         label = op("Gather", graph.integers(order), graph.first_largest(graph.columns(votes, order)))
         n_fired = graph.across("ReduceSum", fired)
-        both = op("Div", votes, op("Max", n_fired, 1.0)), self._narrowest(fired, listed)
+        both = op("Div", votes, op("Max", n_fired, 1.0)), self._narrowest_votes(fired, listed)
         scores = op("Where", self.is_class(label), op("Max", *both), op("Min", *both))
         none_fired = op("Equal", n_fired, 0.0)
         shares = op(
@@ -127,7 +126,7 @@ class Members:
         vote = op("Div", op("GatherElements", scores, label, axis=1), float(rules["whole_vote"]))
         return Answer(label, shares, op("Where", none_fired, rules["default_vote"], vote))
 
-    def _narrowest(self, fired: Value, listed: list[tuple[int, int, float]]) -> Value:
+    def _narrowest_votes(self, fired: Value, listed: list[tuple[int, int, float]]) -> Value:
         """For each class, the vote of the first of its rules that fires, or 0."""
         graph, op = self.graph, self.graph.op
         classes = [k for k, _, _ in listed]

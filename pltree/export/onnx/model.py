@@ -52,6 +52,7 @@ def to_onnx(model: Model, missing: str) -> onnx.ModelProto:
 
 
 def _free_prefix(names: list[str]) -> str:
+    """A prefix for the graph's own names, with which none of the features' `names` begins."""
     if not names:
         raise LimitError("An ONNX model needs an input, and this model has no features.")
     if taken := [name for name in names if check_text(name) in ("", *_OUTPUTS)]:
@@ -102,7 +103,7 @@ def _classified(members: Members, plain: Plain) -> tuple[Value, Value]:
 
 
 def _labelled(graph: Graph, model: Model, position: Value) -> tuple[Value, int]:
-    """The classes in their own type where ONNX has one, and otherwise as text."""
+    """Each row's class and its ONNX type: the class's own type where ONNX has one, and otherwise text."""
     classes = model.info.class_list
     if classes.dtype.is_float():
         return graph.op("Gather", graph.doubles(classes.to_list()), position), DOUBLE

@@ -15,10 +15,10 @@ _AT_A_LEAF: Any = (0, [], [None], None, None)  # A test that no row passes.
 
 
 class Tests:
-    """Node i of member m is node `starts[m] + i` here. Where no branch takes a row, a node leads to itself.
+    """The tests of all the members, in which node i of member m is node `starts[m] + i`.
 
-    A test by label has no cuts, so it leads to its one child in `children`, which is for unseen labels,
-    unless `by_label` lists the node with the label's code.
+    Where no branch takes a row, a node leads to itself. A test by label has no cuts, so it leads to its one
+    child in `children`, which is for unseen labels, unless `by_label` lists the node with the label's code.
     """
 
     def __init__(self, graph: Graph, inputs: Inputs, members: Sequence[Plain]) -> None:
@@ -50,7 +50,7 @@ class Tests:
         self._is_nominal = graph.cast(graph.integers(is_nominal), BOOL) if self._by_label else ""
 
     def step(self, graph: Graph, matrix: Value, node: Value) -> Value:
-        """`node` has a row for each row of `matrix`, and any number of columns."""
+        """Move each row one branch down. `node` has a row for each row of `matrix`, and any columns."""
         op = graph.op
         value = op("GatherElements", matrix, graph.take(self._column, node), axis=1)
         branch, is_missing = graph.take(self._first_child, node), op("IsNaN", value)

@@ -8,7 +8,7 @@ from functools import cache
 
 import polars as pl
 
-from pltree.export.pictures.cards import OR_MISSING
+from pltree.export.pictures.summary import OR_MISSING
 from pltree.export.regions import Region, paths, split_regions
 from pltree.model.nodes import NodeTable
 
@@ -16,13 +16,13 @@ _LEAST_DIGITS, _MOST_DIGITS = 6, 15
 
 
 def clauses(model: NodeTable) -> Iterator[tuple[str, str]]:
-    """For each node, all that its path says of the feature last tested: readably, and as `rules()` does."""
+    """For each node, what its path says of the feature last tested: in a short form and an exact one."""
     tested = model.nodes["feature"].gather(model.nodes["parent_id"]).to_list()
     margins = _margins(model)
 
     @cache
-    def shortened(name: str, bound: str, is_single: bool) -> tuple[str, bool]:
-        return short_cut(bound, margins[name, float(bound)], is_single=is_single)
+    def shortened(name: str, bound: str, is_float32: bool) -> tuple[str, bool]:
+        return shorten_cut(bound, margins[name, float(bound)], is_float32=is_float32)
 
     def readable(region: Region) -> str:
         feature = region.feature
@@ -45,20 +45,20 @@ def clauses(model: NodeTable) -> Iterator[tuple[str, str]]:
         yield (readable(path[tested[node]]), path[tested[node]].text) if node else ("", "")
 
 
-def short_cut(bound: str, margin: float, *, is_single: bool = False) -> tuple[str, bool]:
+def shorten_cut(bound: str, margin: float, *, is_float32: bool = False) -> tuple[str, bool]:
     """A short number that parts the training rows as the bound does, and whether it lies above the bound.
 
     If it does, `<=` must become `<`. Then a new value that is the short number itself also keeps its side.
 
-    >>> short_cut("0.15000000000000002", 0.05), short_cut("43.349999999999994", 0.0)
+    >>> shorten_cut("0.15000000000000002", 0.05), shorten_cut("43.349999999999994", 0.0)
     (('0.15', False), ('43.35', True))
-    >>> short_cut("0.123456789012", 1e-8)
+    >>> shorten_cut("0.123456789012", 1e-8)
     ('0.12345679', True)
     """
     cut = float(bound)
     for digits in range(_LEAST_DIGITS, _MOST_DIGITS + 1):
         short = float(f"{cut:.{digits}g}")
-        held = ctypes.c_float(short).value if is_single else short  # As the column would hold it.
+        held = ctypes.c_float(short).value if is_float32 else short  # The value in the column's type.
         if abs(held - cut) < margin / 2 or cut <= held <= math.nextafter(cut, math.inf):
             return repr(short).removesuffix(".0"), held > cut
     return bound.removesuffix(".0"), False

@@ -48,7 +48,7 @@ class Scale:
 def ramp_colour(position: float) -> str:
     place = position * (len(_RAMP) - 1)
     step = min(int(place), len(_RAMP) - 2)
-    return blend(_RAMP[step], _RAMP[step + 1], place - step)
+    return mix(_RAMP[step], _RAMP[step + 1], place - step)
 
 
 def class_colour(index: int) -> str:
@@ -59,6 +59,6 @@ def class_colour(index: int) -> str:
     return "#" + bytes(round(255 * part) for part in rgb).hex()
 
 
-def blend(colour: str, other: str, amount: float) -> str:
+def mix(colour: str, other: str, amount: float) -> str:
     pairs = zip(bytes.fromhex(colour[1:]), bytes.fromhex(other[1:]), strict=True)
     return "#" + bytes(round(a + (b - a) * amount) for a, b in pairs).hex()

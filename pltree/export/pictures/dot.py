@@ -5,9 +5,9 @@ import textwrap
 from html import escape
 
 from pltree.export.pictures.branches import branch_lines
-from pltree.export.pictures.cards import Card, Deck, make_deck
-from pltree.export.pictures.colours import GREY, INK, WHITE, blend, ramp_colour
+from pltree.export.pictures.colours import GREY, INK, WHITE, mix, ramp_colour
 from pltree.export.pictures.lettering import clip
+from pltree.export.pictures.summary import NodeSummary, TreeSummary, summarise
 from pltree.model.conditions import counted
 from pltree.model.nodes import NodeTable
 
@@ -19,42 +19,42 @@ _PREAMBLE = """digraph tree {
 
 def to_dot(model: NodeTable, *, max_depth: int | None = None, positive: object = None) -> str:
     """DOT source, in which a node's name is its `node_id`."""
-    deck = make_deck(model, max_depth, positive)
-    lines = [_PREAMBLE, *([_legend(deck)] if deck.measure else [])]
-    for card in deck.cards:
-        lines.append(_node(deck, card, folded=card.feature is not None and card.depth == max_depth))
-        if card.parent_id is not None:
-            branch = branch_lines(card, deck.cards[card.parent_id], size=10, room=220)
-            lines.append(f"  {card.parent_id} -> {card.node_id} [label={_label(*branch)}];")
+    tree = summarise(model, max_depth, positive)
+    lines = [_PREAMBLE, *([_legend(tree)] if tree.measure else [])]
+    for node in tree.nodes:
+        lines.append(_node(tree, node, folded=node.feature is not None and node.depth == max_depth))
+        if node.parent_id is not None:
+            branch = branch_lines(node, tree.nodes[node.parent_id], size=10, room=220)
+            lines.append(f"  {node.parent_id} -> {node.node_id} [label={_label(*branch)}];")
     return "\n".join([*lines, "}\n"])
 
 
-def _legend(deck: Deck) -> str:
+def _legend(tree: TreeSummary) -> str:
     # Graphviz reads escapes such as \\N even in a table.
     facts, measure = (
-        escape(clip(text, 10, 400)).replace("\\", "\\\\") for text in (deck.facts, deck.measure)
+        escape(clip(text, 10, 400)).replace("\\", "\\\\") for text in (tree.facts, tree.measure)
     )
     cells = "".join(
         f'<td bgcolor="{ramp_colour(position)}">{escape(text)}{" overall" * (position == 0.5)}</td>'
-        for position, text in deck.ticks
+        for position, text in tree.ticks
     )
     table = f'<table border="0" cellpadding="4"><tr><td>{measure}</td>{cells}<td>{facts}</td></tr></table>'
     return f'  graph [labelloc=t, labeljust=l, fontname="Helvetica", fontsize=11, label=<{table}>];'
 
 
-def _node(deck: Deck, card: Card, *, folded: bool) -> str:
-    text = deck.lines(card)
-    if not card.size:
+def _node(tree: TreeSummary, node: NodeSummary, *, folded: bool) -> str:
+    text = tree.lines(node)
+    if not node.size:
         fill, border = WHITE, GREY
-    elif deck.measure:
-        fill, border = card.colour, blend(card.colour, INK, 0.25)
+    elif tree.measure:
+        fill, border = node.colour, mix(node.colour, INK, 0.25)
     else:
-        fill, border = blend(card.colour, WHITE, 0.75 if card.feature is None else 1), card.colour
-    if card.feature is not None:
-        text += ["", card.feature]
+        fill, border = mix(node.colour, WHITE, 0.75 if node.feature is None else 1), node.colour
+    if node.feature is not None:
+        text += ["", node.feature]
     if folded:
-        text.append("+ " + counted(card.leaves, "leaf", "leaves"))
-    return f'  {card.node_id} [label={_label(*text)}, color="{border}", fillcolor="{fill}"];'
+        text.append("+ " + counted(node.leaves, "leaf", "leaves"))
+    return f'  {node.node_id} [label={_label(*text)}, color="{border}", fillcolor="{fill}"];'
 
 
 def _label(*texts: str) -> str:

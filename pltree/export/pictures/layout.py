@@ -14,7 +14,7 @@ _SIBLING_GAP, _COUSIN_GAP = 14, 22
 
 @dataclass(frozen=True)
 class Place:
-    x: float  # Of the middle, from the root's.
+    x: float  # How far the node's middle lies to the right of the root's.
     tier: int  # The row of the picture.
     spine: float | None = None  # In a column, the x of the line from which the node hangs.
 
@@ -29,8 +29,8 @@ class _Side:
     def at(self, tier: int) -> float:
         return self.xs[-1 - tier] + self.shift
 
-    def before(self, other: "_Side") -> "_Side":
-        """This side, and below its end the other. The longer list is reused, so a deep tree costs no more."""
+    def extended_by(self, other: "_Side") -> "_Side":
+        """This side, and below its end the other. The longer list is reused, to keep deep trees fast."""
         if len(self.xs) >= len(other.xs):
             return self
         other.xs[len(other.xs) - len(self.xs) :] = [x + self.shift - other.shift for x in self.xs]
@@ -38,9 +38,12 @@ class _Side:
 
 
 def arrange(children: dict[int, list[int]], widths: dict[int, float], indent: float) -> dict[int, Place]:
-    """`children` lists every node, parents first. A column's spine is `indent` to the left of its nodes."""
+    """The place of each node, with the root at x = 0.
+
+    `children` lists every node, parents first. A column's spine is `indent` to the left of its nodes.
+    """
     outlines: dict[int, tuple[_Side, _Side]] = {}
-    relative: dict[int, Place] = {}  # From each node's parent.
+    relative: dict[int, Place] = {}  # Each node's place, measured from its parent's.
     for node in reversed(children):
         left, right = _Side([]), _Side([])
         columns, middles = _columns(children[node], children), []
@@ -53,7 +56,7 @@ def arrange(children: dict[int, list[int]], widths: dict[int, float], indent: fl
             needed = (right.at(t) - own_left.at(t) + (_COUSIN_GAP if t else _SIBLING_GAP) for t in shared)
             own_left.shift += (x := max(needed, default=0.0))
             own_right.shift += x
-            left, right = left.before(own_left), own_right.before(right)
+            left, right = left.extended_by(own_left), own_right.extended_by(right)
             middles.append((x, x - half - indent if len(column) > 1 else None))
         centre = (middles[0][0] + middles[-1][0]) / 2 if middles else 0.0
         for column, (x, spine) in zip(columns, middles, strict=True):
@@ -74,7 +77,7 @@ def arrange(children: dict[int, list[int]], widths: dict[int, float], indent: fl
 
 
 def _columns(siblings: list[int], children: dict[int, list[int]]) -> list[list[int]]:
-    """The siblings in order. Only neighbours that have no children share a column."""
+    """The siblings in order, grouped into columns. Only neighbours that have no children share one."""
     if len(siblings) <= _MOST_IN_A_ROW:
         return [[node] for node in siblings]
     height = max(2, round(math.sqrt(len(siblings) / 2)))

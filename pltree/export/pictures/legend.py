@@ -2,16 +2,16 @@
 
 from html import escape
 
-from pltree.export.pictures.cards import Deck
 from pltree.export.pictures.colours import GREY, INK, MUTED, ramp_colour
 from pltree.export.pictures.lettering import clip, width
+from pltree.export.pictures.summary import TreeSummary
 
 _MOST_CLASSES, _STEPS_BETWEEN_TICKS = 60, 6
 
 
-def legend(deck: Deck, room: float) -> tuple[list[str], float, float]:
-    """Its elements, from the origin to the right and down, and then its width and height."""
-    return _scale(deck) if deck.measure else _classes(deck.classes, room)
+def legend(tree: TreeSummary, room: float) -> tuple[list[str], float, float]:
+    """The legend's SVG elements, drawn from the origin to the right and down, and its width and height."""
+    return _scale(tree) if tree.measure else _classes(tree.classes, room)
 
 
 def _classes(entries: list[tuple[str, str]], room: float) -> tuple[list[str], float, float]:
@@ -31,16 +31,16 @@ def _classes(entries: list[tuple[str, str]], room: float) -> tuple[list[str], fl
     return elements, room, y + 14
 
 
-def _scale(deck: Deck) -> tuple[list[str], float, float]:
+def _scale(tree: TreeSummary) -> tuple[list[str], float, float]:
     """The scale as small rectangles. An SVG gradient needs an id, which could clash with the page's own."""
-    measure = clip(deck.measure, 13, 320)
+    measure = clip(tree.measure, 13, 320)
     elements = [f'<text y="11" font-size="13">{escape(measure)}</text>']
-    if not deck.ticks:
+    if not tree.ticks:
         return elements, width(measure, 13), 14
-    texts = [f"{text} overall" if position == 0.5 else text for position, text in deck.ticks]
+    texts = [f"{text} overall" if position == 0.5 else text for position, text in tree.ticks]
     apart = max(width(text, 11) for text in texts) + 4
     start, step = width(measure, 13) + 6 + width(texts[0], 11) / 2, apart / _STEPS_BETWEEN_TICKS
-    (first, _), (last, _), steps = deck.ticks[0], deck.ticks[-1], _STEPS_BETWEEN_TICKS * (len(texts) - 1)
+    (first, _), (last, _), steps = tree.ticks[0], tree.ticks[-1], _STEPS_BETWEEN_TICKS * (len(texts) - 1)
     for i in range(steps):
         colour = ramp_colour(first + (last - first) * (i + 0.5) / steps)
         x = start + i * step

@@ -20,7 +20,7 @@ def label_text(label: object) -> str:
 
 @lru_cache(maxsize=4096)  # The small leaves of a large tree have few different shares.
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%.
+    """A share as a percentage, which is never rounded to 0% or to 100%.
 
     >>> [percent(share) for share in (0, 1e-9, 0.000345, 0.241, 0.6, 0.9999, 1)]
     ['0%', '<0.001%', '0.034%', '24.1%', '60%', '>99.9%', '100%']
@@ -34,19 +34,20 @@ def number(value: float, digits: int) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) + 0.5 < 1e15 else f"{value:,.{digits}g}"
 
 
-def telling_digits(low: float, high: float) -> int:
+def digits_to_tell_apart(low: float, high: float) -> int:
     """Enough significant digits to tell means apart when they share a large offset."""
     size = max(abs(low), abs(high))
     return next((4 + extra for extra in range(13) if (high - low) * 10 ** (extra + 1) >= size), 4)
 
 
 def width(text: str, size: float) -> float:
-    """A generous guess in pixels, since the reader's font is unknown."""
+    """A generous guess at the text's width in pixels, since the reader's font is unknown."""
     return size * sum(map(_ems, text))
 
 
 def clip(text: str, size: float, room: float) -> str:
-    return text if width(text, size) <= room else text[: _fitting(text, size, room - size)].rstrip() + "…"
+    """The text, cut short with an ellipsis if at font `size` it is wider than `room` pixels."""
+    return text if width(text, size) <= room else text[: _n_fitting(text, size, room - size)].rstrip() + "…"
 
 
 def wrap(text: str, size: float, room: float, most_lines: int) -> list[str]:
@@ -57,7 +58,7 @@ def wrap(text: str, size: float, room: float, most_lines: int) -> list[str]:
     """
     lines: list[str] = []
     while len(lines) < most_lines - 1 and width(text, size) > room:
-        fits = _fitting(text, size, room)
+        fits = _n_fitting(text, size, room)
         breaks = (
             text.rfind(", ", 0, fits + 1) + 1,
             text.rfind(" ", 0, fits + 1),
@@ -69,13 +70,14 @@ def wrap(text: str, size: float, room: float, most_lines: int) -> list[str]:
     return [*lines, clip(text, size, room)]
 
 
-def _fitting(text: str, size: float, room: float) -> int:
-    """How many characters fit."""
+def _n_fitting(text: str, size: float, room: float) -> int:
+    """How many of the text's first characters fit in `room` pixels."""
     return max(1, bisect_right(list(accumulate(map(_ems, text))), room / size))
 
 
 @lru_cache(maxsize=4096)
 def _ems(char: str) -> float:
+    """A character's width as a multiple of the font size."""
     if unicodedata.combining(char):
         return 0.0
     if char in "mwMW%@…" or unicodedata.east_asian_width(char) in "WF":

@@ -20,7 +20,7 @@ from pltree.runtime.kernels import scattered
 if TYPE_CHECKING:
     from pltree.export.sql.terms import Terms
 
-_MOST_NESTED = 8  # Sums within sums. Parsers have limits, so a deeper tree is written in layers.
+_MOST_NESTED = 8  # Parsers limit how deeply sums are nested, so a deeper tree is written in layers.
 _MOST_SUBTREES = 4  # Each factor lists the labels of its siblings, so more subtrees are divided into groups.
 _NEVER_CHEAPEST = 1e300
 
@@ -35,7 +35,7 @@ class _Sum:
 
 
 class BlendSql:
-    """A tree's answers for any row. They hold the marks of `Terms.shared`."""
+    """A tree's answers for any row, divided or not. They hold the marks of `Terms.shared`."""
 
     def __init__(self, model: NodeTable, terms: "Terms") -> None:
         self._blend, self._terms, self._splits = model.blend, terms, split_regions(model)
@@ -52,21 +52,21 @@ class BlendSql:
         return f"({prior} + ({self._share(k)} - {prior}) / (1 + 1 / {self._size}))"
 
     def label(self, answers: list[str]) -> str:
-        """The first class that no later one beats."""
+        """The predicted class, as its entry in `answers`: the first class that no later one beats."""
         *others, last = order = self._order
-        arms = (f"WHEN {self._holds([k], order[i + 1 :])}\nTHEN {answers[k]}" for i, k in enumerate(others))
+        arms = (f"WHEN {self._beats([k], order[i + 1 :])}\nTHEN {answers[k]}" for i, k in enumerate(others))
         return "\n".join(["CASE", *arms, f"ELSE {answers[last]}", "END"]) if others else answers[last]
 
     def vote_for(self, k: int) -> str:
         """What the tree gives this class as a member of an ensemble."""
         place = self._order.index(k)
         earlier, later = self._order[:place], self._order[place + 1 :]
-        tests = [self._holds([k], later)] if later else []
-        tests += [f"NOT ({self._holds(earlier, [k, *later])})"] if earlier else []
+        tests = [self._beats([k], later)] if later else []
+        tests += [f"NOT ({self._beats(earlier, [k, *later])})"] if earlier else []
         own = self.probability(k)
         return f"CASE WHEN {' AND '.join(tests)} THEN {own} ELSE 0 END" if tests else own
 
-    def _holds(self, earlier: list[int], later: list[int]) -> str:
+    def _beats(self, earlier: list[int], later: list[int]) -> str:
         """Whether the best of some classes beats the best of some others, or is tied with it."""
         terms = self._terms
         if self._blend.decision.costs is None:
@@ -77,13 +77,13 @@ class BlendSql:
 
     def _share(self, k: int) -> str:
         if k not in self._share_sums:
-            self._share_sums[k] = self._terms.shared(self._mean(self._shares[k]))
+            self._share_sums[k] = self._terms.shared(self._blended(self._shares[k]))
         return self._share_sums[k]
 
     @cached_property
     def _size(self) -> str:
         sizes = self._blend.shares.group_by("node").agg(pl.sum("weight")).sort("node")["weight"]
-        return self._terms.shared(self._mean(sizes))
+        return self._terms.shared(self._blended(sizes))
 
     @cached_property
     def _costs(self) -> list[str]:
@@ -91,29 +91,29 @@ class BlendSql:
         written, never = [], self._terms.number(_NEVER_CHEAPEST)
         for share, costs in zip(self._shares, self._blend.decision.costs or (), strict=True):
             by_node = sum((each * cost for each, cost in zip(self._shares, costs, strict=True)), share * 0)
-            sql = f"CASE WHEN {self._mean(share)} > 0 THEN {self._mean(by_node)} ELSE {never} END"
+            sql = f"CASE WHEN {self._blended(share)} > 0 THEN {self._blended(by_node)} ELSE {never} END"
             written.append(self._terms.shared(sql))
         return written
 
-    def _mean(self, values: pl.Series) -> str:
+    def _blended(self, values: pl.Series) -> str:
         """The values of the leaves that a row's parts reach, weighted by those parts."""
         below: list[_Sum | float] = values.to_list()
         for node, split in reversed(self._splits.items()):
             first, *others = (below[child] for child in split.branches)
             is_constant = isinstance(first, float) and all(each == first for each in others)
-            below[node] = first if is_constant else self._sum(split.branches, below)
+            below[node] = first if is_constant else self._sum_of_branches(split.branches, below)
         root = below[0]
-        return self._written(root, root.height) if isinstance(root, _Sum) else self._terms.number(root)
+        return self._write(root, root.height) if isinstance(root, _Sum) else self._terms.number(root)
 
-    def _sum(self, branches: dict[int, Region], below: list[_Sum | float]) -> _Sum:
-        """For a row that takes one of these branches of a split, or none of the split's."""
+    def _sum_of_branches(self, branches: dict[int, Region], below: list[_Sum | float]) -> _Sum:
+        """The sum for a row that takes one of these branches of a split, or no branch of that split."""
         subtrees = {child: each for child in branches if isinstance(each := below[child], _Sum)}
         rest, number, leaves = with_rest(branches, "blend").rest, self._terms.number, None
         if len(subtrees) > _MOST_SUBTREES and rest.barred:
             middle = list(subtrees)[len(subtrees) // 2]
             halves = [{c: r for c, r in branches.items() if (c < middle) == side} for side in (True, False)]
             outside = [self._case([(with_rest(half, "blend").rest, "1")], "0") for half in halves]
-            parts = [(outside[1 - i], self._sum(half, below)) for i, half in enumerate(halves)]
+            parts = [(outside[1 - i], self._sum_of_branches(half, below)) for i, half in enumerate(halves)]
         else:
             fraction = {child: self._fractions.get(child, 0.0) for child in branches}
             parts = [
@@ -134,14 +134,14 @@ class BlendSql:
         whens = " ".join(f"WHEN {self._terms.test(region)} THEN {value}" for region, value in arms)
         return f"CASE {whens} ELSE {otherwise} END" if arms else otherwise
 
-    def _written(self, top: _Sum, levels: int) -> str:
-        """The terms of so many levels. If those are too many, the lower half repeats the factors above."""
+    def _write(self, top: _Sum, levels: int) -> str:
+        """Write the top `levels` of a sum. If those are too many, the lower half repeats upper factors."""
         levels = min(levels, top.height)
         if levels <= _MOST_NESTED:
-            terms = [f"{self._written(each, levels - 1)} * {by}" for by, each in top.below if levels > 1]
+            terms = [f"{self._write(each, levels - 1)} * {by}" for by, each in top.below if levels > 1]
             return self._terms.sum([*terms, *filter(None, [top.leaves])])
         reached: list[tuple[list[str], _Sum]] = [([], top)]
         for _ in range(half := levels // 2):
             reached = [([*factors, by], each) for factors, above in reached for by, each in above.below]
-        lower = (f"{self._written(each, levels - half)} * {self._terms.product(by)}" for by, each in reached)
-        return self._terms.sum([*lower, self._written(top, half)])
+        lower = (f"{self._write(each, levels - half)} * {self._terms.product(by)}" for by, each in reached)
+        return self._terms.sum([*lower, self._write(top, half)])

@@ -37,7 +37,7 @@ def to_sql(
     terms = terms_for(model, dialect)
     if output not in ("prediction", "proba", "leaf_id"):
         raise OptionError(f"output must be 'prediction', 'proba' or 'leaf_id', not {output!r}.")
-    class_id, cases = class_to_give(model, output, label), Cases(model, terms)
+    class_id, cases = wanted_class(model, output, label), Cases(model, terms)
     if output == "leaf_id":
         return cases.sql(model.nodes["node_id"], blends=False)
     values = model.nodes["prediction"] if class_id is None else model.class_share(class_id)
@@ -76,15 +76,12 @@ class Cases:
                 f"This tree needs {nesting} nested CASE expressions, and {terms.dialect.name} may refuse "
                 f"more than {most}. Prune it, or fit with max_depth={most}."
             )
-        mixing = blended(model).arg_true()
-        self.blending = [node for node in mixing if any(child is None for _, child in self._cases[node])]
+        may_blend = blended(model).arg_true()
+        self.blending = [node for node in may_blend if any(child is None for _, child in self._cases[node])]
 
     def sql(self, values: pl.Series, *, blends: bool = True) -> str:
-        """From a value for each node. If the answer `blends`, it is NULL for a row that needs the blend."""
-        cases, answers = (
-            self._cases,
-            (values.to_physical() if values.dtype.is_temporal() else values).to_list(),
-        )
+        """The CASE that gives each row its node's value, or with `blends`, NULL if the row is divided."""
+        answers = (values.to_physical() if values.dtype.is_temporal() else values).to_list()
         for node in self.blending if blends else ():
             answers[node] = None
 
@@ -92,11 +89,11 @@ class Cases:
             return self._terms.value(answers[node], values.dtype)
 
         def lines(node: int, lead: str, indent: str) -> list[str]:
-            if node not in cases:
+            if node not in self._cases:
                 return [f"{lead}{answer(node)}"]
             written, inner = [f"{lead}CASE"], indent + "  "
-            while node in cases:
-                *arms, (_, last) = cases[node]
+            while node in self._cases:
+                *arms, (_, last) = self._cases[node]
                 for region, child in arms:
                     when = f"{inner}WHEN {self._terms.test(region)} THEN "
                     written += [when + answer(node)] if child is None else lines(child, when, inner)
@@ -107,7 +104,7 @@ class Cases:
         return "\n".join(lines(0, "", ""))
 
 
-def class_to_give(model: Model, output: str, label: object) -> int | None:
+def wanted_class(model: Model, output: str, label: object) -> int | None:
     """The class whose probability is wanted: the one that `label` is, or is the text of."""
     if output != "proba":
         if label is not None:
@@ -128,10 +125,10 @@ def class_literals(model: Model, terms: "Terms") -> list[str]:
 def _check_names(model: Model, dialect: "Dialect") -> None:
     seen: dict[str, str] = {}
     for feature in model.tested_features:
-        twin = seen.setdefault(dialect.folded(feature.name), feature.name)
-        if twin != feature.name:
+        first = seen.setdefault(dialect.folded(feature.name), feature.name)
+        if first != feature.name:
             raise SchemaError(
-                f"{dialect.name} cannot tell the features {twin!r} and {feature.name!r} apart, as it "
+                f"{dialect.name} cannot tell the features {first!r} and {feature.name!r} apart, as it "
                 "ignores case. Rename one and fit again."
             )
 

@@ -19,25 +19,27 @@ from sqlglot import exp
 from pltree.errors import LimitError
 from pltree.model.bounds import nanoseconds_in
 
-SECOND = 10**9  # In nanoseconds.
+SECOND = 10**9  # Nanoseconds in a second.
 _EPOCH = dt.datetime(1970, 1, 1)
-_MOST_COLUMNS = 1000  # In one SELECT. PostgreSQL allows 1,664.
+_MOST_COLUMNS = 1000  # The most columns in one SELECT. PostgreSQL allows 1,664.
 
 
 class Dialect:
     grammar: str | None = None  # Its name in sqlglot, if that is not its own.
-    max_nesting: int | None = None  # Of CASE expressions.
+    max_nesting: int | None = None  # How deeply CASE expressions may be nested.
     extremes = ("LEAST", "GREATEST")
     years = range(1, 10_000)
-    second_digits = 6  # How many it stores after the point.
+    second_digits = 6  # How many digits of a second it stores after the point.
     refuses_finer_times = False  # Whether a label or class with more digits is refused, or cut short.
-    most_digits = math.inf  # In an integer or a decimal.
+    most_digits = math.inf  # The most digits in an integer or a decimal.
     has_booleans = has_intervals = has_decimals = True
-    infinity: str | None = "Infinity"  # The text that is cast to it.
+    infinity: str | None = "Infinity"  # The text that casts to infinity, or None if there is no infinity.
     utc_suffix = "+00:00"
-    type_names: ClassVar[dict[str, str]] = {}  # In place of sqlglot's, by `_standard_type`.
+    type_names: ClassVar[dict[str, str]] = {}  # The names that replace sqlglot's, by `_standard_type`.
     times_are_text = False
-    null_may_pass_not_in = False
+    null_may_pass_not_in = False  # Whether `NULL NOT IN (...)` can be true.
+    nan_equals_itself = False  # Where it does, NaN is also above every number.
+    ignores_case_of = "nothing"  # Which letters of a column's name: "nothing", "ascii" or "all".
     part_name: str | None = None  # The name of part 1, 2... of an expression, if `with_parts` can give one.
     _ONE_ROW = "LIMIT 1"
 
@@ -72,11 +74,15 @@ class Dialect:
 
     def folded(self, name: str) -> str:
         """The same text for any two names that the database takes for one column."""
-        return name
+        if self.ignores_case_of == "ascii":
+            return name.encode().lower().decode()
+        return name.lower() if self.ignores_case_of == "all" else name
 
     def without_nan(self, column: exp.Expr) -> exp.Expr:
         """A float column with NULL in place of NaN."""
-        return column
+        if not self.nan_equals_itself:
+            return column
+        return exp.Nullif(this=column.copy(), expression=exp.cast(exp.Literal.string("NaN"), "double"))
 
     def text(self, text: str) -> exp.Expr:
         return exp.Literal.string(text)
@@ -146,24 +152,24 @@ class Dialect:
         return self.type_name(dtype)
 
 
-class _Inferring(Dialect):
+class _InfersTimeTypes(Dialect):
     """A database in which a bare string takes the type of the column beside it, whatever its precision."""
 
     def moment(self, text: str, dtype: pl.DataType) -> exp.Expr:
         return exp.Literal.string(text)
 
 
-class Postgres(_Inferring):
+class Postgres(_InfersTimeTypes):
+    nan_equals_itself = True
     part_name = "part{}"
-
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        return null_if_nan(column)
 
     def double(self, value: float) -> exp.Expr:
         return super().double(value) if math.isinf(value) else number(repr(value))
 
 
-class DuckDB(_Inferring):
+class DuckDB(_InfersTimeTypes):
+    nan_equals_itself = True
+    ignores_case_of = "ascii"
     second_digits = 9
     part_name = "parts[{}]"
 
@@ -175,17 +181,12 @@ class DuckDB(_Inferring):
         """A subquery would be worked out for every row, and not only for those that need it."""
         return f"[{body}\nFOR parts IN [[{_lines(parts.values())}]]][1]"
 
-    def folded(self, name: str) -> str:
-        return lower_ascii(name)
-
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        return null_if_nan(column)
-
     def result_type(self, dtype: pl.DataType) -> str | None:
         return None if dtype.is_float() else self.type_name(dtype)
 
 
-class SQLite(_Inferring):
+class SQLite(_InfersTimeTypes):
+    ignores_case_of = "ascii"
     max_nesting = 12  # Until version 3.46 its parser had a stack of 100 entries.
     extremes = ("MIN", "MAX")
     second_digits = 9
@@ -195,13 +196,10 @@ class SQLite(_Inferring):
     part_name = "part{}"
 
     def column(self, name: str) -> exp.Expr:
-        return _backticked(name)  # It would take an absent "column" for a string, and carry on.
-
-    def folded(self, name: str) -> str:
-        return lower_ascii(name)
+        return _backticked(name)  # SQLite would take an absent "column" for a string, and carry on.
 
     def double(self, value: float) -> exp.Expr:
-        """It can misread a double's shortest text by a bit. 17 digits are safe, unless it is tiny."""
+        """SQLite can misread a double's shortest text by a bit. 17 digits are safe, unless it is tiny."""
         if math.isinf(value):
             return number("9e999" if value > 0 else "-9e999")
         if 0 < abs(value) < 1e-250:
@@ -259,6 +257,7 @@ class ClickHouse(Dialect):
 
 
 class MySQL(Dialect):
+    ignores_case_of = "all"
     refuses_finer_times = True
     has_intervals = False
     infinity = None
@@ -266,15 +265,12 @@ class MySQL(Dialect):
     # With no precision these types hold whole seconds.
     type_names: ClassVar = {"timestamp": "DATETIME(6)", "timestamptz": "DATETIME(6)", "time": "TIME(6)"}
 
-    def folded(self, name: str) -> str:
-        return name.lower()
-
     def text(self, text: str) -> exp.Expr:
         """The meaning of a backslash depends on the session's `sql_mode`, so such text is in hexadecimal."""
         return verbatim(f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else f"_utf8mb4{quoted(text)}")
 
     def exact_texts(self, column: exp.Expr, labels: list[str]) -> tuple[exp.Expr, list[exp.Expr]]:
-        """As bytes, since the usual collations ignore case, accents and trailing spaces."""
+        """Texts are compared as bytes, since usual collations ignore case, accents and trailing spaces."""
         as_bytes = verbatim(f"CAST(CONVERT({self.write(column)} USING utf8mb4) AS BINARY)")
         return super().exact_texts(as_bytes, labels)
 
@@ -284,6 +280,7 @@ class MariaDB(MySQL):
 
 
 class TSQL(Dialect):
+    ignores_case_of = "all"
     max_nesting = 10
     second_digits = 7
     refuses_finer_times = True
@@ -302,7 +299,7 @@ class TSQL(Dialect):
     _TOKEN = re.compile(r"'[^']*'|\[(?:[^\]]|\]\])*\]|\b(?:CASE|END|NULLIF|COALESCE)\b|[()]")
 
     def checked(self, sql: str) -> str:
-        """The limit is on the whole expression. NULLIF and COALESCE count, as each stands for a CASE."""
+        """Refuse too deep an expression. NULLIF and COALESCE count too, as each stands for a CASE."""
         depths, deepest, previous = [0], 0, ""
         for token in self._TOKEN.findall(sql):
             if token in ("CASE", "("):
@@ -320,9 +317,6 @@ class TSQL(Dialect):
 
     def column(self, name: str) -> exp.Expr:
         return verbatim("[" + name.replace("]", "]]") + "]")
-
-    def folded(self, name: str) -> str:
-        return name.lower()
 
     def text(self, text: str) -> exp.Expr:
         """The server drops a backslash with the line break after it, so the two go in separate literals."""
@@ -367,15 +361,6 @@ def quoted(text: str) -> str:
 
 def _backticked(name: str) -> exp.Expr:
     return verbatim("`" + name.replace("`", "``") + "`")
-
-
-def lower_ascii(name: str) -> str:
-    return name.encode().lower().decode()
-
-
-def null_if_nan(column: exp.Expr) -> exp.Expr:
-    """For databases in which NaN equals itself and is above every number."""
-    return exp.Nullif(this=column.copy(), expression=exp.cast(exp.Literal.string("NaN"), "double"))
 
 
 def _is_zoned(dtype: pl.DataType) -> bool:

@@ -15,6 +15,7 @@ _LARGEST_EXPONENT = 300.0  # PostgreSQL fails where a result would be too large 
 class SumsSql:
     def __init__(self, model: Combination, terms: "Terms") -> None:
         self._model, self._terms = model, terms
+        self._n_classes = 0 if model.info.classes is None else len(model.info.classes)
         self._trees = [Cases(tree, terms) for tree in model.trees]
 
     def number(self) -> str:
@@ -32,20 +33,16 @@ class SumsSql:
             return one
         return f"{one} / ({one} + {self._exp(('-' if k else '') + self._score(0))})"
 
-    def standings(self) -> dict[int, str]:
+    def class_scores(self) -> dict[int, str]:
         """For each class, a number that is largest for the one that is predicted."""
         if self._model.info.traits.is_boosted and self._n_classes <= 2:
             scores = [self._terms.number(0), self._score(0)][: self._n_classes]
         else:
             scores = list(map(self._score, range(self._n_classes)))
-        return with_head_starts(self._terms, dict(enumerate(scores)))
-
-    @property
-    def _n_classes(self) -> int:
-        return 0 if self._model.info.classes is None else len(self._model.info.classes)
+        return with_tie_breaks(self._terms, dict(enumerate(scores)))
 
     def _score(self, k: int) -> str:
-        """In a forest, the mean."""
+        """Score `k` in boosting. In a forest, the mean of the trees' numbers or of class `k`'s shares."""
         model = self._model
         if model.info.traits.is_boosted:
             own = (tree.sql(tree.model.nodes["prediction"]) for tree in self._trees[k :: len(model.start)])
@@ -61,7 +58,10 @@ class SumsSql:
         return f"EXP({self._terms.greatest([most, self._terms.number(-_LARGEST_EXPONENT)])})"
 
 
-def with_head_starts(terms: "Terms", scores: dict[int, str]) -> dict[int, str]:
-    """The classes are in order of precedence. Each gets a head start on the next, as SQL compares exactly."""
+def with_tie_breaks(terms: "Terms", scores: dict[int, str]) -> dict[int, str]:
+    """Lower each score a little more than the one before, so that earlier classes win near ties.
+
+    SQL compares exactly, whereas `predict` takes scores that differ only by rounding for equal.
+    """
     handicaps = (terms.number(place * ROUNDING) for place in range(len(scores)))
     return {k: f"({scores[k]} - {handicap})" for k, handicap in zip(scores, handicaps, strict=True)}

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 
 import polars as pl
 from sqlglot import exp
@@ -20,20 +20,22 @@ from pltree.model.bounds import WHOLE_DOUBLES, exact_bound, label_ticks, nanosec
 _MOST_ARGUMENTS = 100
 _MARK = re.compile("\0([0-9]+)\0")  # It stands for a shared part. No name or label can hold a NUL.
 _MOST_COPIES = 2.5  # Up to here, shared parts are written out, as a plain expression can go in more places.
-_MOST_REPEATED = 2**26  # In characters. It is the longest query that MySQL takes by default.
+_MOST_REPEATED = 2**26  # This many characters make the longest query that MySQL takes by default.
 _BY_NAME: dict[str, type[Dialect]] = {
     kind.__name__.lower(): kind for kind in (*dialects.KINDS, *warehouses.KINDS)
 }
 
 
 class Terms:
+    """Writes the pieces of one SQL expression in one dialect, and keeps the parts that they share."""
+
     def __init__(self, dialect: str) -> None:
         self.dialect = _BY_NAME[dialect]()
         self.test = cache(self._test)
         self._shared: list[str] = []
 
     def _test(self, region: Region) -> str:
-        """True for the rows in a region. For the others it is false or NULL."""
+        """A test that is true for the rows in a region, and false or NULL for the others."""
         feature = region.feature
         raw = self.dialect.column(_without_nul(feature.name))
         value = self.dialect.without_nan(raw) if feature.dtype.is_float() else raw
@@ -62,12 +64,12 @@ class Terms:
         return self.value(float(value), pl.Float64())
 
     def shared(self, sql: str) -> str:
-        """A mark to put in the place of a number that may be needed many times."""
+        """A mark that stands for `sql`, a number that may be needed many times. `finished` fills it in."""
         self._shared.append(sql)
         return f"\0{len(self._shared) - 1}\0"
 
     def _with_shared(self, sql: str) -> str:
-        """With the marks filled in. Parts that would often be repeated are named, if the database can."""
+        """Fill in the marks. Parts that would often be repeated are named, if the database can do that."""
         uses = list(map(int, _MARK.findall(sql)))
         parts = {mark: self._shared[mark] for mark in uses}
         repeated = sum(len(parts[mark]) for mark in uses)
@@ -83,7 +85,10 @@ class Terms:
         return _MARK.sub(lambda found: parts[int(found[1])], sql)
 
     def or_else(self, sql: str, blend: str) -> str:
-        """Each side names its own parts, so that a row that needs no blend works out none of the blend's."""
+        """`sql`, or where that is NULL, `blend`.
+
+        Each side names its own parts, so that a row that needs no blend works out none of the blend's.
+        """
         return self.dialect.or_else(self._with_shared(sql), self._with_shared(blend))
 
     def finished(self, sql: str, dtype: pl.DataType) -> str:
@@ -92,11 +97,11 @@ class Terms:
         return self.dialect.checked(sql if name is None else f"CAST({sql} AS {name})")
 
     def double(self, sql: str) -> str:
-        """A whole number as one that can be divided without rounding."""
+        """Cast a whole number to a double, so that it can be divided without rounding."""
         return f"CAST({sql} AS {self.dialect.type_name(pl.Float64())})"
 
     def sum(self, numbers: Iterable[str]) -> str:
-        """Added in pairs, as votes are in `predict`. A long chain would also pass the limit on nesting."""
+        """Add in pairs, as `predict` adds votes. A long chain would also pass the limit on nesting."""
         return in_pairs(lambda one, other: f"({one}\n+ {other})", list(numbers) or ["0"])
 
     def product(self, numbers: list[str]) -> str:
@@ -109,7 +114,10 @@ class Terms:
         return self._extreme(self.dialect.extremes[1], numbers)
 
     def _extreme(self, function: str, numbers: list[str]) -> str:
-        """With one argument, SQLite would take the function for an aggregate. It allows at most 127."""
+        """A call of LEAST or GREATEST.
+
+        With one argument, SQLite would take the function for an aggregate. It allows at most 127.
+        """
         if len(numbers) > _MOST_ARGUMENTS:
             half = len(numbers) // 2
             numbers = [self._extreme(function, some) for some in (numbers[:half], numbers[half:])]
@@ -162,7 +170,9 @@ class Terms:
         elif dtype.is_temporal():
             ticks = label_ticks(pl.Series(texts), dtype)
             if dtype == pl.Time or (self.dialect.times_are_text and dtype == pl.Datetime):
-                return _any([self._during(value, tick, dtype) for tick in ticks])
+                # A long chain of ORs would pass the limit on an expression's depth.
+                tests = [self._during(value, tick, dtype) for tick in ticks]
+                return in_pairs(partial(exp.or_, copy=False), tests)
             items = [self._literal(tick, dtype) for tick in ticks]
         else:
             value, items = self.dialect.exact_texts(value, list(map(_without_nul, texts)))
@@ -181,9 +191,3 @@ def _without_nul(text: str) -> str:
     if "\0" in text:
         raise LimitError(f"SQL cannot hold the NUL character in {text!r}. Remove it and fit again.")
     return text
-
-
-def _any(tests: list[exp.Expr]) -> exp.Expr:
-    """OR as a balanced tree, as a long chain would pass the limit on an expression's depth."""
-    half = len(tests) // 2
-    return exp.or_(_any(tests[:half]), _any(tests[half:]), copy=False) if half else tests[0]

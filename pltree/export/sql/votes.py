@@ -11,8 +11,8 @@ import polars as pl
 
 from pltree.export.rules import rule_regions
 from pltree.export.sql.blends import BlendSql
-from pltree.export.sql.cases import Cases, Output, class_literals, class_to_give, terms_for
-from pltree.export.sql.sums import SumsSql, with_head_starts
+from pltree.export.sql.cases import Cases, Output, class_literals, terms_for, wanted_class
+from pltree.export.sql.sums import SumsSql, with_tie_breaks
 from pltree.model.ballot import VOTE_OF_THE_DEFAULT, WHOLE_VOTE
 from pltree.model.ensembles import Combination
 from pltree.model.rules import RuleTable
@@ -22,17 +22,17 @@ if TYPE_CHECKING:
 
 
 def rules_to_sql(model: RuleTable, dialect: str, *, output: Output, label: object) -> str:
-    terms, wanted = terms_for(model, dialect), class_to_give(model, output, label)
+    terms, wanted = terms_for(model, dialect), wanted_class(model, output, label)
     rules = _Rules(model, terms)
     if wanted is not None:
         return terms.finished(rules.proba(wanted), pl.Float64())
     return terms.finished(
-        _for_the_winner(terms, rules.votes, class_literals(model, terms)), model.info.class_list.dtype
+        _answer_of_winner(terms, rules.votes, class_literals(model, terms)), model.info.class_list.dtype
     )
 
 
 def ensemble_to_sql(model: Combination, dialect: str, *, output: Output, label: object) -> str:
-    terms, wanted = terms_for(model, dialect), class_to_give(model, output, label)
+    terms, wanted = terms_for(model, dialect), wanted_class(model, output, label)
     dtype = pl.Float64() if wanted is not None or model.info.classes is None else model.info.classes.dtype
     return terms.finished((_by_vote if model.name == "vote" else _by_sums)(model, terms, wanted), dtype)
 
@@ -44,27 +44,28 @@ def _by_sums(model: Combination, terms: "Terms", wanted: int | None) -> str:
         return sums.number()
     if wanted is not None:
         return sums.probability(wanted)
-    return _for_the_winner(terms, sums.standings(), class_literals(model, terms))
+    return _answer_of_winner(terms, sums.class_scores(), class_literals(model, terms))
 
 
 def _by_vote(model: Combination, terms: "Terms", wanted: int | None) -> str:
+    """The winning class of a vote, or the share of the votes of the class that is `wanted`."""
     order = model.decision.precedence(len(model.info.class_list))
 
-    def counted(ballots: Iterable[Iterable[str]], *, may_be_null: bool = False) -> str:
+    def count_votes(ballots: Iterable[Iterable[str]], *, may_be_null: bool = False) -> str:
         """Each member's ballot has its vote for each class, in order of precedence."""
         votes = dict(zip(order, map(terms.sum, zip(*ballots, strict=True)), strict=True))
         if wanted is not None:
             return f"{votes[wanted]} / {terms.sum(votes.values())}"
         answers = class_literals(model, terms)
-        return _for_the_winner(terms, with_head_starts(terms, votes), answers, may_be_null=may_be_null)
+        return _answer_of_winner(terms, with_tie_breaks(terms, votes), answers, may_be_null=may_be_null)
 
     if sets := [_Rules(member, terms) for member in model.members if isinstance(member, RuleTable)]:
-        return counted(map(rules.vote_for, order) for rules in sets)
+        return count_votes(map(rules.vote_for, order) for rules in sets)
     trees = [Cases(tree, terms) for tree in model.trees]
-    sql = counted((_ballot(tree, terms, order) for tree in trees), may_be_null=True)
+    sql = count_votes((_ballot(tree, terms, order) for tree in trees), may_be_null=True)
     if not any(tree.blending for tree in trees):
         return sql
-    return terms.or_else(sql, counted(map(BlendSql(tree, terms).vote_for, order) for tree in model.trees))
+    return terms.or_else(sql, count_votes(map(BlendSql(tree, terms).vote_for, order) for tree in model.trees))
 
 
 def _ballot(tree: Cases, terms: "Terms", order: list[int]) -> list[str]:
@@ -75,7 +76,7 @@ def _ballot(tree: Cases, terms: "Terms", order: list[int]) -> list[str]:
 
 
 class _Rules:
-    """The steps of `model/ballot.py`."""
+    """A rule set's votes and scores in SQL, by the same steps as in `model/ballot.py`."""
 
     def __init__(self, model: RuleTable, terms: "Terms") -> None:
         fired = [" AND ".join(map(terms.test, regions)) for regions in rule_regions(model)]
@@ -86,7 +87,7 @@ class _Rules:
             arms = [f"WHEN {fired[rule]} THEN {vote}" for rule, vote in own]
             self.votes[k] = terms.shared(terms.sum(f"CASE {arm} ELSE 0 END" for arm in arms))
             self._narrowest[k] = terms.shared(f"CASE {' '.join(arms)} ELSE 0 END") if arms else "0"
-        self._winner = _for_the_winner(terms, self.votes, list(map(str, range(len(model.info.class_list)))))
+        self._winner = _answer_of_winner(terms, self.votes, list(map(str, range(len(model.info.class_list)))))
 
     def proba(self, k: int) -> str:
         equal = self._terms.number(1 / len(self._model.info.class_list))
@@ -116,9 +117,10 @@ class _Rules:
         return f"CASE WHEN {self._n_fired} > 0 THEN {answer} ELSE {otherwise} END"
 
 
-def _for_the_winner(
+def _answer_of_winner(
     terms: "Terms", votes: dict[int, str], answers: list[str], *, may_be_null: bool = False
 ) -> str:
+    """The entry in `answers` of the class with the most votes."""
     arms = "".join(f"\nWHEN {total} THEN {answers[k]}" for k, total in votes.items())
     most = terms.greatest(list(votes.values()))
     return f"CASE {terms.dialect.case_operand(most) if may_be_null else most}{arms}\nEND"

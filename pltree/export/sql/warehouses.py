@@ -9,7 +9,7 @@ import polars as pl
 from sqlglot import exp
 
 from pltree.errors import LimitError
-from pltree.export.sql.dialects import TSQL, Dialect, lower_ascii, null_if_nan, quoted, verbatim
+from pltree.export.sql.dialects import TSQL, Dialect, quoted, verbatim
 
 
 class Fabric(TSQL):
@@ -20,18 +20,14 @@ class Fabric(TSQL):
     type_names: ClassVar = {"timestamp": "DATETIME2(6)", "timestamptz": "DATETIME2(6)", "time": "TIME(6)"}
     _UNICODE = ""
     _COLLATION = "Latin1_General_100_BIN2_UTF8"
-
-    def folded(self, name: str) -> str:
-        return name  # The default collation tells case apart, in names too.
+    ignores_case_of = "nothing"  # The default collation tells case apart, in names too.
 
 
 class _Warehouse(Dialect):
+    ignores_case_of = "all"
     refuses_finer_times = True
     most_digits = 38
     has_intervals = False
-
-    def folded(self, name: str) -> str:
-        return name.lower()
 
 
 class _CastsDoubles(_Warehouse):
@@ -42,6 +38,7 @@ class _CastsDoubles(_Warehouse):
 
 
 class Snowflake(_CastsDoubles):
+    nan_equals_itself = True
     second_digits = 9
     infinity = "inf"
     # What a plain TIMESTAMP means depends on the session.
@@ -63,15 +60,10 @@ class Snowflake(_CastsDoubles):
         needs_quotes = not self._PLAIN_NAME.fullmatch(name) or self._RESERVED_WORD.fullmatch(name.upper())
         return name if needs_quotes else name.upper()
 
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        return null_if_nan(column)
-
 
 class Redshift(_CastsDoubles):
+    ignores_case_of = "ascii"
     type_names: ClassVar = {"double": "FLOAT8"}
-
-    def folded(self, name: str) -> str:
-        return lower_ascii(name)
 
     def without_nan(self, column: exp.Expr) -> exp.Expr:
         """This test fails for NaN whether it is above every number or unordered, which is not documented."""
@@ -89,6 +81,7 @@ class Redshift(_CastsDoubles):
 class Spark(_Warehouse):
     """Before Spark parses a query, it replaces `${name}` with a setting's value, even inside quotes."""
 
+    nan_equals_itself = True
     has_intervals = True
     type_names: ClassVar = {"timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP"}
 
@@ -96,9 +89,6 @@ class Spark(_Warehouse):
         if "${" in name:
             raise LimitError(f"{self.name} would take part of {name!r} for a variable. Rename the feature.")
         return super().column(name)
-
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        return null_if_nan(column)
 
     def text(self, text: str) -> exp.Expr:
         return verbatim(self.write(super().text(text)).replace("${", r"$\u007B"))

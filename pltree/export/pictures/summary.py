@@ -1,4 +1,4 @@
-"""A *card* is what a picture says about one node, and a *deck* is all the cards with their legend."""
+"""What every picture says about a tree and about each of its nodes, whatever format it is drawn in."""
 
 import heapq
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from pltree.errors import OptionError
+from pltree.errors import refusal
 from pltree.export.answers import is_weighted, with_training_rates
 from pltree.export.pictures.colours import Scale, class_colour, ramp_colour
-from pltree.export.pictures.lettering import label_text, number, percent, printable, telling_digits
+from pltree.export.pictures.lettering import digits_to_tell_apart, label_text, number, percent, printable
 from pltree.model.conditions import counted
 from pltree.model.nodes import NodeTable
 from pltree.model.training import unit_of_extreme_target
@@ -20,7 +20,7 @@ OR_MISSING = " or missing"
 
 
 @dataclass(frozen=True)
-class Card:
+class NodeSummary:
     node_id: int
     parent_id: int | None
     depth: int
@@ -35,49 +35,49 @@ class Card:
     share_of_all: float  # The size over the root's.
     deviation: str  # The standard deviation, where the impurity is a variance.
     shares: list[tuple[int, float]]  # The largest classes, as (index, share).
-    leaves: int
+    leaves: int  # The number of leaves in its subtree.
 
 
 @dataclass(frozen=True)
-class Deck:
-    """The cards, of which card i is node i, and what a reader needs in order to read them."""
+class TreeSummary:
+    """The summaries of the nodes, in order of id, and what the title and the legend need."""
 
-    cards: list[Card]
+    nodes: list[NodeSummary]
     target: str
-    facts: str  # A line on the tree.
-    classes: list[tuple[str, str]]  # The text and colour of each.
-    positive: int | None
-    measure: str  # What a card's value is, if it is a rate or a mean. Otherwise cards go by class.
+    facts: str  # The line beside the title: the learner, the leaves and the depth.
+    classes: list[tuple[str, str]]  # The text and the colour of each class.
+    positive: int | None  # The position of the class whose rate is shown.
+    measure: str  # The name of the rate or mean that colours the nodes, or "" if their class does.
     ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their values.
-    unit: str  # Of a size: "rows" or "weight".
+    unit: str  # What a node's size counts: "rows" or "weight".
     shares_of: str  # What the classes' shares are of: "rows", "weight", or "" if they are adjusted.
 
-    def lines(self, card: Card) -> list[str]:
-        """The text on a card, with its headline first."""
-        amount = size_text(card.size)
+    def lines(self, node: NodeSummary) -> list[str]:
+        """The text in a node's box, with its headline first."""
+        amount = size_text(node.size)
         rows = (
             f"weight {amount}" if self.unit == "weight" else f"{amount} {'row' if amount == '1' else 'rows'}"
         )
-        if not card.size:
-            return [card.prediction, "no rows"]
+        if not node.size:
+            return [node.prediction, "no rows"]
         if self.measure:
-            return [card.figure, rows, f"{percent(card.share_of_all)} of all"]
-        return [card.prediction, f"{card.figure} of {rows}"]
+            return [node.figure, rows, f"{percent(node.share_of_all)} of all"]
+        return [node.prediction, f"{node.figure} of {rows}"]
 
 
-def make_deck(model: NodeTable, max_depth: int | None = None, positive: object = None) -> Deck:
-    """The cards of the nodes down to `max_depth`."""
+def summarise(model: NodeTable, max_depth: int | None = None, positive: object = None) -> TreeSummary:
+    """Summarise the nodes down to `max_depth`, by their rate of the class `positive` if that is given."""
     if max_depth is not None and (type(max_depth) is not int or max_depth < 0):
-        raise OptionError(f"max_depth must be None or a whole number from 0 up, not {max_depth!r}.")
+        raise refusal("max_depth", max_depth, "None or a whole number from 0 up")
     chosen = None if positive is None else model.info.class_position(positive, "positive")
     model = model if chosen is None else with_training_rates(model)
     classes, target = model.info.classes, printable(model.info.target)
     index = {} if classes is None else {label: i for i, label in enumerate(classes)}
-    key = [(label_text(label), class_colour(i)) for label, i in index.items()]
+    legend = [(label_text(label), class_colour(i)) for label, i in index.items()]
     if classes is None:
         measure, values = f"Mean {target}", model.nodes["prediction"]
     elif chosen is not None:
-        measure, values = f"Rate of {key[chosen][0]}", model.class_share(chosen)
+        measure, values = f"Rate of {legend[chosen][0]}", model.class_share(chosen)
     else:
         measure, values = "", model.confidence()
     unit, sizes = _sizes(model)
@@ -90,25 +90,25 @@ def make_deck(model: NodeTable, max_depth: int | None = None, positive: object =
     ).filter(max_depth is None or pl.col("depth") <= max_depth)
     drawn, total = nodes.filter(pl.col("size") > 0)["value"].sort(), sizes[0]
     scale = Scale(drawn[0], values[0], drawn[-1], is_rate=classes is not None)
-    show = percent if scale.is_rate else partial(number, digits=telling_digits(scale.low, scale.high))
+    show = percent if scale.is_rate else partial(number, digits=digits_to_tell_apart(scale.low, scale.high))
 
     has_variance = model.info.impurity == "squared_error" and unit_of_extreme_target([model]) is None
 
-    def card(node: dict[str, Any]) -> Card:
+    def summary_of(node: dict[str, Any]) -> NodeSummary:
         value = node["value"] if node["size"] else scale.overall
         proba = node["proba"] if index and node["size"] else []
         shares = [(index[each["label"]], each["probability"]) for each in proba]
-        return Card(
+        return NodeSummary(
             node_id=node["node_id"],
             parent_id=node["parent_id"],
             depth=node["depth"],
             condition="" if node["parent_id"] is None else printable(node["condition"]),
             labels=node["categories"] or [],
             feature=None if node["feature"] is None else printable(node["feature"]),
-            prediction=key[index[node["prediction"]]][0] if index else show(value),
+            prediction=legend[index[node["prediction"]]][0] if index else show(value),
             value=value,
             figure=show(value),
-            colour=ramp_colour(scale.position(value)) if measure else key[index[node["prediction"]]][1],
+            colour=ramp_colour(scale.position(value)) if measure else legend[index[node["prediction"]]][1],
             size=node["size"],
             share_of_all=node["size"] / total,
             deviation=number(max(node["impurity"], 0) ** 0.5, 3) if has_variance else "",
@@ -119,8 +119,10 @@ def make_deck(model: NodeTable, max_depth: int | None = None, positive: object =
     has_range = measure and scale.low < scale.high
     positions = [0, 0.25] * (scale.low < scale.overall) + [0.5] + [0.75, 1] * (scale.overall < scale.high)
     ticks = [(position, show(scale.value(position))) for position in positions if has_range]
-    cards = [card(node) for node in nodes.iter_rows(named=True)]
-    return Deck(cards, target, _facts(model), key, chosen, measure, ticks, unit, _shares_of(model))
+    summaries = [summary_of(node) for node in nodes.iter_rows(named=True)]
+    return TreeSummary(
+        summaries, target, _facts(model), legend, chosen, measure, ticks, unit, _shares_of(model)
+    )
 
 
 def size_text(size: float) -> str:
@@ -134,25 +136,23 @@ def _shares_of(model: NodeTable) -> str:
 
 
 def _facts(model: NodeTable) -> str:
-    nodes = model.nodes
-    leaves = counted(int(nodes["is_leaf"].sum()), "leaf", "leaves")
-    facts = [printable(model.info.learner), leaves, f"depth {nodes['depth'][-1]}"]
+    facts = [printable(model.info.learner), counted(model.n_leaves, "leaf", "leaves"), f"depth {model.depth}"]
     return " · ".join(facts + ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0))
 
 
 def _sizes(model: NodeTable) -> tuple[str, pl.Series]:
-    """`n_rows` counts a whole row in each branch that C4.5 sends a part down. `weight` counts the part."""
+    """The unit in which sizes are shown, and each node's size, such that children add up to their parent.
+
+    Where C4.5 divides rows, `weight` must serve, since `n_rows` counts a whole row for each part of it.
+    """
     nodes = model.nodes
-    if (
-        model.info.unmatched != "blend"
-        or nodes["n_rows"].filter(nodes["is_leaf"]).sum() == nodes["n_rows"][0]
-    ):
+    if not model.blends or nodes["n_rows"].filter(nodes["is_leaf"]).sum() == nodes["n_rows"][0]:
         return "rows", nodes["n_rows"] if nodes["n_rows"][0] else nodes["weight"]
     return "weight" if is_weighted(model) else "rows", nodes["weight"]
 
 
 def _conditions(model: NodeTable) -> pl.Expr:
-    """Each condition, without "or missing" where training saw no missing value. Old files do not say."""
+    """Each condition, without "or missing" where training saw no missing value, if the tree records that."""
     condition = pl.col("condition")
     if model.nodes.schema.get("saw_missing") != pl.Boolean:
         return condition
