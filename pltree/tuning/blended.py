@@ -12,8 +12,8 @@ from pltree.model.batches import Batch
 from pltree.model.likeliest import BLENDED_TIE
 from pltree.model.nodes import NodeTable
 from pltree.runtime.kernels import repeated
-from pltree.tuning.metrics import MOMENTS, TERMS, Metric
-from pltree.tuning.steps import over_spans
+from pltree.tuning.metrics import LOSS_SUMS, MOMENTS, Metric
+from pltree.tuning.steps import as_changes
 
 BLENDED_SHARES = 500_000  # The most class shares of divided rows that are followed at once.
 
@@ -23,12 +23,14 @@ _share = pl.col("share")
 def blended_changes(
     model: NodeTable, spans: pl.DataFrame, batch: Batch, metric: Metric, baseline: int | None
 ) -> Iterator[pl.DataFrame]:
-    """As `HeldOut.changes`."""
+    """`HeldOut.loss_changes` for a batch of divided rows."""
     classes, shares = model.info.class_list, model.class_shares()
     is_actual = pl.lit(classes).gather(pl.col("class_id")).eq_missing(pl.col("actual"))
-    for outcomes, visits in _in_pieces(model, batch, BLENDED_SHARES // len(classes)):
+    coefficients = metric.class_coefficients(pl.col("is_wrong"), _share, pl.col("squares"))
+    for outcomes, visits in _slices_with_visits(model, batch, BLENDED_SHARES // len(classes)):
+        # While a node is a leaf, it adds its class shares, times the part of the row that reaches it.
         arriving = visits.join(spans, on="node").join(shares, on="node").with_columns(_share * pl.col("part"))
-        answers = _shares_at_each_change(over_spans(arriving, ["share"], "row", "class_id"))
+        answers = _shares_at_each_change(as_changes(arriving, ["share"], "row", "class_id"))
         losses = (
             answers.hstack(outcomes[answers["row"]])
             .with_columns(is_actual=is_actual)
@@ -39,15 +41,15 @@ def blended_changes(
                 share=_share.filter("is_actual").sum(),
                 squares=(_share * _share).sum(),
             )
-            .with_columns(e=0.0, f=0.0, **metric.of_class(pl.col("is_wrong"), _share, pl.col("squares")))
+            .with_columns(e=0.0, f=0.0, **coefficients)
         )
+        # The coefficient c is the whole loss. A row is listed only at the steps at which its answer changes.
         if baseline is not None:
             loss = pl.col("c")
             losses = losses.with_columns(loss - loss.filter(pl.col("step") <= baseline).last().over("row"))
-        change = pl.col(TERMS) - pl.col(TERMS).shift(fill_value=0).over("row")
-        yield (
-            losses.with_columns(**MOMENTS).with_columns(**TERMS).select("step", change).group_by("step").sum()
-        )
+        change = pl.col(LOSS_SUMS) - pl.col(LOSS_SUMS).shift(fill_value=0).over("row")
+        sums = losses.with_columns(**MOMENTS).with_columns(**LOSS_SUMS)
+        yield sums.select("step", change).group_by("step").sum()
 
 
 def _shares_at_each_change(changes: pl.DataFrame) -> pl.DataFrame:
@@ -63,8 +65,10 @@ def _shares_at_each_change(changes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _in_pieces(model: NodeTable, batch: Batch, most: int) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """The outcomes and all the visits of runs of rows that make about `most` visits."""
+def _slices_with_visits(
+    model: NodeTable, batch: Batch, most_visits: int
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Slices of the batch whose rows visit about `most_visits` nodes: their outcomes and those visits."""
 
     def visits_of(some: Batch) -> Iterator[pl.DataFrame]:
         return model.visits(some.rows, repeated(0, some.rows.height, pl.UInt32))
@@ -74,7 +78,7 @@ def _in_pieces(model: NodeTable, batch: Batch, most: int) -> Iterator[tuple[pl.D
         rows, more = visits["row"].value_counts()
         counts.scatter(rows, counts.gather(rows) + more)
     start = 0
-    for length in (counts.cum_sum() // most).rle().struct.field("len"):
+    for length in (counts.cum_sum() // most_visits).rle().struct.field("len"):
         piece = Batch(batch.rows.slice(start, length), batch.outcomes.slice(start, length))
         yield piece.outcomes, pl.concat(visits["row", "node", "part"] for visits in visits_of(piece))
         start += length

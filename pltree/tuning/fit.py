@@ -64,21 +64,22 @@ def fit(
         learner = CARTRegressor(**limits) if task == "regression" else CART(**limits)
         folds = assignment.assign(trials.load(learner), _FOLDS)
         warn_about_outliers(folds.dataset, target)
-        learner = replace(learner, **_sizes(folds.dataset.n_rows, task == "regression"))
+        learner = replace(learner, **_size_limits(folds.dataset.n_rows, task == "regression"))
         return Tree(_validated(trials, learner, folds, assignment))
 
 
-def _sizes(n_rows: int, is_regression: bool) -> dict[str, Any]:
-    """Splits of smaller nodes are nearly always pruned away, and would take most of the time to grow.
+def _size_limits(n_rows: int, is_regression: bool) -> dict[str, Any]:
+    """The least sizes of a leaf and of a node that is split, for a table of `n_rows`.
 
-    Leaves stay small in any table, so that a small segment can be cut from a large node. A small table of
-    classes may follow exact rules, which need small nodes. For a number, those would chase its outliers.
+    Splits of smaller nodes are nearly always pruned away, and would take most of the time to grow. Leaves
+    stay small in any table, so that a small segment can be cut from a large node. A small table of classes
+    may follow exact rules, which need small nodes. For a number, those would chase its outliers.
 
-    >>> [tuple(_sizes(n_rows, False).values()) for n_rows in (500, 10_000, 250_000, 10_000_000)]
+    >>> [tuple(_size_limits(n_rows, False).values()) for n_rows in (500, 10_000, 250_000, 10_000_000)]
     [(1, 2), (10, 20), (20, 200), (20, 4000)]
     """
-    by_root = math.isqrt(n_rows) // 5
-    half = max(1, by_root if is_regression else min(by_root, n_rows // 1000), n_rows // _MOST_LEAVES)
+    rows = math.isqrt(n_rows) // 5
+    half = max(1, rows if is_regression else min(rows, n_rows // 1000), n_rows // _MOST_LEAVES)
     return {"min_samples_leaf": min(half, _LEAF_ROWS), "min_samples_split": 2 * half}
 
 
@@ -102,7 +103,7 @@ def _pruned_and_shrunk(
 ) -> tuple[NodeTable, bool]:
     """The smallest subtree within a paired standard error of the best, at the strength that suits it.
 
-    With it comes whether the best beats the root clearly.
+    The second result says whether the best subtree beats the root so clearly that more folds are needless.
     """
     alphas, metric = list_steps(grown)["tried"], Metric.of(grown, "brier")
     plain = Curves.of(held_out, alphas, assignment)
@@ -110,13 +111,13 @@ def _pruned_and_shrunk(
     losses = {strength: each.losses(metric) for strength, each in curves.items()}
 
     def best_strength(at: pl.Expr) -> float:
-        """The weakest, among those that are equal but for rounding."""
+        """The strength of least loss `at` some step. The weakest wins if they differ only by rounding."""
         loss = at.fill_null(0).round_sig_figs(10)
         return min(_STRENGTHS, key=lambda strength: losses[strength].select(loss).item())
 
     strength = best_strength(pl.col("error").min())
     errors = losses[strength]["error"]
-    behind, spread = curves[strength].differences(metric, last_within(errors)).fill_null(0)
+    excess, spread = curves[strength].losses(metric, baseline=last_within(errors)).fill_null(0)
     step = last_within(errors, pl.concat([spread.head(-1), spread.tail(1) * _SLACK_OF_ROOT]))
     strength = best_strength(pl.col("error").get(step))
     loss, standard_error = losses[strength].row(step)
@@ -125,5 +126,5 @@ def _pruned_and_shrunk(
     if loss is not None:  # A single row cannot be validated.
         n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
         validation = Validation(metric.name, loss, standard_error, errors[-1], n_rows)
-        model = replace(model, info=replace(model.info, validation=validation))
-    return model, behind[-1] > _CLEAR_STANDARD_ERRORS * spread[-1]
+        model = model.with_info(validation=validation)
+    return model, excess[-1] > _CLEAR_STANDARD_ERRORS * spread[-1]

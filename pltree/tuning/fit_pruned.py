@@ -1,7 +1,6 @@
 """Choosing how far to prune by cross-validation (Breiman, Friedman, Olshen and Stone, 1984)."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -9,7 +8,7 @@ import polars as pl
 from pltree.dataset.outliers import warn_about_outliers
 from pltree.dataset.roles import ColumnNames
 from pltree.edit.cost_complexity import prune_cost_complexity
-from pltree.errors import OptionError, refusal
+from pltree.errors import OptionError, is_whole, refusal
 from pltree.io.opening import Data
 from pltree.learners.base import Learner, TreeLearner
 from pltree.model.info import OF_NUMBERS
@@ -21,6 +20,7 @@ from pltree.tuning.trials import Curves, last_within, open_trials
 
 PruningRule = Literal["one_se", "min", "paired_se"]
 
+# The default rule refuses a subtree that loses so many standard errors and so much of the gain.
 _CLEAR_STANDARD_ERRORS = 2
 _MUCH_OF_THE_GAIN = 1 / 3
 
@@ -80,12 +80,12 @@ def fit_pruned(
         losses = curves.losses(scoring)
         least = last_within(losses["error"])
         if rule == "paired_se":
-            losses = losses.with_columns(curves.differences(scoring, least)["standard_error"])
+            losses = losses.with_columns(curves.losses(scoring, baseline=least)["standard_error"])
             chosen = last_within(losses["error"], losses["standard_error"])
         else:
             chosen = least if rule == "min" else last_within(losses["error"], losses["standard_error"][least])
         if rule is None and chosen > least:
-            chosen = _last_without_clear_loss(curves.differences(scoring, least), least, chosen)
+            chosen = _last_without_clear_loss(curves.losses(scoring, baseline=least), least, chosen)
     return Selection(
         Tree(prune_cost_complexity(grown, steps["tried"][chosen])),
         steps.select("alpha", "n_leaves").hstack(losses),
@@ -100,8 +100,8 @@ def _checked(learner: object, folds: int, rule: str | None, metric: str | None) 
         )
     if not isinstance(learner, TreeLearner):
         raise OptionError(f"fit_pruned takes a learner such as pltree.CART() first, not {learner!r:.80}.")
-    if not isinstance(folds, Integral) or folds < 2:
-        raise OptionError(f"folds must be a whole number from 2 up, not {folds!r}.")
+    if not is_whole(folds) or folds < 2:
+        raise refusal("folds", folds, "a whole number from 2 up")
     if rule not in (None, *get_args(PruningRule)):
         raise refusal("rule", rule, "None, 'one_se', 'min' or 'paired_se'")
     if (criterion := learner._impurity()) in OF_NUMBERS:

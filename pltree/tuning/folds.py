@@ -12,7 +12,7 @@ from pltree.dataset.fingerprints import fingerprints
 from pltree.dataset.folds import Folds, folds_by_key, folds_by_time
 from pltree.dataset.ordinals import ordinal_dtype, ordinals
 from pltree.dataset.roles import ColumnNames, RowKey, column_names, dtype_of
-from pltree.errors import DataError, OptionError, SchemaError, listed, warn
+from pltree.errors import DataError, OptionError, SchemaError, listed, refusal, warn
 from pltree.expressions import column
 
 
@@ -25,7 +25,7 @@ class FoldAssignment:
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**64:
-            raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {self.seed!r}.")
+            raise refusal("seed", self.seed, "a whole number from 0 to 2**64 - 1")
         object.__setattr__(self, "seed", int(self.seed))
         if not isinstance(self.stratify, bool | None):
             raise OptionError(
@@ -41,6 +41,7 @@ class FoldAssignment:
         return self.groups is not None or self.time is not None
 
     def key(self, schema: pl.Schema) -> RowKey | None:
+        """What decides a row's fold: its time, or a fingerprint of its group. None if neither was named."""
         if self.time is not None:
             dtype = dtype_of(schema, self.time, "time")
             if not (dtype.is_temporal() or dtype.is_numeric()):
@@ -59,7 +60,7 @@ class FoldAssignment:
         return RowKey(tuple(names), groups.map_batches(fingerprints, pl.UInt64, is_elementwise=True))
 
     def assign(self, dataset: Dataset, count: int) -> Folds:
-        """Into `count` folds, or fewer if there are too few rows, groups or times."""
+        """Assign the rows to `count` folds, or to fewer if there are too few rows, groups or times."""
         if self.time is not None:
             return folds_by_time(dataset, count, self.time)
         if self.groups is None:

@@ -1,4 +1,9 @@
-"""One fold's held-out rows, summed by where they end in its tree, and their loss under every subtree."""
+"""One fold's held-out rows, summed by where they end in its tree, and their loss under every subtree.
+
+A pruned subtree answers a row with one of the nodes on the row's path. So each *end*, a row of ENDS, is
+paired with every node above it. Such a *visit* has the loss of that node's answer, and counts during the
+steps for which that node is a leaf. Rows that C4.5 divides have several paths, and are left to `blended.py`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,8 +17,8 @@ from pltree.runtime.kernels import frame_of, positions
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
 from pltree.tuning.blended import blended_changes
-from pltree.tuning.metrics import COEFFICIENTS, MOMENTS, TERMS, Metric
-from pltree.tuning.steps import over_spans
+from pltree.tuning.metrics import COEFFICIENTS, LOSS_SUMS, MOMENTS, Metric
+from pltree.tuning.steps import as_changes
 
 ENDS = pl.Schema(
     {
@@ -32,24 +37,24 @@ class HeldOut:
     model: NodeTable
     ends: pl.DataFrame  # ENDS
     unit: float  # A numeric target is measured in this, so that its fourth power is neither 0 nor infinite.
-    blended: Callable[[], Iterable[Batch]] = list  # Reads again the rows that go down several branches.
+    divided_rows: Callable[[], Iterable[Batch]]  # It reads again the rows that go down several branches.
 
     @classmethod
     def of(cls, model: NodeTable, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
-        """The rows are read once, and again for each curve only if the tree blends some of them."""
-        counted = count_at_nodes(model, batches(), _Moments(model, unit), divides=False).ending
+        """Sum a fold's rows. They are read once, and again for each curve only if the tree divides some."""
+        counted = count_at_nodes(model, batches(), _MomentSums(model, unit), divides=False).ending
         ends = counted.rename({"node": "end_node"}).cast(ENDS) if counted.height else ENDS.to_frame()
         is_whole = model.nodes["is_leaf"] | (not model.blends)
 
-        def blended_rows() -> Iterator[Batch]:
+        def divided_rows() -> Iterator[Batch]:
             divided = (batch.only(~is_whole[model.ends(batch.rows)]) for batch in batches())
             return (batch for batch in divided if batch.outcomes.height)
 
         kept = is_whole[ends["end_node"]]
-        return cls(model, ends.filter(kept), unit, list if kept.all() else blended_rows)
+        return cls(model, ends.filter(kept), unit, list if kept.all() else divided_rows)
 
-    def visits(self) -> Iterator[pl.DataFrame]:
-        """ENDS again for each `node` on the way there, with their position `at` among the ends."""
+    def _visits(self) -> Iterator[pl.DataFrame]:
+        """The visits, a batch at a time: an end's columns, its position `at`, and a `node` on its path."""
         parent, at, node = self.model.nodes["parent_id"], positions(self.ends.height), self.ends["end_node"]
         waiting: list[pl.DataFrame] = []
         while len(at):
@@ -59,41 +64,49 @@ class HeldOut:
                 visits, waiting = pl.concat(waiting, rechunk=True), []
                 yield visits.hstack(self.ends[visits["at"]])
 
-    def changes(
+    def loss_changes(
         self, spans: pl.DataFrame, metric: Metric, baseline: int | None = None
     ) -> Iterator[pl.DataFrame]:
-        """By how much the TERMS change at each `step`. Each row's loss at step `baseline` is taken off."""
-        own = None
+        """Tables of how much the LOSS_SUMS change at each `step`, given the tree's `leaf_spans`.
+
+        With a `baseline`, each row's loss at that step is first subtracted from all its losses.
+        """
+        at_baseline = None  # For each end, the one visit that answers at that step.
         if baseline is not None and self.ends.height:
-            answers = pl.col("first").le(baseline) & pl.col("end").gt(baseline)
-            own = pl.concat(each.filter(answers) for each in self._losses(spans, metric)).sort("at")
-        for losses in self._losses(spans, metric):
-            less = [] if own is None else [losses[name] - own[name][losses["at"]] for name in COEFFICIENTS]
-            terms = losses.with_columns(less).select("first", "end", **TERMS)
-            yield over_spans(terms, list(TERMS)).group_by("step").sum()
-        for batch in self.blended():
+            is_answering = pl.col("first").le(baseline) & pl.col("end").gt(baseline)
+            answering = (visits.filter(is_answering) for visits in self._coefficients(spans, metric))
+            at_baseline = pl.concat(answering).sort("at")
+        for visits in self._coefficients(spans, metric):
+            if at_baseline is not None:  # A loss is linear in its coefficients, so those can be subtracted.
+                visits = visits.with_columns(
+                    visits[name] - at_baseline[name][visits["at"]] for name in COEFFICIENTS
+                )
+            sums = visits.select("first", "end", **LOSS_SUMS)
+            yield as_changes(sums, list(LOSS_SUMS)).group_by("step").sum()
+        for batch in self.divided_rows():
             yield from blended_changes(self.model, spans, batch, metric, baseline)
 
-    def _losses(self, spans: pl.DataFrame, metric: Metric) -> Iterator[pl.DataFrame]:
-        """The `visits`, with the steps for which each node answers, and the COEFFICIENTS of that answer."""
+    def _coefficients(self, spans: pl.DataFrame, metric: Metric) -> Iterator[pl.DataFrame]:
+        """The visits, with the steps from `first` to `end` at which each counts, and its COEFFICIENTS."""
         nodes, node = self.model.nodes, pl.col("node")
         # Rows that end at an inner node get its answer before it is cut too.
         first = pl.when(node == pl.col("end_node")).then(0).otherwise(pl.lit(spans["first"]).gather(node))
         answering = (
             visits.lazy().with_columns(first=first, end=pl.lit(spans["end"]).gather(node))
-            for visits in self.visits()
+            for visits in self._visits()
         )
         if self.model.info.classes is None:
-            origin = pl.lit(nodes["mean"]).gather("end_node")
+            mean = pl.lit(nodes["mean"]).gather("end_node")
             answer = pl.lit(nodes["prediction"]).gather(node)
-            plans = (each.with_columns(**metric.of_number(origin, answer, self.unit)) for each in answering)
+            loss = metric.number_coefficients(mean, answer, self.unit)
+            plans = (each.with_columns(**loss) for each in answering)
         else:
             shares = self.model.class_shares().cast({"class_id": pl.Int64})
             squares = Runs.of_equal(shares["node"]).sum(shares["share"] * shares["share"])
-            is_wrong = pl.lit(self.model.info.class_ids(nodes["prediction"])).gather(node) != pl.col(
-                "class_id"
+            is_wrong = pl.lit(self.model.class_ids()).gather(node) != pl.col("class_id")
+            loss = metric.class_coefficients(
+                is_wrong, pl.col("share").fill_null(0.0), pl.lit(squares).gather(node)
             )
-            loss = metric.of_class(is_wrong, pl.col("share").fill_null(0.0), pl.lit(squares).gather(node))
             plans = (
                 each.join(shares.lazy(), on=["node", "class_id"], how="left").with_columns(**loss)
                 for each in answering
@@ -102,8 +115,8 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class _Moments:
-    """The `Sums` that make ENDS."""
+class _MomentSums:
+    """The `Sums` with which `count_at_nodes` makes ENDS. `metrics.py` says what e and f are."""
 
     model: NodeTable
     unit: float
@@ -112,7 +125,7 @@ class _Moments:
         model, classes = self.model, self.model.info.classes
         if classes is None:
             actual, mean = pl.col("actual"), pl.lit(model.nodes["mean"][rows["node"]])
-            loss = Metric.of(model, None).between(actual, mean, self.unit)
+            loss = Metric.of(model, None).loss_of_number(actual, mean, self.unit)
             rows = rows.with_columns(class_id=0, e=(actual - mean) / self.unit, f=loss)
         else:
             rows = rows.with_columns(

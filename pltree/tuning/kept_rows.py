@@ -31,20 +31,18 @@ class KeptRows(Source):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         masks, waiting = None if self.wanted is None else self.wanted(), pl.Series(dtype=pl.Boolean)
-        for rows in self.read(rows=pl.struct(cs.by_name(columns))):
+        counts = ~is_missing(column(self.roles.target), self.roles.target_dtype)
+        if self.roles.weight is not None:
+            weight = column(self.roles.weight).cast(pl.Float64)
+            counts &= (weight > 0) & weight.is_not_nan()
+        for part in self.kept:
+            rows = part.read(lambda rows: rows.filter(counts).select(rows=pl.struct(cs.by_name(columns))))
             if masks is not None:
                 while len(waiting) < rows.height:
                     waiting = pl.concat([waiting, next(masks)])
                 rows, waiting = rows.filter(waiting[: rows.height]), waiting[rows.height :]
             yield rows["rows"].struct.unnest()
 
-    def read(self, **columns: pl.Expr) -> Iterator[pl.DataFrame]:
-        """These columns of all the rows that count, a part at a time."""
-        counts = ~is_missing(column(self.roles.target), self.roles.target_dtype)
-        if self.roles.weight is not None:
-            weight = column(self.roles.weight).cast(pl.Float64)
-            counts &= (weight > 0) & weight.is_not_nan()
-        return (part.read(lambda rows: rows.filter(counts).select(**columns)) for part in self.kept)
-
     def only(self, dataset: Dataset, choice: Choice) -> "KeptRows":
+        """The same source, with only the rows whose keys in the `dataset` are among the `choice`."""
         return replace(self, wanted=lambda: map(choice, dataset.shards.collect(Shard.row_keys)))

@@ -12,7 +12,7 @@ import polars as pl
 from pltree.edit.cost_complexity import pruning_path, weakest_links
 from pltree.edit.risk import TIE
 from pltree.model.nodes import NodeTable
-from pltree.tuning.metrics import TERMS
+from pltree.tuning.metrics import LOSS_SUMS
 
 
 def list_steps(model: NodeTable) -> pl.DataFrame:
@@ -27,7 +27,7 @@ def list_steps(model: NodeTable) -> pl.DataFrame:
 
 
 def leaf_spans(model: NodeTable, alphas: pl.Series) -> pl.DataFrame:
-    """Each `node` is a leaf of the pruned tree from step `first` to just before step `end`."""
+    """For each `node`, the steps at which it is a leaf: from `first` to just before `end`."""
     cut = (alphas * (1 + TIE)).search_sorted(weakest_links(model)["alpha"]).cast(pl.Int64)
     cut = cut.clip(lower_bound=(alphas == 0).sum())  # An alpha of zero prunes nothing.
     first = pl.when("is_leaf").then(0).otherwise(cut)
@@ -35,15 +35,15 @@ def leaf_spans(model: NodeTable, alphas: pl.Series) -> pl.DataFrame:
     return model.nodes.select(node="node_id", first=first, end=end)
 
 
-def over_spans(amounts: pl.DataFrame, columns: list[str], *keys: str) -> pl.DataFrame:
-    """`columns` added at step `first` and taken away at step `end`."""
+def as_changes(amounts: pl.DataFrame, columns: list[str], *keys: str) -> pl.DataFrame:
+    """Amounts that hold from step `first` to step `end`, as a rise at the one and a fall at the other."""
     amounts = amounts.filter(pl.col("first") < pl.col("end"))
     added = amounts.select(pl.col("first").alias("step"), *keys, pl.col(columns))
     return pl.concat([added, amounts.select(pl.col("end").alias("step"), *keys, -pl.col(columns))])
 
 
-def terms_by_step(changes: Iterable[pl.DataFrame], n_steps: int) -> pl.DataFrame:
-    """TERMS at each `step`, from their changes at some steps."""
-    unchanged = pl.select(step=pl.int_range(n_steps)).with_columns(**dict.fromkeys(TERMS, 0.0))
+def loss_sums_by_step(changes: Iterable[pl.DataFrame], n_steps: int) -> pl.DataFrame:
+    """The LOSS_SUMS at every `step`, as the running sum of their changes."""
+    unchanged = pl.select(step=pl.int_range(n_steps)).with_columns(**dict.fromkeys(LOSS_SUMS, 0.0))
     by_step = pl.concat([unchanged, *changes]).group_by("step").sum().sort("step").head(n_steps)
-    return by_step.with_columns(pl.col(TERMS).cum_sum())
+    return by_step.with_columns(pl.col(LOSS_SUMS).cum_sum())

@@ -28,16 +28,16 @@ from pltree.tuning.folds import FoldAssignment
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.kept_rows import KeptRows
 from pltree.tuning.metrics import Metric, mean_loss
-from pltree.tuning.steps import leaf_spans, terms_by_step
+from pltree.tuning.steps import leaf_spans, loss_sums_by_step
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Open data, on which trees can be grown and tried."""
+    """Data that has been opened once, on whose folds trees can be grown and validated."""
 
     rows: KeptRows
     names: RoleNames
-    options: Mapping[str, Any]  # Those of `Learner.fit`.
+    options: Mapping[str, Any]  # The keyword arguments of `Learner.fit`.
     scratch: Scratch
     report: Report | None
 
@@ -56,7 +56,7 @@ class Trials:
         )
 
     def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:
-        """All folds measure their rows in the units of the tree that was `grown` to be pruned."""
+        """Sum a fold's held-out rows in its `model`, in units that all folds take from the `grown` tree."""
         scale, unit = _weight_scale(grown), _unit_of_target(grown)
         rows = self.rows.only(folds.dataset, folds.held_out(fold))
         return HeldOut.of(model, partial(self._batches, model, rows, scale), unit)
@@ -75,7 +75,10 @@ def open_trials(
     assignment: FoldAssignment,
     fit_options: Mapping[str, Any],
 ) -> Iterator[Trials]:
-    """The learner says only which columns it can use. The scratch files last until `with` is left."""
+    """Check the options of `caller` and open its data. The scratch files last until `with` is left.
+
+    The learner serves only to say which columns can be used.
+    """
     known = dict(keywords_of(TreeLearner.fit))
     del known["start"]  # Its splits would have seen the held-out rows.
     advice = advice_about(learner)
@@ -112,23 +115,21 @@ class Curves:
         return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), assignment.has_key)
 
     def with_answers(self, change: Callable[[NodeTable], NodeTable]) -> "Curves":
-        """For the same trees with other answers."""
+        """The curves of the same trees after a `change` to their answers, such as shrinkage."""
         return replace(self, folds=[replace(fold, model=change(fold.model)) for fold in self.folds])
 
-    def losses(self, metric: Metric) -> pl.DataFrame:
-        """`error` and `standard_error` by step."""
-        return self._curve(metric, None).with_columns(pl.col("error").clip(lower_bound=0))
+    def losses(self, metric: Metric, *, baseline: int | None = None) -> pl.DataFrame:
+        """The mean loss, as `error`, and its `standard_error` at each step.
 
-    def differences(self, metric: Metric, baseline: int) -> pl.DataFrame:
-        """The same for each row's loss less its loss at one step, which vary far less than the losses do."""
-        return self._curve(metric, baseline)
-
-    def _curve(self, metric: Metric, baseline: int | None) -> pl.DataFrame:
+        With a `baseline`, they are those of each row's loss less its loss at that step. Such differences vary
+        far less than the losses do.
+        """
         pairs = zip(self.folds, self.spans, strict=True)
-        changes = [fold.changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
-        terms = pl.concat(terms_by_step(each, self.n_steps) for each in changes)
+        changes = [fold.loss_changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
+        sums = pl.concat(loss_sums_by_step(each, self.n_steps) for each in changes)
         unit = self.folds[0].unit if self.folds else 1.0
-        return mean_loss(terms, rows_are_related=self.rows_are_related) * unit * unit
+        curve = mean_loss(sums, rows_are_related=self.rows_are_related) * unit * unit
+        return curve if baseline is not None else curve.with_columns(pl.col("error").clip(lower_bound=0))
 
 
 def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
@@ -138,21 +139,17 @@ def last_within(errors: pl.Series, slack: pl.Series | float = 0.0) -> int:
     return int(pl.select((error - error.min() <= allowed).arg_true().last()).item())
 
 
-def _unit_of_weight(model: NodeTable) -> float:
-    """The mean weight of a row. Measured in this, weights are safe to square."""
-    return float(model.nodes["weight"][0] / model.nodes["n_rows"][0])
-
-
 def _weight_scale(grown: NodeTable) -> pl.Expr:
     """What a held-out row's weight is multiplied by: its class's weight, at a scale safe to square."""
-    classes, factors, unit = grown.info.classes, grown.info.class_factors, _unit_of_weight(grown)
+    classes, factors = grown.info.classes, grown.info.class_factors
+    unit = grown.nodes["weight"][0] / grown.nodes["n_rows"][0]  # The mean weight of a row.
     if factors is None:
         return pl.lit(1 / unit)
     return pl.col("actual").replace_strict(classes, [factor / unit for factor in factors], default=0.0)
 
 
 def _unit_of_target(grown: NodeTable) -> float:
-    """The power of two just above its standard deviation, by which it can be divided with no rounding."""
+    """The power of two just above the target's standard deviation. Dividing by it rounds nothing."""
     variance = grown.nodes["impurity"][0]
     if grown.info.classes is not None:
         return 1.0
