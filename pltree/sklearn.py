@@ -39,7 +39,8 @@ _OPTION = "learner__"
 
 class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
     _default: Learner[Any]
-    _labels: Mapping[str, Mapping[Any, str]] = {}  # Those of the pandas frame that it was fitted on.
+    # After a fit on pandas: by column, the text that stands for each value of a category.
+    _labels: Mapping[str, Mapping[Any, str]] = {}
 
     def __init__(self, learner: Learner[Any] | None = None, *, categorical: Sequence[str] = ()) -> None:
         self.learner = learner
@@ -92,7 +93,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
     def _grow(self, X: Any, y: NDArray[Any], sample_weight: ArrayLike | None) -> Self:
         learner, source = self._learner(), self._source(X, reset=True)
         self._labels = source.labels if isinstance(source, PandasSource) else {}
-        target, weight = _unused("target", self._names()), None
+        target, weight = _unused_name("target", self._names()), None
         names = RoleNames(target, categorical=self.categorical).with_categories_of(source)
         # The learner names every column that it cannot use, before any is converted.
         learner._roles(pl.Schema({**source.schema, target: pl.Int8()}), names)
@@ -100,7 +101,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(frame, y)
         frame.insert_column(frame.width, pl.Series(target, y.tolist() if y.dtype == object else y))
         if sample_weight is not None:
-            weight = _unused("weight", frame.columns)
+            weight = _unused_name("weight", frame.columns)
             frame.insert_column(frame.width, pl.Series(weight, _weights(sample_weight, y)))
         self.tree_ = learner.fit(frame, target, categorical=names.categorical, weight=weight)
         return self
@@ -114,7 +115,7 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
         return source.lazy([feature.name for feature in features] or self._names()[:1]).collect()
 
     def _source(self, X: Any, *, reset: bool) -> Source:
-        """Frames keep their types, so that text and dates need no encoder."""
+        """`X` as a source. Frames keep their types, so that text and dates need no encoder."""
         labels = {} if reset else self._labels
         if isinstance(X, pl.DataFrame) or is_pandas(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -152,7 +153,7 @@ class TreeClassifier(ClassifierMixin, _TreeEstimator):  # type: ignore[misc]
     _default = CART()
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        labels = _vector(y, "y", None)
+        labels = _checked_vector(y, "y", None)
         check_classification_targets(labels)
         self._grow(X, labels, sample_weight)
         self.classes_ = np.unique(self._in_known_forms(labels))
@@ -182,19 +183,22 @@ class TreeClassifier(ClassifierMixin, _TreeEstimator):  # type: ignore[misc]
 
 
 class TreeRegressor(RegressorMixin, _TreeEstimator):  # type: ignore[misc]
-    """A regressor grown by `learner`, by default `CARTRegressor()`. Otherwise as `TreeClassifier`."""
+    """A regressor grown by `learner`, by default `CARTRegressor()`. It is used as `TreeClassifier` is."""
 
     _default = CARTRegressor()
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        return self._grow(X, _vector(y, "y", np.float64), sample_weight)
+        return self._grow(X, _checked_vector(y, "y", np.float64), sample_weight)
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._frame(X).select(self.tree_.predict()).to_series().to_numpy(writable=True)
 
 
 def _column(values: NDArray[Any], trained: pl.DataType | None, *, is_array: bool) -> pl.Series | None:
-    """A column of an array, which has lost its own type. None if it mixes text with other things."""
+    """A column of an array as a Series, or None if it mixes text with other things.
+
+    An array has lost its columns' own types, so after a fit the `trained` type is restored.
+    """
     if values.dtype != object:
         numbers = pl.Series(values)
         if trained is None or trained.is_numeric() or (trained == pl.Date and numbers.dtype == pl.Datetime):
@@ -237,18 +241,18 @@ def _is_missing(value: object) -> bool:
 def _weights(sample_weight: ArrayLike, y: NDArray[Any]) -> NDArray[np.float64]:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(len(y), sample_weight)
-    weights = _vector(sample_weight, "sample_weight", np.float64)
+    weights = _checked_vector(sample_weight, "sample_weight", np.float64)
     check_consistent_length(y, weights)
     return weights
 
 
-def _vector(values: ArrayLike | None, name: str, dtype: type | None) -> NDArray[Any]:
+def _checked_vector(values: ArrayLike | None, name: str, dtype: type | None) -> NDArray[Any]:
     column = column_or_1d(values, warn=True, input_name=name)
     checked: NDArray[Any] = check_array(column, dtype=dtype, ensure_2d=False, input_name=name)
     return checked
 
 
-def _unused(name: str, taken: list[str]) -> str:
+def _unused_name(name: str, taken: list[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -81,7 +81,7 @@ def _run(argv: Sequence[str] | None) -> None:
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """A flag such as --features takes all the words after it. If that leaves no DATA, it gets just one."""
+    """A flag such as --features takes all the words after it, or just one if that would leave no DATA."""
     try:
         return _parse_once(words)
     except OptionError as error:
@@ -124,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _report(severity: str, message: object) -> None:
-    """One line, with the library's keyword arguments spelled as flags."""
+    """Print an error or a warning on one line, with the library's keyword arguments spelled as flags."""
     text = str(message).replace(PYTHON_NOTE, "")
     text = re.sub(r"(?<= )(features|categorical)=(?=[ .,]|$)", r"--\1", text)
     text = re.sub(r"^positive ", "--positive ", text)

@@ -58,7 +58,7 @@ _MEANINGS = {
 
 
 def algorithms() -> dict[str, type[Learner[Any]]]:
-    """By name: CARTRegressor is cart-regressor."""
+    """The learners by their names on the command line, where CARTRegressor is cart-regressor."""
     kinds: list[type[Learner[Any]]] = [C45, C50, CART, CHAID, CLS, ID3, ID4, ID5R, CARTRegressor]
     kinds += [GradientBoosting, GradientBoostingRegressor, RandomForest, RandomForestRegressor]
     return {re.sub("(?<=.)(?=[A-Z][a-z])", "-", each.__name__).lower(): each for each in kinds}
@@ -100,13 +100,12 @@ def implied_by_flags(arguments: Namespace) -> list[str]:
 
 
 def learner_options(arguments: Namespace) -> dict[str, Any]:
-    """The options that were given, if the algorithm has them all."""
+    """The learner's options that were given as flags. One that the algorithm lacks is an error."""
     given = {}
     for option, owners in _options().items():
         if option in arguments:
-            if arguments.algorithm not in owners and not (
-                arguments.algorithm == AUTO and option in _OPTIONS_OF_AUTO
-            ):
+            is_for_auto = arguments.algorithm == AUTO and option in _OPTIONS_OF_AUTO
+            if arguments.algorithm not in owners and not is_for_auto:
                 raise OptionError(
                     f"{flag_of(option)} is not an option of {arguments.algorithm}. "
                     f"It goes with --algorithm {' or '.join(owners)}."

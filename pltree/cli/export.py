@@ -8,10 +8,9 @@ import polars as pl
 
 from pltree.cli.inputs import add_positive, add_tree, as_tree, flag_of, load_model
 from pltree.cli.outputs import add_output, open_output
-from pltree.cli.show import depth
+from pltree.cli.show import as_text, depth
 from pltree.errors import OptionError
 from pltree.export.sql.cases import DIALECTS
-from pltree.export.text import tree_text
 from pltree.model.storage.files import to_arrow
 from pltree.models import AnyFitted, Ensemble
 
@@ -74,7 +73,7 @@ def run(arguments: Namespace) -> None:
         elif format == "onnx":
             output.write_bytes(model.to_onnx(missing=arguments.missing or "").SerializeToString())
         else:
-            output.write_text(_as_text(model, format, arguments))
+            output.write_text(_written_as(model, format, arguments))
 
 
 def _chosen_format(arguments: Namespace) -> str:
@@ -101,7 +100,7 @@ def _as_table(model: AnyFitted, format: str) -> pl.DataFrame:
     return pl.concat(each)
 
 
-def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
+def _written_as(model: AnyFitted, format: str, arguments: Namespace) -> str:
     dialect = arguments.dialect or "duckdb"
     match format:
         case "sql" if arguments.proba is not None:
@@ -112,22 +111,20 @@ def _as_text(model: AnyFitted, format: str, arguments: Namespace) -> str:
             return as_tree(model, "--leaf-id").to_sql(dialect, output="leaf_id")
         case "python":
             return model.to_python()
-        case "text" if arguments.max_depth is None:
-            return str(model)
-    tree = as_tree(model, "--max-depth" if format == "text" else f"--format {format}")
-    match format:
-        case "json":
-            return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
-        case "dot":
-            return tree.to_dot(max_depth=arguments.max_depth, positive=arguments.positive)
-        case "svg":
-            return tree.to_svg(max_depth=arguments.max_depth, positive=arguments.positive)
-        case "html":
-            return tree.to_html(positive=arguments.positive)
-    return tree_text(tree._model, max_depth=arguments.max_depth)
+        case "text":
+            return as_text(model, arguments.max_depth)
+    tree = as_tree(model, f"--format {format}")
+    if format == "json":
+        return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
+    if format == "html":
+        return tree.to_html(positive=arguments.positive)
+    draw = tree.to_dot if format == "dot" else tree.to_svg
+    return draw(max_depth=arguments.max_depth, positive=arguments.positive)
 
 
 def _lists_as_json(table: pl.DataFrame) -> pl.DataFrame:
+    """CSV has no lists, so those in a node or rule table are written as JSON text."""
+
     def encode(value: object) -> str | None:
         return None if value is None else json.dumps(value, ensure_ascii=False, default=str)
 

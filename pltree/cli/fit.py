@@ -2,8 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import Any, get_args
 
 from pltree.cli.algorithms import (
@@ -34,10 +33,10 @@ EXAMPLES = """
   pltree fit data/penguins.parquet --target species --algorithm gradient-boosting --n-estimators 5"""
 
 _CONNECT_SECONDS = 10
-# From a flag's name to the keyword that it gives.
-_OF_BOTH = {"groups": "groups", "time": "time", "seed": "seed"}
-_OF_CV = {"cv": "folds", "cv_rule": "rule", "cv_metric": "metric", "stratify": "stratify", **_OF_BOTH}
-_OF_AUTO = {"task": "task", **_OF_BOTH}
+# These map a flag's name to the keyword that it gives to `fit_pruned` (with --cv) or to `fit` (auto).
+_FOLD_FLAGS = {"groups": "groups", "time": "time", "seed": "seed"}
+_CV_FLAGS = {"cv": "folds", "cv_rule": "rule", "cv_metric": "metric", "stratify": "stratify", **_FOLD_FLAGS}
+_AUTO_FLAGS = {"task": "task", **_FOLD_FLAGS}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -84,16 +83,16 @@ def run(arguments: Namespace) -> None:
         allowed = allowed if task is None else [CART_FOR[task]]
     # Both kinds of CART take the same flags, so the target can choose later.
     arguments.algorithm = allowed[0]
-    own, validating = learner_options(arguments), _validation_options(arguments)
+    settings, validation = learner_options(arguments), _validation_options(arguments)
     if takes_seed(arguments.algorithm) and arguments.cv is None:
-        own, validating = own | validating, {}
-    learner = None if arguments.algorithm == AUTO else algorithms()[arguments.algorithm](**own)
+        settings, validation = settings | validation, {}
+    learner = None if arguments.algorithm == AUTO else algorithms()[arguments.algorithm](**settings)
     if arguments.output == "-":
         raise OptionError("A tree is saved as Parquet, so --output needs a file's name.")
     with open_output(arguments) as output, _connect(arguments.scheduler) as client:
         source = open_data(arguments)
-        if "groups" in validating:
-            validating["groups"] = column_names(validating["groups"], source.schema)
+        if "groups" in validation:
+            validation["groups"] = column_names(validation["groups"], source.schema)
         options: dict[str, Any] = role_options(arguments, source.schema) | {
             "memory_limit": arguments.memory_limit,
             "temp_dir": arguments.temp_dir,
@@ -102,11 +101,11 @@ def run(arguments: Namespace) -> None:
         }
         if len(allowed) > 1:
             names = RoleNames(arguments.target, categorical=options.get("categorical", ()))
-            learner = algorithms()[CART_FOR[task_of(source, names)]](**own)
+            learner = algorithms()[CART_FOR[task_of(source, names)]](**settings)
         if learner is None:
-            tree = fit(source, arguments.target, **own, **validating, **options)
-        elif validating:
-            selection = fit_pruned(learner, source, arguments.target, **validating, **options)
+            tree = fit(source, arguments.target, **settings, **validation, **options)
+        elif validation:
+            selection = fit_pruned(learner, source, arguments.target, **validation, **options)
             tree = selection.tree
             if not arguments.quiet:
                 print(_summary(selection, arguments.cv_rule), file=sys.stderr)
@@ -120,17 +119,19 @@ def run(arguments: Namespace) -> None:
 def _validation_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `fit` or of `fit_pruned` that flags give."""
     is_auto = arguments.algorithm == AUTO
-    taken = _OF_AUTO if is_auto else _OF_CV if arguments.cv is not None else {}
+    taken = _AUTO_FLAGS if is_auto else _CV_FLAGS if arguments.cv is not None else {}
     if takes_seed(arguments.algorithm):
         taken = taken | {"seed": "seed"}
-    given = {name: value for name in _OF_CV | _OF_AUTO if (value := getattr(arguments, name)) is not None}
+    given = {
+        name: value for name in _CV_FLAGS | _AUTO_FLAGS if (value := getattr(arguments, name)) is not None
+    }
     for name in given:
         if name in taken:
             continue
         flag = flag_of(f"no_{name}" if given[name] is False else name)
         if is_auto:
             raise OptionError(f"auto validates in its own way, so leave out {flag}, or use CART with --cv 5.")
-        if name not in _OF_CV:
+        if name not in _CV_FLAGS:
             raise OptionError(f"{flag} goes with --algorithm auto.")
         raise OptionError(f"{flag} is for cross-validation: add --cv 5.")
     return {taken[name]: value for name, value in given.items()}
@@ -146,15 +147,12 @@ def _summary(selection: Selection, rule: str | None) -> str:
     )
 
 
-@contextmanager
-def _connect(address: str | None) -> Iterator[Any]:
+def _connect(address: str | None) -> Any:
+    """A context manager that gives the Dask client, or None if there is no `address`."""
     if address is None:
-        yield None
-        return
+        return nullcontext()
     distributed = import_extra("distributed", "dask")
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from error
-    with client:
-        yield client

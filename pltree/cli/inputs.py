@@ -46,7 +46,7 @@ def storage_options(arguments: Namespace) -> dict[str, str] | None:
 
 
 def add_data(parser: ArgumentParser, *, default: str | None = None) -> None:
-    """DATA may be left out if the command has a `default` to name."""
+    """Add DATA and the flags for CSV. DATA may be left out if the command has a `default` to name."""
     help = "Parquet, IPC or CSV: files, folders or globs, here or in a bucket"
     data = parser.add_argument("data", metavar="DATA", nargs="+", help=help)
     if default is not None:  # With nargs="*", argparse would not find DATA after a flag.
@@ -117,19 +117,19 @@ def refuse_flags_of_data(arguments: Namespace) -> None:
 
 
 def role_options(arguments: Namespace, schema: pl.Schema) -> dict[str, Any]:
-    """The roles of a fit, but for its target."""
+    """The keywords of a fit that give columns their roles, other than the target."""
     lists = {role: getattr(arguments, role) for role in ("features", "exclude", "categorical", "ordinal")}
     given = {role: column_names(words, schema) for role, words in lists.items() if words is not None}
     return given | {"weight": arguments.weight}
 
 
 def own_columns(schema: pl.Schema) -> list[str]:
-    """All but the row labels that pandas or Dask stored."""
+    """The names of the columns, without the row labels that pandas or Dask stored."""
     return [name for name in schema if not is_unnamed_index(name)]
 
 
 def column_names(words: Iterable[str], schema: Collection[str]) -> list[str]:
-    """Names given one to a word, or joined by commas."""
+    """The column names in some words, each of which is one name or several joined by commas."""
     names = [name for word in words for name in ([word] if word in schema else word.split(","))]
     if absent := [name for name in names if name not in schema]:
         raise unknown_column(absent, schema)

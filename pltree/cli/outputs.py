@@ -40,7 +40,7 @@ def add_raw_text(parser: ArgumentParser) -> None:
 
 @dataclass(frozen=True)
 class Output:
-    """A draft of the file `name`, or with neither, standard output."""
+    """Where a command writes: the `draft` that will replace the file `name`, or else standard output."""
 
     name: str | None = None
     draft: Path | None = None
@@ -80,18 +80,19 @@ class Output:
             )
         if self.holds_csv:
             _check_fits_csv(plan.collect_schema())
-            plan = plan if self.is_raw else _without_formulas(plan)
+            plan = plan if self.is_raw else _escape_formulas(plan)
         if self.draft is None:
             sys.stdout.writelines(_csv_pieces(plan))
         elif self.holds_csv:
-            self._run(plan.sink_csv(self.draft, separator="\t" if self.suffix == ".tsv" else ",", lazy=True))
+            separator = "\t" if self.suffix == ".tsv" else ","
+            self._run_sink(plan.sink_csv(self.draft, separator=separator, lazy=True))
         elif FORMATS[self.suffix] == "ipc":
-            self._run(plan.sink_ipc(self.draft, lazy=True))
+            self._run_sink(plan.sink_ipc(self.draft, lazy=True))
         else:
-            self._run(plan.sink_parquet(self.draft, lazy=True))
+            self._run_sink(plan.sink_parquet(self.draft, lazy=True))
 
-    def _run(self, sink: pl.LazyFrame) -> None:
-        # In the background, since Python handles no signal while it waits inside polars.
+    def _run_sink(self, sink: pl.LazyFrame) -> None:
+        # The query runs in the background, since Python handles no signal while it waits inside polars.
         query = sink.collect(engine="streaming", background=True)
         try:
             while query.fetch() is None:
@@ -106,7 +107,7 @@ class Output:
 
 @contextmanager
 def open_output(arguments: Namespace) -> Iterator[Output]:
-    """Enter this before the work, so that a path that cannot be written costs none."""
+    """Open --output before the work starts, so that a path that cannot be written wastes no time."""
     if arguments.output in (None, "-"):
         yield Output(is_raw=arguments.raw_text)
         return
@@ -129,7 +130,7 @@ def _is_an_input(name: str, arguments: Namespace) -> bool:
 
 
 def aligned(table: pl.DataFrame, float_format: str = ".4f") -> str:
-    """Every row and column in full, with numbers to the right. A dash stands for null."""
+    """A table as text, with every row and column in full and numbers to the right. A dash is null."""
     columns = []
     for column in table:
         values, spec = (column, float_format) if column.dtype.is_float() else (column.cast(pl.String), "")
@@ -148,21 +149,21 @@ def _check_fits_csv(schema: pl.Schema) -> None:
             )
 
 
-def _without_formulas(plan: pl.LazyFrame) -> pl.LazyFrame:
-    """With an apostrophe before each name or text that a spreadsheet would run."""
+def _escape_formulas(plan: pl.LazyFrame) -> pl.LazyFrame:
+    """Put an apostrophe before each column name or text that a spreadsheet would run."""
     schema = plan.collect_schema()
-    names = pl.select(_kept_as_text(pl.lit(pl.Series(schema.names())))).to_series()
+    names = pl.select(_escape_formula(pl.lit(pl.Series(schema.names())))).to_series()
     if len(twice := names.filter(names.is_duplicated())):
         raise SchemaError(
             f"The output would have two columns named {twice[0]!r}. Rename one, or use --raw-text."
         )
     columns = (
-        _kept_as_text(pl.nth(i)) if is_text(dtype) else pl.nth(i) for i, dtype in enumerate(schema.dtypes())
+        _escape_formula(pl.nth(i)) if is_text(dtype) else pl.nth(i) for i, dtype in enumerate(schema.dtypes())
     )
     return plan.select(column.alias(name) for column, name in zip(columns, names, strict=True))
 
 
-def _kept_as_text(values: pl.Expr) -> pl.Expr:
+def _escape_formula(values: pl.Expr) -> pl.Expr:
     text = values.cast(pl.String)
     return pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).then("'" + text).otherwise(text)
 

@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _fired(model: AnyFitted) -> pl.Expr:
-    """As text, since CSV has no lists."""
+    """The rules that fire for each row, joined as text since CSV has no lists."""
     if not isinstance(model, RuleSet):
         raise OptionError(f"--fired is for a rule set, and this file holds {model!r}.")
     return model.fired().cast(pl.List(pl.String)).list.join(" ")

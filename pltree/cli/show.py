@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pltree.cli.inputs import add_tree, as_tree, load_model
 from pltree.cli.outputs import aligned
 from pltree.export.text import tree_text
+from pltree.models import AnyFitted
 
 SUMMARY = "Print a saved tree, rule set or ensemble."
 EXAMPLES = """
@@ -23,10 +24,12 @@ def run(arguments: Namespace) -> None:
     model = load_model(arguments)
     if arguments.importance:
         print(aligned(model.feature_importance()))
-    elif arguments.max_depth is None:
-        print(model)
     else:
-        print(tree_text(as_tree(model, "--max-depth")._model, arguments.max_depth))
+        print(as_text(model, arguments.max_depth))
+
+
+def as_text(model: AnyFitted, max_depth: int | None) -> str:
+    return str(model) if max_depth is None else tree_text(as_tree(model, "--max-depth")._model, max_depth)
 
 
 def depth(text: str) -> int:
