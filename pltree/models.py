@@ -38,8 +38,7 @@ from pltree.export.pictures.svg import notebook_svg, to_svg
 from pltree.export.plain import to_plain
 from pltree.export.python import to_python
 from pltree.export.rules import list_rules, node_filter, rules
-from pltree.export.sql.cases import to_sql
-from pltree.export.sql.votes import ensemble_to_sql, rules_to_sql
+from pltree.export.sql import to_sql
 from pltree.export.standalone import RowError, Scorer
 from pltree.export.text import ensemble_text, headline, rules_text, tree_text
 from pltree.io.buckets import StorageOptions
@@ -60,11 +59,6 @@ if TYPE_CHECKING:
 # By a learner's name, the way to make it from a model's info. Learners make models, so each enters itself
 # here.
 LEARNERS: dict[str, Callable[[ModelInfo], Any]] = {}
-_SQL_WRITERS: dict[str, Callable[..., str]] = {
-    NodeTable.kind: to_sql,
-    RuleTable.kind: rules_to_sql,
-    Combination.kind: ensemble_to_sql,
-}
 
 Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
 Kind = TypeVar("Kind", bound=Model)
@@ -394,8 +388,7 @@ class Voting(Fitted[Kind]):
             raise OptionError(
                 f"output must be 'prediction' or 'proba', not {output!r}. Only a tree has leaf ids."
             )
-        model = self._model.deciding
-        return _SQL_WRITERS[model.kind](model, dialect, output=output, label=label)
+        return to_sql(self._model.deciding, dialect, output=output, label=label)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

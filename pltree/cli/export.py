@@ -10,7 +10,7 @@ from pltree.cli.inputs import add_positive, add_tree, as_tree, flag_of, load_mod
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import as_text, depth
 from pltree.errors import OptionError
-from pltree.export.sql.cases import DIALECTS
+from pltree.export.sql import DIALECTS
 from pltree.model.storage.files import to_arrow
 from pltree.models import AnyFitted, Ensemble
 

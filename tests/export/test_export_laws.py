@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import pltree
 from pltree.export.rules import node_filter, rules
-from pltree.export.sql.cases import to_sql
+from pltree.export.sql import to_sql
 from tests.oracles.rule_reader import rows_matching
 from tests.support.databases import in_duckdb, in_sqlite, postgres_server
 from tests.support.datasets import DATA, public_set

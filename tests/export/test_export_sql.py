@@ -12,8 +12,7 @@ import pytest
 
 from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, MissingExtraError, OptionError, SchemaError
-from pltree.export.sql import dialects, warehouses
-from pltree.export.sql.cases import DIALECTS, to_sql
+from pltree.export.sql import DIALECTS, dialects, to_sql, warehouses
 from pltree.export.sql.dialects import SQLite
 from tests.support.databases import find_program, in_duckdb, in_sqlite, postgres_server
 from tests.support.export_trees import (

@@ -14,7 +14,7 @@ import pytest
 import pltree
 from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, SchemaError
-from pltree.export.sql.cases import to_sql
+from pltree.export.sql import to_sql
 from tests.export.test_export_laws import SEEDS, check_sql, expected
 from tests.oracles.rule_reader import labels_of
 from tests.support.comparing import mixed_table

@@ -14,8 +14,7 @@ from sqlglot import exp
 import pltree
 from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, SchemaError
-from pltree.export.sql.cases import to_sql
-from pltree.export.sql.votes import ensemble_to_sql
+from pltree.export.sql import to_sql
 from tests.export.test_export_sql_engines import MODELS, MORE_TEXTS, SAVED, C, X, one_class_each, staircase
 from tests.support.export_trees import POOLS, balanced, build, categories, chain, cut, random_case
 
@@ -150,10 +149,10 @@ def test_a_tree_may_nest_ten_deep():
 def test_the_case_that_picks_an_ensembles_winner_counts_too():
     forest = pltree.RandomForest(n_estimators=1).fit(pl.DataFrame({"x": [0.0, 1, 2], "y": list("abc")}), "y")
     nine, ten = (replace(forest._model, tables=(balanced(depth),)) for depth in (9, 10))
-    assert ensemble_to_sql(nine, "tsql", output="prediction", label=None)
-    assert ensemble_to_sql(ten, "tsql", output="proba", label="a")
+    assert to_sql(nine, "tsql", output="prediction", label=None)
+    assert to_sql(ten, "tsql", output="proba", label="a")
     with pytest.raises(LimitError, match="11 nested CASE"):
-        ensemble_to_sql(ten, "tsql", output="prediction", label=None)
+        to_sql(ten, "tsql", output="prediction", label=None)
 
 
 def test_keywords_in_names_and_labels_are_not_counted_as_nesting():

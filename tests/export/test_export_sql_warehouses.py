@@ -11,8 +11,7 @@ from sqlglot import exp
 import pltree
 from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, SchemaError
-from pltree.export.sql import warehouses
-from pltree.export.sql.cases import to_sql
+from pltree.export.sql import to_sql, warehouses
 from tests.export.test_export_sql_engines import ALIKE, MODELS, SAVED, C, X, one_class_each, staircase
 from tests.support.comparing import mixed_table
 from tests.support.databases import in_duckdb

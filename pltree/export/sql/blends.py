@@ -8,17 +8,14 @@ the row takes the branch, the branch's fraction if the row takes none, and other
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from pltree.export.regions import Region, split_regions, with_rest
+from pltree.export.sql.terms import Terms
 from pltree.model.likeliest import BLENDED_TIE
 from pltree.model.nodes import NodeTable
 from pltree.runtime.kernels import scattered
-
-if TYPE_CHECKING:
-    from pltree.export.sql.terms import Terms
 
 _MOST_NESTED = 8  # Parsers limit how deeply sums are nested, so a deeper tree is written in layers.
 _MOST_SUBTREES = 4  # Each factor lists the labels of its siblings, so more subtrees are divided into groups.
@@ -37,7 +34,7 @@ class _Sum:
 class BlendSql:
     """A tree's answers for any row, divided or not. They hold the marks of `Terms.shared`."""
 
-    def __init__(self, model: NodeTable, terms: "Terms") -> None:
+    def __init__(self, model: NodeTable, terms: Terms) -> None:
         self._blend, self._terms, self._splits = model.blend, terms, split_regions(model)
         self._fractions = dict(self._blend.fractions.select("child", "fraction").rows())
         by_class = (self._blend.shares.filter(class_id=k) for k in range(self._blend.n_classes))

@@ -6,40 +6,22 @@ nesting grow with the logarithm of the leaves and not with the depth, which matt
 A CASE follows one branch, so it gives NULL for a row that C4.5 divides. `blends.py` then answers.
 """
 
-from typing import TYPE_CHECKING, Literal
-
 import polars as pl
 
-from pltree.errors import LimitError, OptionError, SchemaError, import_extra, listed
+from pltree.errors import LimitError
 from pltree.export.answers import blended
 from pltree.export.regions import Region, narrow, paths, split_regions
 from pltree.export.sql.blends import BlendSql
+from pltree.export.sql.terms import Terms
 from pltree.model.base import Model
 from pltree.model.nodes import NodeTable
 
-if TYPE_CHECKING:
-    from pltree.export.sql.dialects import Dialect
-    from pltree.export.sql.terms import Terms
-
-# The names of the subclasses of `Dialect`. They are listed here so that they can be shown without sqlglot.
-DIALECTS = (
-    *("duckdb", "sqlite", "postgres", "clickhouse", "mysql", "mariadb", "tsql", "fabric"),
-    *("snowflake", "redshift", "spark", "databricks", "trino", "athena", "presto", "bigquery"),
-)
-
-Output = Literal["prediction", "proba", "leaf_id"]
 Arms = list[tuple[Region, int | None]]  # Where each region leads: a child, or None for the node itself.
 
 
-def to_sql(
-    model: NodeTable, dialect: str = "duckdb", *, output: Output = "prediction", label: object = None
-) -> str:
-    terms = terms_for(model, dialect)
-    if output not in ("prediction", "proba", "leaf_id"):
-        raise OptionError(f"output must be 'prediction', 'proba' or 'leaf_id', not {output!r}.")
-    class_id, cases = wanted_class(model, output, label), Cases(model, terms)
-    if output == "leaf_id":
-        return cases.sql(model.nodes["node_id"], blends=False)
+def tree_sql(model: NodeTable, terms: Terms, class_id: int | None) -> str:
+    """The prediction, or the probability of the class `class_id`."""
+    cases = Cases(model, terms)
     values = model.nodes["prediction"] if class_id is None else model.class_share(class_id)
     if class_id is None and model.info.target_dtype == pl.Float32:
         values = values.cast(pl.Float32)
@@ -53,22 +35,10 @@ def to_sql(
     return terms.finished(sql, values.dtype)
 
 
-def terms_for(model: Model, dialect: str) -> "Terms":
-    dialect = "postgres" if dialect == "postgresql" else dialect
-    if dialect not in DIALECTS:
-        raise OptionError(f"Unknown dialect {dialect!r}. Those that work are {listed(DIALECTS)}.")
-    import_extra("sqlglot", "sql")
-    from pltree.export.sql.terms import Terms
-
-    terms = Terms(dialect)
-    _check_names(model, terms.dialect)
-    return terms
-
-
 class Cases:
     """The CASE expressions of one tree, which can be written with any answers."""
 
-    def __init__(self, model: NodeTable, terms: "Terms") -> None:
+    def __init__(self, model: NodeTable, terms: Terms) -> None:
         self.model, self._terms = model, terms
         self._cases, nesting = _cases(model)
         if (most := terms.dialect.max_nesting) is not None and nesting > most:
@@ -104,33 +74,10 @@ class Cases:
         return "\n".join(lines(0, "", ""))
 
 
-def wanted_class(model: Model, output: str, label: object) -> int | None:
-    """The class whose probability is wanted: the one that `label` is, or is the text of."""
-    if output != "proba":
-        if label is not None:
-            raise OptionError(
-                "label names the class whose probability is wanted, so it needs output='proba'."
-            )
-        return None
-    _ = model.info.class_list  # It refuses a regression.
-    return model.info.class_position(label, "With output='proba', label")
-
-
-def class_literals(model: Model, terms: "Terms") -> list[str]:
+def class_literals(model: Model, terms: Terms) -> list[str]:
     classes = model.info.class_list
     labels = classes.to_physical() if classes.dtype.is_temporal() else classes
     return [terms.value(label, classes.dtype) for label in labels]
-
-
-def _check_names(model: Model, dialect: "Dialect") -> None:
-    seen: dict[str, str] = {}
-    for feature in model.tested_features:
-        first = seen.setdefault(dialect.folded(feature.name), feature.name)
-        if first != feature.name:
-            raise SchemaError(
-                f"{dialect.name} cannot tell the features {first!r} and {feature.name!r} apart, as it "
-                "ignores case. Rename one and fit again."
-            )
 
 
 def _cases(model: NodeTable) -> tuple[dict[int, Arms], int]:

@@ -1,19 +1,15 @@
 """A forest or boosted trees as one SQL expression, which adds up a CASE expression for each tree."""
 
-from typing import TYPE_CHECKING
-
 from pltree.export.sql.cases import Cases
+from pltree.export.sql.terms import Terms
 from pltree.model.ensembles import Combination
 from pltree.model.likeliest import ROUNDING
-
-if TYPE_CHECKING:
-    from pltree.export.sql.terms import Terms
 
 _LARGEST_EXPONENT = 300.0  # PostgreSQL fails where a result would be too large or too small for a double.
 
 
 class SumsSql:
-    def __init__(self, model: Combination, terms: "Terms") -> None:
+    def __init__(self, model: Combination, terms: Terms) -> None:
         self._model, self._terms = model, terms
         self._n_classes = 0 if model.info.classes is None else len(model.info.classes)
         self._trees = [Cases(tree, terms) for tree in model.trees]
@@ -58,7 +54,7 @@ class SumsSql:
         return f"EXP({self._terms.greatest([most, self._terms.number(-_LARGEST_EXPONENT)])})"
 
 
-def with_tie_breaks(terms: "Terms", scores: dict[int, str]) -> dict[int, str]:
+def with_tie_breaks(terms: Terms, scores: dict[int, str]) -> dict[int, str]:
     """Lower each score a little more than the one before, so that earlier classes win near ties.
 
     SQL compares exactly, whereas `predict` takes scores that differ only by rounding for equal.

@@ -5,24 +5,20 @@ a tie.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from pltree.export.rules import rule_regions
 from pltree.export.sql.blends import BlendSql
-from pltree.export.sql.cases import Cases, Output, class_literals, terms_for, wanted_class
+from pltree.export.sql.cases import Cases, class_literals
 from pltree.export.sql.sums import SumsSql, with_tie_breaks
+from pltree.export.sql.terms import Terms
 from pltree.model.ballot import VOTE_OF_THE_DEFAULT, WHOLE_VOTE
 from pltree.model.ensembles import Combination
 from pltree.model.rules import RuleTable
 
-if TYPE_CHECKING:
-    from pltree.export.sql.terms import Terms
 
-
-def rules_to_sql(model: RuleTable, dialect: str, *, output: Output, label: object) -> str:
-    terms, wanted = terms_for(model, dialect), wanted_class(model, output, label)
+def rules_sql(model: RuleTable, terms: Terms, wanted: int | None) -> str:
     rules = _Rules(model, terms)
     if wanted is not None:
         return terms.finished(rules.proba(wanted), pl.Float64())
@@ -31,13 +27,12 @@ def rules_to_sql(model: RuleTable, dialect: str, *, output: Output, label: objec
     )
 
 
-def ensemble_to_sql(model: Combination, dialect: str, *, output: Output, label: object) -> str:
-    terms, wanted = terms_for(model, dialect), wanted_class(model, output, label)
+def ensemble_sql(model: Combination, terms: Terms, wanted: int | None) -> str:
     dtype = pl.Float64() if wanted is not None or model.info.classes is None else model.info.classes.dtype
     return terms.finished((_by_vote if model.name == "vote" else _by_sums)(model, terms, wanted), dtype)
 
 
-def _by_sums(model: Combination, terms: "Terms", wanted: int | None) -> str:
+def _by_sums(model: Combination, terms: Terms, wanted: int | None) -> str:
     """The prediction, or the probability of the class that is `wanted`."""
     sums = SumsSql(model, terms)
     if model.info.classes is None:
@@ -47,7 +42,7 @@ def _by_sums(model: Combination, terms: "Terms", wanted: int | None) -> str:
     return _answer_of_winner(terms, sums.class_scores(), class_literals(model, terms))
 
 
-def _by_vote(model: Combination, terms: "Terms", wanted: int | None) -> str:
+def _by_vote(model: Combination, terms: Terms, wanted: int | None) -> str:
     """The winning class of a vote, or the share of the votes of the class that is `wanted`."""
     order = model.decision.precedence(len(model.info.class_list))
 
@@ -68,7 +63,7 @@ def _by_vote(model: Combination, terms: "Terms", wanted: int | None) -> str:
     return terms.or_else(sql, count_votes(map(BlendSql(tree, terms).vote_for, order) for tree in model.trees))
 
 
-def _ballot(tree: Cases, terms: "Terms", order: list[int]) -> list[str]:
+def _ballot(tree: Cases, terms: Terms, order: list[int]) -> list[str]:
     """A tree's vote for each of these classes. All are NULL for a row that it blends."""
     chosen = terms.shared(tree.sql(tree.model.class_ids(), blends=False))
     vote = terms.shared(tree.sql(tree.model.confidence()))
@@ -78,7 +73,7 @@ def _ballot(tree: Cases, terms: "Terms", order: list[int]) -> list[str]:
 class _Rules:
     """A rule set's votes and scores in SQL, by the same steps as in `model/ballot.py`."""
 
-    def __init__(self, model: RuleTable, terms: "Terms") -> None:
+    def __init__(self, model: RuleTable, terms: Terms) -> None:
         fired = [" AND ".join(map(terms.test, regions)) for regions in rule_regions(model)]
         by_class, self._terms, self._model = model.ballot.by_class, terms, model
         self._n_fired = terms.shared(terms.sum(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in fired))
@@ -118,7 +113,7 @@ class _Rules:
 
 
 def _answer_of_winner(
-    terms: "Terms", votes: dict[int, str], answers: list[str], *, may_be_null: bool = False
+    terms: Terms, votes: dict[int, str], answers: list[str], *, may_be_null: bool = False
 ) -> str:
     """The entry in `answers` of the class with the most votes."""
     arms = "".join(f"\nWHEN {total} THEN {answers[k]}" for k, total in votes.items())
