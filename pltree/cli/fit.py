@@ -66,7 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--seed",
         metavar="N",
         type=int,
-        help="deals rows to folds, or draws them for an ensemble (default: 0)",
+        help="assigns rows to folds, or draws them for an ensemble (default: 0)",
     )
 
     add = parser.add_argument_group("large data").add_argument

@@ -18,7 +18,7 @@ _REMEDIES: dict[tuple[object, object], str] = {  # Keyed by the type found and t
 }
 
 
-def stands_in(found: pl.DataType, trained: pl.DataType) -> bool:
+def is_compatible(found: pl.DataType, trained: pl.DataType) -> bool:
     """Whether values of one type can be compared with those of another with no guess."""
     if isinstance(found, pl.Datetime) and isinstance(trained, pl.Datetime):
         zones = {found.time_zone, trained.time_zone}
@@ -37,7 +37,7 @@ def check_columns(features: Sequence[Feature], dtypes: Dtypes, role: str = "feat
     faults = []
     for feature in features:
         found, trained = dtypes[feature.name], feature.dtype
-        if not stands_in(found, trained):
+        if not is_compatible(found, trained):
             remedy = _REMEDIES.get((found.base_type(), trained.base_type()), "Convert it first")
             faults.append(
                 f"The {role} {feature.name!r} is {_type_name(found)} here, "
@@ -53,7 +53,7 @@ def of_other_types(features: Sequence[Feature], dtypes: Dtypes) -> list[Feature]
     return [
         feature
         for feature, dtype in found
-        if not isinstance(dtype, pl.Object | pl.Unknown) and not stands_in(dtype, feature.dtype)
+        if not isinstance(dtype, pl.Object | pl.Unknown) and not is_compatible(dtype, feature.dtype)
     ]
 
 
@@ -73,7 +73,7 @@ def conformed(rows: pl.DataFrame, features: Sequence[Feature], role: str = "feat
 def _conformed(values: pl.Series, trained: pl.DataType) -> pl.Series:
     """Convert one column, or return it as it is if it cannot be converted."""
     found, naive = values.dtype, pl.Datetime("ms")
-    if found == pl.Date and stands_in(naive, trained):
+    if found == pl.Date and is_compatible(naive, trained):
         return pl.select(finite_times(pl.lit(values), found).cast(naive)).to_series()
     if found == pl.Datetime and trained == pl.Date:
         times = pl.select(finite_times(pl.lit(values), found)).to_series().dt.replace_time_zone(None)

@@ -11,7 +11,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.repeats import Repeats
 from pltree.runtime.kernels import inverse, joined, positions
-from pltree.runtime.random import mixed
+from pltree.runtime.random import hash64
 
 # Up to this many rows, a row's own key comes from its place after a sort, so the order of the data does not
 # matter. In a longer table it comes from the row's position.
@@ -92,5 +92,5 @@ def _with_own_keys(dataset: Dataset, keys: pl.Series | None) -> Dataset:
 
 def _own_keys(shared: pl.Series | None, places: pl.Series | None, shard: Shard) -> pl.Series:
     keys = shard.row_keys()
-    own = mixed(shard.row_numbers() if places is None else places.slice(shard.first_row, shard.height))
+    own = hash64(shard.row_numbers() if places is None else places.slice(shard.first_row, shard.height))
     return own if shared is None else own.zip_with(keys.is_in(shared.implode()), keys)

@@ -6,7 +6,7 @@ import pyarrow as pa
 from pltree.dataset.ordinals import ordinal_dtype, physical, to_ordinals
 from pltree.expressions import is_text
 from pltree.runtime.kernels import cast_unchecked, or_else, repeated, sums_before
-from pltree.runtime.random import mixed
+from pltree.runtime.random import hash64
 
 _MISSING = 0x6D697373696E6721  # Any number would do that a column is unlikely to hold.
 _WORD = 8  # The bytes in a word.
@@ -33,7 +33,7 @@ def _of_present(values: pl.Series) -> pl.Series:
     if isinstance(dtype, pl.Struct):
         bits = repeated(0, len(values), pl.UInt64)
         for field in values.struct.unnest():
-            bits = mixed(bits + fingerprints(field))
+            bits = hash64(bits + fingerprints(field))
         return bits
     if isinstance(dtype, pl.List | pl.Array):
         lists = values.cast(pl.List(dtype.inner))
@@ -47,7 +47,7 @@ def _of_present(values: pl.Series) -> pl.Series:
     if ordinal_dtype([dtype]) == pl.Int64:
         return cast_unchecked(to_ordinals(numbers, pl.Int64()), pl.UInt64)
     wide = cast_unchecked(numbers, pl.Int128)
-    return cast_unchecked(wide, pl.UInt64) + mixed(wide // repeated(2**64, 1, pl.Int128))
+    return cast_unchecked(wide, pl.UInt64) + hash64(wide // repeated(2**64, 1, pl.Int128))
 
 
 def _of_bytes(texts: pl.Series) -> pl.Series:
@@ -63,5 +63,5 @@ def _of_bytes(texts: pl.Series) -> pl.Series:
 def _of_sequences(items: pl.Series, lengths: pl.Series) -> pl.Series:
     """Hash sequences that lie end to end, as the sum of each one's items, each mixed with its place."""
     places = pl.int_ranges(lengths, dtype=pl.UInt64, eager=True).explode(empty_as_null=False)
-    sums = sums_before(mixed(items + mixed(places)))[sums_before(lengths.cast(pl.Int64))]
+    sums = sums_before(hash64(items + hash64(places)))[sums_before(lengths.cast(pl.Int64))]
     return sums.slice(1) - sums.head(-1)

@@ -14,7 +14,7 @@ import polars as pl
 from pltree.dataset.dataset import Choice, Dataset, Shard
 from pltree.errors import DataError
 from pltree.runtime.kernels import inverse
-from pltree.runtime.random import mixed
+from pltree.runtime.random import hash64
 
 MOST_GROUPS = 20_000  # More groups than this are pooled at random into this many before folds are assigned.
 
@@ -84,7 +84,7 @@ def _union_of_keys(keys: list[pl.Series]) -> pl.Series:
 
 
 def _group_of(seed: int, pools: int | None, shard: Shard) -> pl.Series:
-    groups = mixed(shard.row_keys(), seed)
+    groups = hash64(shard.row_keys(), seed)
     return groups if pools is None else groups % pools
 
 

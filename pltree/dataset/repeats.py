@@ -13,7 +13,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset, Shard
 from pltree.measures import entropy, gini_of_weights
 from pltree.runtime.kernels import cast_unchecked, or_else, positions, repeated
-from pltree.runtime.random import mixed
+from pltree.runtime.random import hash64
 
 # The most distinct rows in the sample. A wide table gets fewer, so that it has about a million values.
 MOST_SAMPLED = 20_000
@@ -108,7 +108,7 @@ def _hash_of_features(shard: Shard) -> pl.Series:
     """Hash each row's features. Any change here changes the folds and bootstraps that a seed gives."""
     hashes = repeated(0, shard.height, pl.UInt64)
     for feature, _ in sorted(enumerate(shard.encoding.features), key=lambda each: each[1].feature.name):
-        hashes = mixed(hashes + cast_unchecked(or_else(shard.values(feature), _MISSING), pl.UInt64))
+        hashes = hash64(hashes + cast_unchecked(or_else(shard.values(feature), _MISSING), pl.UInt64))
     return hashes
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from pltree.dataset.columns import labels, stands_in
+from pltree.dataset.columns import is_compatible, labels
 from pltree.dataset.feature import Feature
 from pltree.errors import OptionError, is_number, is_whole, refusal
 from pltree.model.bounds import TICKS_PER_SECOND
@@ -85,7 +85,7 @@ def labels_of(at: Any, feature: Feature) -> tuple[list[str], bool]:
         values = pl.Series([each for each in given if each is not None])
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise refusal("at", at, wanted) from error
-    if values.dtype != pl.String and stands_in(values.dtype, feature.dtype):
+    if values.dtype != pl.String and is_compatible(values.dtype, feature.dtype):
         values = pl.select(labels(pl.lit(values), values.dtype, feature.dtype)).to_series()
     if not given or values.dtype != pl.String or values.has_nulls():
         raise refusal("at", at, wanted)

@@ -104,7 +104,9 @@ def _leaf_sizes(model: NodeTable) -> pl.DataFrame:
 def _stopped(model: NodeTable, trained: pl.DataFrame) -> pl.DataFrame:
     """The rows that an inner node has and its children lack, as when `refit` meets an unseen label."""
     amounts = "n_rows", "positives", "negatives"
-    nodes = model.nodes.select("parent_id", "n_rows", leaf_id="node_id").join(trained, on="leaf_id")
+    nodes = model.nodes.select("parent_id", "n_rows", leaf_id="node_id")
+    # A child that no row reached has no counts. It stays, since all of its parent's rows may have stopped.
+    nodes = nodes.join(trained, on="leaf_id", how="left")
     below = nodes.group_by(leaf_id="parent_id").agg(pl.sum(*amounts))
     stopped = nodes.join(below, on="leaf_id", suffix="_below").select(
         "leaf_id", *(rest(pl.col(name), pl.col(f"{name}_below")) for name in amounts)

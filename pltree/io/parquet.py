@@ -110,7 +110,7 @@ class ParquetSource(FilesSource):
             return footer.needs_arrow or footer.largest_group > 1.25 * part_rows
 
         self._check(columns)
-        # The files stay in order, since rows are dealt to folds by their numbers, whatever the limit.
+        # The files stay in order, since rows are assigned to folds by their numbers, whatever the limit.
         parts: list[Part] = []
         for is_spooled, neighbours in groupby(self.files, needs_spooling):
             files, room = list(neighbours), memory - sum(part.bytes_held for part in parts)

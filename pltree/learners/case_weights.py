@@ -23,7 +23,7 @@ _ROUNDING = 1e-12
 _LIGHTEST = 1e-300  # No weight may come to 0, which would mean that its row is absent.
 
 
-def in_cases(dataset: Dataset) -> Dataset:
+def rescale_to_cases(dataset: Dataset) -> Dataset:
     """Rescale the weights to a mean of 1, unless they are counts. `case_weight` keeps the factor."""
     if not dataset.is_weighted or all(dataset.shards.collect(_has_whole_weights)):
         return dataset
@@ -37,7 +37,7 @@ def in_cases(dataset: Dataset) -> Dataset:
 
 
 def plan_in_cases(rows: pl.LazyFrame, roles: Roles, *, keeps_counts: bool) -> pl.LazyFrame:
-    """Rescale the weights as `in_cases` does, but in a lazy plan, for which no `Dataset` is read."""
+    """Rescale the weights as `rescale_to_cases` does, but in a lazy plan, for which no `Dataset` is read."""
     if roles.weight is None:
         return rows
     weight = column(roles.weight).cast(pl.Float64)
@@ -49,7 +49,7 @@ def plan_in_cases(rows: pl.LazyFrame, roles: Roles, *, keeps_counts: bool) -> pl
 
 
 def in_users_unit(model: NodeTable, case_weight: float) -> NodeTable:
-    """Undo `in_cases` in a fitted tree, so that it reports weights as the user gave them."""
+    """Undo `rescale_to_cases` in a fitted tree, so that it reports weights as the user gave them."""
     if case_weight == 1:
         return model
     counts = pl.element().struct.with_fields(pl.field("weight") * case_weight)

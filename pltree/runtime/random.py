@@ -36,10 +36,10 @@ def random_bits(numbers: pl.Series, *seeds: int | str) -> pl.Series:
     return bits ^ (bits // _constant(2**16))
 
 
-def mixed(numbers: pl.Series, seed: int = 0) -> pl.Series:
+def hash64(numbers: pl.Series, seed: int = 0) -> pl.Series:
     """A random UInt64 for each whole number, and never the same for two numbers.
 
-    >>> bits = mixed(pl.int_range(100_000, eager=True))
+    >>> bits = hash64(pl.int_range(100_000, eager=True))
     >>> round(bits.mean() / 2**64, 2), (bits % 16).n_unique()
     (0.5, 16)
     """

@@ -19,11 +19,11 @@ from pltree.learners.cart.learner import CART, CARTRegressor
 from pltree.model.info import Validation
 from pltree.model.nodes import NodeTable
 from pltree.models import Tree
+from pltree.tuning.cross_validation import CrossValidation, Curves, last_within, open_cross_validation
 from pltree.tuning.folds import FoldAssignment
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.metrics import Metric
 from pltree.tuning.steps import list_steps
-from pltree.tuning.trials import Curves, Trials, last_within, open_trials
 
 _FOLDS = 5
 # Further folds would change little once so many rows have been held out, and the tree beats its root on them
@@ -59,13 +59,13 @@ def fit(
     check_task(task)
     limits: dict[str, Any] = {"max_depth": max_depth, "max_leaf_nodes": max_leaf_nodes}
     assignment = FoldAssignment(None, groups, time, seed)
-    with open_trials(fit, CART(**limits), data, target, assignment, fit_options) as trials:
-        task = task or task_of(trials.rows, trials.names)
+    with open_cross_validation(fit, CART(**limits), data, target, assignment, fit_options) as validation:
+        task = task or task_of(validation.rows, validation.names)
         learner = CARTRegressor(**limits) if task == "regression" else CART(**limits)
-        folds = assignment.assign(trials.load(learner), _FOLDS)
+        folds = assignment.assign(validation.load(learner), _FOLDS)
         warn_about_outliers(folds.dataset, target)
         learner = replace(learner, **_size_limits(folds.dataset.n_rows, task == "regression"))
-        return Tree(_validated(trials, learner, folds, assignment))
+        return Tree(_validated(validation, learner, folds, assignment))
 
 
 def _size_limits(n_rows: int, is_regression: bool) -> dict[str, Any]:
@@ -83,18 +83,22 @@ def _size_limits(n_rows: int, is_regression: bool) -> dict[str, Any]:
     return {"min_samples_leaf": min(half, _LEAF_ROWS), "min_samples_split": 2 * half}
 
 
-def _validated(trials: Trials, learner: TreeLearner, folds: Folds, assignment: FoldAssignment) -> NodeTable:
+def _validated(
+    validation: CrossValidation, learner: TreeLearner, folds: Folds, assignment: FoldAssignment
+) -> NodeTable:
     """The tree of all the rows, pruned and shrunk as the trees of some or all of the folds advise."""
     # The last folds come first, since where folds go by time those learn from the most rows.
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
-    *models, grown = trials.grow(learner, folds.dataset, [*map(folds.training, first), None])
-    held_out = [trials.hold_out(model, folds, fold, grown) for fold, model in zip(first, models, strict=True)]
+    *models, grown = validation.grow(learner, folds.dataset, [*map(folds.training, first), None])
+    held_out = [
+        validation.hold_out(model, folds, fold, grown) for fold, model in zip(first, models, strict=True)
+    ]
     model, is_clear = _pruned_and_shrunk(grown, held_out, assignment)
     if is_clear or not later:
         return model
-    more = zip(later, trials.grow(learner, folds.dataset, list(map(folds.training, later))), strict=True)
-    held_out += (trials.hold_out(model, folds, fold, grown) for fold, model in more)
+    more = zip(later, validation.grow(learner, folds.dataset, list(map(folds.training, later))), strict=True)
+    held_out += (validation.hold_out(model, folds, fold, grown) for fold, model in more)
     return _pruned_and_shrunk(grown, held_out, assignment)[0]
 
 

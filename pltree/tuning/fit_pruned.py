@@ -13,10 +13,10 @@ from pltree.io.opening import Data
 from pltree.learners.base import Learner, TreeLearner
 from pltree.model.info import OF_NUMBERS
 from pltree.models import Tree
+from pltree.tuning.cross_validation import Curves, last_within, open_cross_validation
 from pltree.tuning.folds import FoldAssignment
 from pltree.tuning.metrics import Metric, MetricName
 from pltree.tuning.steps import list_steps
-from pltree.tuning.trials import Curves, last_within, open_trials
 
 PruningRule = Literal["one_se", "min", "paired_se"]
 
@@ -67,15 +67,15 @@ def fit_pruned(
     """
     learner = _checked(learner, folds, rule, metric)
     assignment = FoldAssignment(stratify, groups, time, seed)
-    with open_trials(fit_pruned, learner, data, target, assignment, fit_options) as trials:
-        assigned = assignment.assign(trials.load(learner), int(folds))
+    with open_cross_validation(fit_pruned, learner, data, target, assignment, fit_options) as validation:
+        assigned = assignment.assign(validation.load(learner), int(folds))
         warn_about_outliers(assigned.dataset, target)
-        models = trials.grow(
+        models = validation.grow(
             learner, assigned.dataset, [None, *map(assigned.training, range(assigned.count))]
         )
         grown = next(models)
         steps = list_steps(grown)
-        held_out = (trials.hold_out(model, assigned, fold, grown) for fold, model in enumerate(models))
+        held_out = (validation.hold_out(model, assigned, fold, grown) for fold, model in enumerate(models))
         curves, scoring = Curves.of(held_out, steps["tried"], assignment), Metric.of(grown, metric)
         losses = curves.losses(scoring)
         least = last_within(losses["error"])

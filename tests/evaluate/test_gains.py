@@ -57,9 +57,12 @@ def test_new_rows_keep_the_order_of_training_and_are_all_accounted_for(tree):
     assert table["woe"].to_list() == [-math.inf, pytest.approx(math.log(1.5)), None, math.inf]
 
 
-def test_training_rows_that_stopped_are_counted_too(tree):
-    rows = segments(a=(2, 1), b=(1, 4), c=(1, 1), new=(0, 2))
+@pytest.mark.parametrize(
+    "rows", [segments(a=(2, 1), b=(1, 4), c=(1, 1), new=(0, 2)), segments(new=(1, 2))], ids=["some", "all"]
+)
+def test_training_rows_that_stopped_are_counted_too(tree, rows):
     refitted = tree.refit(rows)
+    assert gains(refitted, positive="bad")["n_rows"].sum() == len(rows)
     assert_frame_equal(gains(refitted, positive="bad"), gains(refitted, rows, positive="bad"))
 
 

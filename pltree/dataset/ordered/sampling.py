@@ -1,4 +1,7 @@
-"""A sample of the ordered features that is spread over all the data, without reading all of it."""
+"""A sample of the ordered features that is spread over all the data, without reading all of it.
+
+The sample only places the edges of codes. Poor edges cost time, and never change an exact tree.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -3,10 +3,10 @@
 learner.py     the options, and how many rounds are kept
 rounds.py      the steps of one round
 losses.py      what each loss predicts for a row, and its gradient and hessian there
-fits.py        those predictions for all rows, kept from round to round
+predictions.py those predictions for all rows, kept from round to round
 sample.py      the rows from which a round's trees choose their splits
 trees.py       what the engine needs in order to grow them
 coded_tree.py  finding each row's leaf
-leaves.py      the sums of all the rows at each leaf, and each row's new fit
+leaves.py      the sums of all the rows at each leaf, and each row's new prediction
 members.py     each tree's steps, and its node table
 """

@@ -17,8 +17,8 @@ from pltree.engine.output.grown import Grown
 from pltree.errors import OptionError, is_number, refusal
 from pltree.learners import monotonic, options
 from pltree.learners.boosting.losses import Loss, ManyClassLoss, PoissonLoss, SquaredLoss, TwoClassLoss
-from pltree.learners.boosting.members import Stepping, node_tables
-from pltree.learners.boosting.predictions import AllFits
+from pltree.learners.boosting.members import StepRule, node_tables
+from pltree.learners.boosting.predictions import Predictions
 from pltree.learners.boosting.rounds import Rounds
 from pltree.learners.boosting.sample import Sample
 from pltree.learners.boosting.trees import GradientSplitter, in_codes
@@ -78,16 +78,20 @@ class _Boosting(EnsembleLearner):
 
         info, kept = self._info(roles, encoding.classes), members[: n_kept * loss.n_scores]
         of_members = loss.combination.member_info(info)
-        trees = node_tables(kept, encoding, rounds.fits.setting, rounds.stepping.l2, of_members)
-        curve = None if self.early_stopping is None else tuple(map(rounds.fits.loss_as_given, rounds.losses))
-        start = tuple(loss.as_given(rounds.fits.start))
+        trees = node_tables(kept, encoding, rounds.predictions.setting, rounds.step_rule.l2, of_members)
+        curve = (
+            None
+            if self.early_stopping is None
+            else tuple(map(rounds.predictions.loss_as_given, rounds.losses))
+        )
+        start = tuple(loss.as_given(rounds.predictions.start))
         return Ensemble(loss.combination(tuple(trees), info, start=start, validation_losses=curve))
 
     def _rounds(self, dataset: Dataset, loss: Loss, roles: Roles) -> Rounds:
         check_monotonic_classes(self.monotonic, dataset.encoding.classes)
         seed, directions = self.seed, monotonic.directions(self.monotonic, roles.features)
         held_out_seed = None if self.early_stopping is None else seed
-        fits = AllFits.first(in_codes(dataset), loss, held_out_seed, roles.target)
+        predictions = Predictions.first(in_codes(dataset), loss, held_out_seed, roles.target)
         warn_about_outliers(dataset, roles.target)
         leaf_rows = options.rows_of(self.min_samples_leaf or _leaf_rows(dataset), dataset.n_rows)
         sample = Sample.of(dataset.n_rows, self._rows_wanted(dataset.n_rows), leaf_rows, seed)
@@ -97,8 +101,10 @@ class _Boosting(EnsembleLearner):
             Stopping(self.max_depth, pl.col("n_rows") >= pl.col("split_rows")),
             options.size_limits(2, sample.least_rows),
         )
-        l2 = self.l2 * fits.unit_of_l2
-        return Rounds(fits, sample, rule, Stepping(l2, self.learning_rate, loss.largest_step, directions))
+        l2 = self.l2 * predictions.unit_of_l2
+        return Rounds(
+            predictions, sample, rule, StepRule(l2, self.learning_rate, loss.largest_step, directions)
+        )
 
 
 def _leaf_rows(dataset: Dataset) -> int:

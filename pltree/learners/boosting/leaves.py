@@ -1,4 +1,4 @@
-"""Sending all the rows to the leaves of a round's trees: each leaf's sums, and then each row's new fit."""
+"""Sending all the rows to the leaves of a round's trees: the leaves' sums, and the new predictions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,13 @@ from functools import partial
 import polars as pl
 
 from pltree.learners.boosting.coded_tree import CodedTree
-from pltree.learners.boosting.predictions import AllFits, Fits, Piece, ScoreTotals, with_fits
+from pltree.learners.boosting.predictions import (
+    Piece,
+    Predictions,
+    ScoreTotals,
+    ShardPredictions,
+    with_predictions,
+)
 from pltree.runtime.fixed_point import truncated
 from pltree.runtime.kernels import (
     Columns,
@@ -30,36 +36,43 @@ LEAF_SUMS = pl.Schema(
 WHOLE = 2.0**61
 
 
-class Arrived:
+class RowsAtLeaves:
     """All the rows at the leaves of a round's trees."""
 
-    def __init__(self, fits: AllFits, trees: Sequence[CodedTree], totals: Sequence[ScoreTotals]) -> None:
-        self._fits, self._by_shard = fits, fits.by_shard.map(partial(_arrive, trees, totals))
+    def __init__(
+        self, predictions: Predictions, trees: Sequence[CodedTree], totals: Sequence[ScoreTotals]
+    ) -> None:
+        self._predictions, self._by_shard = (
+            predictions,
+            predictions.by_shard.map(partial(_arrive, trees, totals)),
+        )
 
     def leaf_sums(self) -> list[Columns]:
         """LEAF_SUMS of each tree."""
         return self._by_shard.reduce(_sums_of, _add_up)
 
-    def moved(self, steps: Sequence[pl.Series]) -> AllFits:
-        """After each row has taken the step of its leaf in each tree."""
-        changes = list(map(self._fits.setting.loss.changes, steps))
-        return replace(self._fits, by_shard=self._by_shard.map(partial(_move, changes)))
+    def moved(self, steps: Sequence[pl.Series]) -> Predictions:
+        """The predictions after each row has taken the step of its leaf in each tree."""
+        changes = list(map(self._predictions.setting.loss.changes, steps))
+        return replace(self._predictions, by_shard=self._by_shard.map(partial(_move, changes)))
 
 
 def _arrive(
-    trees: Sequence[CodedTree], totals: Sequence[ScoreTotals], fits: Fits
-) -> tuple[Fits, list[Columns]]:
+    trees: Sequence[CodedTree], totals: Sequence[ScoreTotals], predictions: ShardPredictions
+) -> tuple[ShardPredictions, list[Columns]]:
     tested = sorted({feature for tree in trees for feature in tree.features})
-    codes = dict(zip(tested, fits.shard.codes_of(tested), strict=True))
+    codes = dict(zip(tested, predictions.shard.codes_of(tested), strict=True))
 
     def work(piece: Piece) -> tuple[Store, list[Columns]]:
         leaves = [tree.leaves(codes, piece.start, len(piece.y)) for tree in trees]
         sums = [_leaf_sums(piece, k, leaves[k], tree.n_nodes, totals[k]) for k, tree in enumerate(trees)]
         return piece.store.with_columns({f"leaf{k}": leaf for k, leaf in enumerate(leaves)}), sums
 
-    found = list(fits.each_piece(work))
+    found = list(predictions.each_piece(work))
     nothing = [{name: repeated(0, tree.n_nodes, kind) for name, kind in LEAF_SUMS.items()} for tree in trees]
-    return replace(fits, stores=[store for store, _ in found]), _add_up([nothing, *(s for _, s in found)])
+    return replace(predictions, stores=[store for store, _ in found]), _add_up(
+        [nothing, *(s for _, s in found)]
+    )
 
 
 def _leaf_sums(piece: Piece, score: int, leaf: pl.Series, n_nodes: int, totals: ScoreTotals) -> Columns:
@@ -74,7 +87,7 @@ def _leaf_sums(piece: Piece, score: int, leaf: pl.Series, n_nodes: int, totals: 
     return sums | {"n": leaves.sizes.cast(pl.Int64)}
 
 
-def _sums_of(arrived: tuple[Fits, list[Columns]]) -> list[Columns]:
+def _sums_of(arrived: tuple[ShardPredictions, list[Columns]]) -> list[Columns]:
     return arrived[1]
 
 
@@ -82,9 +95,9 @@ def _add_up(sums: list[list[Columns]]) -> list[Columns]:
     return [add_columns(list(of_tree)) for of_tree in zip(*sums, strict=True)]
 
 
-def _move(changes: Sequence[pl.Series], arrived: tuple[Fits, list[Columns]]) -> Fits:
-    def new_fit(piece: Piece) -> list[pl.Series]:
+def _move(changes: Sequence[pl.Series], arrived: tuple[ShardPredictions, list[Columns]]) -> ShardPredictions:
+    def predict(piece: Piece) -> list[pl.Series]:
         by_row = [change[piece.store[f"leaf{score}"]] for score, change in enumerate(changes)]
-        return piece.setting.loss.moved(piece.fit, by_row)
+        return piece.setting.loss.moved(piece.prediction, by_row)
 
-    return with_fits(new_fit, arrived[0])
+    return with_predictions(predict, arrived[0])

@@ -1,8 +1,8 @@
 """The losses that boosting can lower.
 
-A row's *fit* is what the trees so far say of it, with a column for each score. It is kept in the form that
-makes the derivatives cheapest. Where a score is a logarithm, a step then multiplies the fit, and no
-exponential is taken for any row.
+A row's *prediction* is what the trees so far say of it, with a column for each score. It is kept in the form
+that makes the derivatives cheapest. Where a score is a logarithm, a step then multiplies the prediction, and
+no exponential is taken for any row.
 """
 
 import math
@@ -16,7 +16,7 @@ from pltree.measures import poisson_deviance
 from pltree.model.ensembles import ExpOfSum, Softmax, Sum
 from pltree.runtime.kernels import repeated
 
-Fit = list[pl.Series]
+Prediction = list[pl.Series]
 
 _LEAST_HESSIAN = 1e-12  # Added to each, since a row that is predicted with certainty would have none.
 _LEAST_SHARE = 1e-15
@@ -51,22 +51,22 @@ class Loss(ABC):
     def start(self, means: list[float]) -> list[float]:
         """The best constant scores, from the mean of `y`, or from each class's share."""
 
-    def first_fit(self, start: list[float], y: pl.Series) -> Fit:
+    def first_prediction(self, start: list[float], y: pl.Series) -> Prediction:
         return [repeated(math.exp(score), len(y), pl.Float64) for score in start]
 
     def changes(self, steps: pl.Series) -> pl.Series:
         """The steps of a tree's nodes as `moved` takes them."""
         return steps.exp()
 
-    def moved(self, fit: Fit, changes: Fit) -> Fit:
-        return [own * change for own, change in zip(fit, changes, strict=True)]
+    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
+        return [own * change for own, change in zip(prediction, changes, strict=True)]
 
     @abstractmethod
-    def derivatives(self, fit: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         """From one score's column: each row's gradient, with the sign that lowers its loss, and hessian."""
 
     @abstractmethod
-    def of_rows(self, fit: Fit, y: pl.Series) -> pl.Series:
+    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
         """Each row's loss, for the target divided by `target_scale`."""
 
     def as_given(self, start: list[float]) -> list[float]:
@@ -74,7 +74,7 @@ class Loss(ABC):
 
 
 class SquaredLoss(Loss):
-    """The fit is the residual."""
+    """The prediction is the residual."""
 
     combination = Sum
     largest_step = math.inf
@@ -86,27 +86,27 @@ class SquaredLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return means
 
-    def first_fit(self, start: list[float], y: pl.Series) -> Fit:
+    def first_prediction(self, start: list[float], y: pl.Series) -> Prediction:
         return [y - start[0]]
 
     def changes(self, steps: pl.Series) -> pl.Series:
         return steps
 
-    def moved(self, fit: Fit, changes: Fit) -> Fit:
-        return [fit[0] - changes[0]]
+    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
+        return [prediction[0] - changes[0]]
 
-    def derivatives(self, fit: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
-        return fit, repeated(1.0, len(y), pl.Float64)
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+        return prediction, repeated(1.0, len(y), pl.Float64)
 
-    def of_rows(self, fit: Fit, y: pl.Series) -> pl.Series:
-        return fit[0] * fit[0]
+    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
+        return prediction[0] * prediction[0]
 
     def as_given(self, start: list[float]) -> list[float]:
         return [start[0] * self.target_scale]
 
 
 class PoissonLoss(Loss):
-    """The fit is the predicted mean."""
+    """The prediction is the predicted mean."""
 
     combination = ExpOfSum
 
@@ -117,55 +117,55 @@ class PoissonLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return [math.log(means[0])]
 
-    def derivatives(self, fit: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
-        return y - fit, fit + _LEAST_HESSIAN
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+        return y - prediction, prediction + _LEAST_HESSIAN
 
-    def of_rows(self, fit: Fit, y: pl.Series) -> pl.Series:
+    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
         """The deviance."""
-        return 2 * poisson_deviance(y, fit[0].clip(_LEAST_SHARE))
+        return 2 * poisson_deviance(y, prediction[0].clip(_LEAST_SHARE))
 
     def as_given(self, start: list[float]) -> list[float]:
         return [start[0] + math.log(self.target_scale)]
 
 
 class TwoClassLoss(Loss):
-    """Log loss. The fit is the odds of the second class."""
+    """Log loss. The prediction is the odds of the second class."""
 
     combination = Softmax
 
     def start(self, means: list[float]) -> list[float]:
         return [math.log(max(means[1], _LEAST_SHARE) / max(means[0], _LEAST_SHARE))]
 
-    def derivatives(self, fit: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
-        of_first = repeated(1.0, 1, pl.Float64) / (fit + 1.0)
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+        of_first = repeated(1.0, 1, pl.Float64) / (prediction + 1.0)
         below = of_first - 1.0  # Minus the probability of the second class.
         return of_first.zip_with(y > 0, below), repeated(_LEAST_HESSIAN, 1, pl.Float64) - of_first * below
 
-    def of_rows(self, fit: Fit, y: pl.Series) -> pl.Series:
-        return (1.0 / fit[0]).zip_with(y > 0, fit[0]).clip(None, 1 / _LEAST_SHARE).log1p()
+    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
+        return (1.0 / prediction[0]).zip_with(y > 0, prediction[0]).clip(None, 1 / _LEAST_SHARE).log1p()
 
 
 class ManyClassLoss(Loss):
-    """Log loss. The fit is each class's probability."""
+    """Log loss. The prediction is each class's probability."""
 
     combination = Softmax
 
     def start(self, means: list[float]) -> list[float]:
         return [math.log(max(share, _LEAST_SHARE)) for share in means]
 
-    def moved(self, fit: Fit, changes: Fit) -> Fit:
-        odds = super().moved(fit, changes)
+    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
+        odds = super().moved(prediction, changes)
         total = sum(odds[1:], odds[0])
         return [each / total for each in odds]
 
-    def derivatives(self, fit: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         # Adding one number to every score changes nothing, so the classes' steps together would overshoot.
         # The factor is Friedman's (2001).
-        factor, rest = self.n_classes / max(1, self.n_classes - 1), repeated(1.0, 1, pl.Float64) - fit
-        return rest.zip_with(y == score, fit * -1.0), fit * rest * factor + _LEAST_HESSIAN
+        factor, rest = self.n_classes / max(1, self.n_classes - 1), repeated(1.0, 1, pl.Float64) - prediction
+        return rest.zip_with(y == score, prediction * -1.0), prediction * rest * factor + _LEAST_HESSIAN
 
-    def of_rows(self, fit: Fit, y: pl.Series) -> pl.Series:
-        own = fit[0]
-        for score, share in enumerate(fit[1:], start=1):
+    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
+        own = prediction[0]
+        for score, share in enumerate(prediction[1:], start=1):
             own = share.zip_with(y == score, own)
         return -own.clip(_LEAST_SHARE).log()

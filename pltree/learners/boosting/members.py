@@ -33,7 +33,9 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Stepping:
+class StepRule:
+    """How the sums at a node become the step that it adds to the score."""
+
     l2: float  # In the unit of the hessians.
     rate: float
     largest: float
@@ -61,7 +63,7 @@ class Stepping:
 def node_tables(
     members: Sequence[Member], encoding: Encoding, setting: Setting, l2: float, info: ModelInfo
 ) -> Iterator[NodeTable]:
-    """`encoding` is that of the dataset as it was read."""
+    """Write the members as node tables. `encoding` is the dataset's as it was read, before `in_codes`."""
     for batch in batches(pl.Series([len(member.steps) for member in members]), _NODES_AT_ONCE):
         yield from trees_of(_node_table(members[batch], encoding, setting, l2, info))
 

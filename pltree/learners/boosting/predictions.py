@@ -1,4 +1,4 @@
-"""Every row's fit, kept beside its shard from round to round, in memory if there is room.
+"""Every row's prediction, kept beside its shard from round to round, in memory if there is room.
 
 The work is done in *pieces* of a shard that are short enough for the processor's cache. Whatever is summed
 over the rows is either summed as integers or rounded afterwards, so the pieces do not change the model.
@@ -18,7 +18,7 @@ from pltree.dataset.folds import folds_by_key
 from pltree.engine.objectives.averages import Averages
 from pltree.engine.rows import Rows
 from pltree.errors import DataError
-from pltree.learners.boosting.losses import Fit, Loss, PoissonLoss, SquaredLoss
+from pltree.learners.boosting.losses import Loss, PoissonLoss, Prediction, SquaredLoss
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.fixed_point import EXACT_ONE, exact_sum
 from pltree.runtime.store import Scratch, Store
@@ -27,16 +27,17 @@ from pltree.runtime.threads import in_threads
 Result = TypeVar("Result")
 
 _PIECE_ROWS, _PIECE_VALUES = 250_000, 2**20
-_BYTES_PER_SCORE = 20  # A fit, the one that replaces it, and the leaves.
-_NEAR = 1.5
-_LEAST_SPAN = 2.0**-60  # That of a constant target.
+_BYTES_PER_SCORE = 20  # A prediction, the one that replaces it, and the leaves.
+_NEAR = 1.5  # Totals that are within this factor of a guess can keep the guess's scale.
+_LEAST_SPAN = 2.0**-60  # A constant target is given this span, so that nothing is divided by 0.
 _FOLDS = 10
-# Classes are dealt from the first fold on. So a class of one row is learnt from, and one of two is tested.
+# A class's rows fill the folds from the first on. So a class of one row is learnt from, and a class of two
+# rows is also tested.
 _HELD_OUT_FOLD = 1
 
 
 class ScoreTotals(NamedTuple):
-    """Of one score, over the rows that are learnt from. They set the scales of the sums that follow."""
+    """One score's derivatives, summed over the training rows. They set the scale of the fixed-point sums."""
 
     gradient: float  # The sum of the absolute values.
     hessian: float
@@ -63,30 +64,30 @@ class Piece:
 
     setting: Setting
     start: int
-    number: int  # That of its first row in the whole dataset.
+    number: int  # The number that its first row has in the whole dataset.
     y: pl.Series
     w: pl.Series | None
     is_held_out: pl.Series | None
-    store: Store  # The column `fit{k}` for each score, and between two passes `leaf{k}`.
+    store: Store  # The column `prediction{k}` for each score, and between two passes `leaf{k}`.
 
     @property
     def numbers(self) -> pl.Series:
         return pl.int_range(self.number, self.number + len(self.y), eager=True)
 
     @property
-    def fit(self) -> Fit:
-        return [self.store[f"fit{score}"] for score in range(self.setting.loss.n_scores)]
+    def prediction(self) -> Prediction:
+        return [self.store[f"prediction{score}"] for score in range(self.setting.loss.n_scores)]
 
     def derivatives(self, score: int) -> tuple[pl.Series, pl.Series]:
-        """Times the rows' weights, and 0 where a row is held out."""
-        both = self.setting.loss.derivatives(self.store[f"fit{score}"], score, self.y)
+        """Each row's gradient and hessian, times its weight. Both are 0 where the row is held out."""
+        both = self.setting.loss.derivatives(self.store[f"prediction{score}"], score, self.y)
         gradient, hessian = both if self.w is None else (each * self.w for each in both)
         if self.is_held_out is None:
             return gradient, hessian
         return gradient.set(self.is_held_out, 0.0), hessian.set(self.is_held_out, 0.0)
 
     def weighted_sum(self, values: pl.Series, *, held_out: bool) -> int:
-        """In the unit of `exact_sum`."""
+        """Add up the held-out rows or the others, in the unit of `exact_sum`."""
         values = values if self.w is None else values * self.w
         if self.is_held_out is not None:
             values = values.filter(self.is_held_out == held_out)
@@ -94,8 +95,8 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Fits:
-    """Of one shard."""
+class ShardPredictions:
+    """The current predictions for one shard's rows, in a store for each piece."""
 
     shard: Shard
     setting: Setting
@@ -121,18 +122,20 @@ class Fits:
 
 
 @dataclass(frozen=True)
-class AllFits:
+class Predictions:
+    """The current predictions for all rows."""
+
     dataset: Dataset
     setting: Setting
-    by_shard: Distributed[Fits]
+    by_shard: Distributed[ShardPredictions]
     start: list[float]
     held_out_weight: int  # In the unit of `exact_sum`.
     unit_of_l2: float  # The weight of an average row, so that no unit of weight changes what `l2` does.
     span: float  # Squared errors are summed in this unit, since the target may vary little beside its size.
 
     @classmethod
-    def first(cls, dataset: Dataset, loss: Loss, held_out_seed: int | None, target: str) -> "AllFits":
-        """The best constant for the rows that are learnt from."""
+    def first(cls, dataset: Dataset, loss: Loss, held_out_seed: int | None, target: str) -> "Predictions":
+        """Start every row at the best constant for the rows that are learnt from."""
         if held_out_seed is not None:
             keyed = KeyedRows.of(dataset).dataset
             dataset = folds_by_key(keyed, _FOLDS, stratify=True, seed=held_out_seed).dataset
@@ -161,7 +164,10 @@ class AllFits:
         )
 
     def held_out_loss(self) -> float:
-        """The mean over the rows that are held out, or 0 if none are. `loss_as_given` gives it its unit."""
+        """The mean loss of the rows that are held out, or 0 if none are.
+
+        `loss_as_given` gives it its unit.
+        """
         if not self.setting.holds_out:
             return 0.0
         return sum(self.by_shard.collect(partial(_held_out_loss, self.span))) / self.held_out_weight
@@ -171,26 +177,30 @@ class AllFits:
         return loss * step * step * self.setting.loss.hessian_scale
 
 
-def with_fits(new_fit: Callable[[Piece], Fit], fits: Fits) -> Fits:
+def with_predictions(
+    predict: Callable[[Piece], Prediction], predictions: ShardPredictions
+) -> ShardPredictions:
     def work(piece: Piece) -> Store:
-        return Store.of({f"fit{score}": own for score, own in enumerate(new_fit(piece))}, piece.store.scratch)
+        return Store.of(
+            {f"prediction{score}": own for score, own in enumerate(predict(piece))}, piece.store.scratch
+        )
 
-    return replace(fits, stores=list(fits.each_piece(work)))
+    return replace(predictions, stores=list(predictions.each_piece(work)))
 
 
-def _held_out_loss(span: float, fits: Fits) -> int:
+def _held_out_loss(span: float, predictions: ShardPredictions) -> int:
     def work(piece: Piece) -> int:
         is_held_out = piece.is_held_out
         assert is_held_out is not None
-        fit, y = [each.filter(is_held_out) for each in piece.fit], piece.y.filter(is_held_out)
-        losses = fits.setting.loss.of_rows(fit, y) * (1 / span / span)
+        prediction, y = [each.filter(is_held_out) for each in piece.prediction], piece.y.filter(is_held_out)
+        losses = predictions.setting.loss.of_rows(prediction, y) * (1 / span / span)
         return exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))
 
-    return sum(fits.each_piece(work))
+    return sum(predictions.each_piece(work))
 
 
 def _coarse(total: float) -> float:
-    """Rounded to about 3%, which hides the last bits that depend on the order of a sum. It is never 0.
+    """Round a total to about 3%, which hides the last bits that depend on the order of a sum. It is never 0.
 
     The grid is shifted off the powers of two, on which a total may well fall exactly.
     """
@@ -203,18 +213,18 @@ def _scratch_if_needed(dataset: Dataset, loss: Loss) -> Scratch | None:
     return None if has_room else dataset.scratch
 
 
-def _empty(setting: Setting, piece_rows: int, scratch: Scratch | None, shard: Shard) -> Fits:
-    return Fits(shard, setting, piece_rows, [Store({}, scratch)] * -(-shard.height // piece_rows))
+def _empty(setting: Setting, piece_rows: int, scratch: Scratch | None, shard: Shard) -> ShardPredictions:
+    return ShardPredictions(shard, setting, piece_rows, [Store({}, scratch)] * -(-shard.height // piece_rows))
 
 
-def _sums_of_target(fits: Fits) -> list[list[int]]:
+def _sums_of_target(predictions: ShardPredictions) -> list[list[int]]:
     """For each piece: the rows learnt from, those with a target above 0, and all rows with one below 0.
 
     Then come its weight learnt from and held out, and the target's sums.
     """
 
     def work(piece: Piece) -> list[int]:
-        y, n_classes = piece.y.cast(pl.Float64), fits.setting.loss.n_classes
+        y, n_classes = piece.y.cast(pl.Float64), predictions.setting.loss.n_classes
         ones = y * 0.0 + 1.0
         amounts = [ones.set(y != each, 0.0) for each in range(n_classes)] or [y]
         weights = [piece.weighted_sum(ones, held_out=held_out) for held_out in (False, True)]
@@ -222,8 +232,10 @@ def _sums_of_target(fits: Fits) -> list[list[int]]:
         counts = len(learnt), int((learnt > 0).sum()), int((y < 0).sum())
         return [*counts, *weights, *(piece.weighted_sum(each, held_out=False) for each in amounts)]
 
-    return list(fits.each_piece(work))
+    return list(predictions.each_piece(work))
 
 
-def _started(start: list[float], fits: Fits) -> Fits:
-    return with_fits(lambda piece: fits.setting.loss.first_fit(start, piece.y), fits)
+def _started(start: list[float], predictions: ShardPredictions) -> ShardPredictions:
+    return with_predictions(
+        lambda piece: predictions.setting.loss.first_prediction(start, piece.y), predictions
+    )

@@ -1,4 +1,4 @@
-"""One round after another: grow a tree for each score, give it its steps, and move every row's fit."""
+"""One round after another: grow a tree for each score, give it its steps, and move every row's prediction."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,43 +8,47 @@ import polars as pl
 from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.learners.boosting.coded_tree import CodedTree
-from pltree.learners.boosting.leaves import Arrived
-from pltree.learners.boosting.members import Member, Stepping
-from pltree.learners.boosting.predictions import AllFits, ScoreTotals
+from pltree.learners.boosting.leaves import RowsAtLeaves
+from pltree.learners.boosting.members import Member, StepRule
+from pltree.learners.boosting.predictions import Predictions, ScoreTotals
 from pltree.learners.boosting.sample import Sample
 from pltree.runtime.progress import Report
 
 
 @dataclass
 class Rounds:
-    fits: AllFits
+    predictions: Predictions
     sample: Sample
     rule: GrowthRule  # It lacks the state `l2`, whose unit differs from tree to tree.
-    stepping: Stepping
+    step_rule: StepRule
 
     def __post_init__(self) -> None:
-        too_large = 4.0 * self.fits.dataset.n_rows  # So the first draw is small, and finds the true totals.
+        too_large = (
+            4.0 * self.predictions.dataset.n_rows
+        )  # So the first draw is small, and finds the true totals.
         self._totals = dict.fromkeys(
-            range(self.fits.setting.loss.n_scores), ScoreTotals(too_large, too_large)
+            range(self.predictions.setting.loss.n_scores), ScoreTotals(too_large, too_large)
         )
-        self.losses = [self.fits.held_out_loss()]  # After 0, 1, 2... rounds.
+        self.losses = [self.predictions.held_out_loss()]  # After 0, 1, 2... rounds.
 
     def next(self, report: Report | None) -> list[Member]:
         grown, totals = zip(*self._grow(report), strict=True)
         self._totals = dict(enumerate(totals))
-        trees = [CodedTree(tree, self.fits.dataset.encoding) for tree in grown]
-        arrived = Arrived(self.fits, trees, totals)
-        members = list(map(self.stepping.member, grown, arrived.leaf_sums(), totals))
-        self.fits = arrived.moved([member.steps for member in members])
-        self.losses.append(self.fits.held_out_loss())
+        trees = [CodedTree(tree, self.predictions.dataset.encoding) for tree in grown]
+        arrived = RowsAtLeaves(self.predictions, trees, totals)
+        members = list(map(self.step_rule.member, grown, arrived.leaf_sums(), totals))
+        self.predictions = arrived.moved([member.steps for member in members])
+        self.losses.append(self.predictions.held_out_loss())
         return members
 
     def _grow(self, report: Report | None) -> Iterator[tuple[Grown, ScoreTotals]]:
         """A tree for each score, with its totals. Small trees are grown together."""
-        guesses, together = list(self._totals.items()), self.sample.trees_together(self.fits)
+        guesses, together = list(self._totals.items()), self.sample.trees_together(self.predictions)
         for first in range(0, len(guesses), together):
-            drawn = self.sample.draw(self.fits, len(self.losses), dict(guesses[first : first + together]))
-            state = {**self.rule.state, "l2": pl.lit(drawn.hessian_factor * self.stepping.l2)}
+            drawn = self.sample.draw(
+                self.predictions, len(self.losses), dict(guesses[first : first + together])
+            )
+            state = {**self.rule.state, "l2": pl.lit(drawn.hessian_factor * self.step_rule.l2)}
             grown = grow(drawn.rows, GrowthRule(self.rule.splitter, self.rule.stopping, state), report)
             trees = map(grown.tree, range(drawn.rows.n_nodes))
             yield from zip(trees, drawn.totals.values(), strict=True)

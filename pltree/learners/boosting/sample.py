@@ -16,7 +16,7 @@ from pltree.dataset.dataset import Shard
 from pltree.engine.accelerations.sorted_lists import in_memory
 from pltree.engine.objectives.newton import ROOT_SUM
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows, StoredRows
-from pltree.learners.boosting.predictions import AllFits, Fits, Piece, ScoreTotals
+from pltree.learners.boosting.predictions import Piece, Predictions, ScoreTotals, ShardPredictions
 from pltree.runtime.fixed_point import truncated
 from pltree.runtime.kernels import (
     Columns,
@@ -67,30 +67,35 @@ class Sample:
         least_rows = max(small, -(-leaf_rows * size // n_rows)) if is_even else leaf_rows
         return cls(size, n_rows, is_even, least_rows, seed)
 
-    def trees_together(self, fits: AllFits) -> int:
-        return max(1, _rows_together(fits) // self.n_rows)
+    def trees_together(self, predictions: Predictions) -> int:
+        return max(1, _rows_together(predictions) // self.n_rows)
 
-    def draw(self, fits: AllFits, number: int, guesses: Mapping[int, ScoreTotals]) -> Drawn:
+    def draw(self, predictions: Predictions, number: int, guesses: Mapping[int, ScoreTotals]) -> Drawn:
         """For round `number`, a root for each score that `guesses` has.
 
         The chances and the scale of the integers need each score's totals, which would take a pass of their
         own. The last round's are nearly always close enough, and otherwise the rows are drawn again.
         """
-        by_shard = fits.by_shard.map(partial(self._of_shard, number, guesses))
+        by_shard = predictions.by_shard.map(partial(self._of_shard, number, guesses))
         by_piece = [piece for pieces in by_shard.collect(_totals_of) for piece in pieces]
         totals = dict(zip(guesses, map(ScoreTotals.of_pieces, zip(*by_piece, strict=True)), strict=True))
         if far := {score: own for score, own in totals.items() if not own.is_near(guesses[score])}:
-            return self.draw(fits, number, {**guesses, **far})
+            return self.draw(predictions, number, {**guesses, **far})
 
-        rows = Rows.made(fits.dataset, by_shard, _rows_of, len(guesses), weighted=True)
-        if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_together(fits):
+        rows = Rows.made(predictions.dataset, by_shard, _rows_of, len(guesses), weighted=True)
+        if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_together(predictions):
             rows = Rows.here(
-                fits.dataset, in_memory.in_one_matrix(list(rows.collect(_with_codes)), CodeMatrix)
+                predictions.dataset, in_memory.in_one_matrix(list(rows.collect(_with_codes)), CodeMatrix)
             )
         return Drawn(rows, totals, pl.Series([ROOT_SUM / guess.hessian for guess in guesses.values()]))
 
-    def _of_shard(self, number: int, guesses: Mapping[int, ScoreTotals], fits: Fits) -> _OfShard:
-        by_piece, shard = list(fits.each_piece(partial(self._of_piece, number, guesses))), fits.shard
+    def _of_shard(
+        self, number: int, guesses: Mapping[int, ScoreTotals], predictions: ShardPredictions
+    ) -> _OfShard:
+        by_piece, shard = (
+            list(predictions.each_piece(partial(self._of_piece, number, guesses))),
+            predictions.shard,
+        )
         nothing = {"row": positions(0), "y": repeated(0, 0, pl.Int64), "w": repeated(0, 0, pl.Int64)}
         roots = [join_rows([nothing, *(own[root][0] for own in by_piece)]) for root in range(len(guesses))]
         runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
@@ -137,9 +142,9 @@ def _totals_of(drawn: _OfShard) -> list[list[ScoreTotals]]:
     return drawn[1]
 
 
-def _rows_together(fits: AllFits) -> int:
-    per_row = _BYTES_PER_ROW + _BYTES_PER_CODE * len(fits.dataset.encoding.features)
-    return min(_ROWS_TOGETHER, fits.dataset.budget.list_bytes // per_row)
+def _rows_together(predictions: Predictions) -> int:
+    per_row = _BYTES_PER_ROW + _BYTES_PER_CODE * len(predictions.dataset.encoding.features)
+    return min(_ROWS_TOGETHER, predictions.dataset.budget.list_bytes // per_row)
 
 
 def _with_codes(rows: NodeRows) -> in_memory.ShardRows:

@@ -1,12 +1,11 @@
 """What the engine needs in order to grow a boosted tree: a kind of split, and a dataset in codes."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from operator import attrgetter
 
 import polars as pl
 
-from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.encoding import Encoding
+from pltree.dataset.dataset import Dataset
 from pltree.dataset.feature import Feature
 from pltree.learners.cart.splitter import TIE, TwoWaySplitter
 from pltree.runtime.kernels import (
@@ -38,8 +37,4 @@ def in_codes(dataset: Dataset) -> Dataset:
         for codes in dataset.encoding.features
     )
     encoding = replace(dataset.encoding, features=tuple(features))
-    return replace(dataset, shards=dataset.shards.map(partial(_with_encoding, encoding)), encoding=encoding)
-
-
-def _with_encoding(encoding: Encoding, shard: Shard) -> Shard:
-    return replace(shard, encoding=encoding)
+    return dataset.recode(encoding, attrgetter("store"))

@@ -20,7 +20,7 @@ from pltree.learners.c45 import pruning
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import FEATURES, SLACK, RatioSplitter, list_candidates
 from pltree.learners.c45.thresholds import find_gaps, snap_cuts
-from pltree.learners.case_weights import in_cases
+from pltree.learners.case_weights import rescale_to_cases
 from pltree.model.info import ModelInfo, Unmatched
 from pltree.model.nodes import NodeTable
 from pltree.runtime.progress import Report
@@ -54,7 +54,7 @@ class C45(TreeLearner):
     ) -> Iterator[NodeTable]:
         """Branches and thresholds depend on the whole training set, so each tree gets its own dataset."""
         for choice in choices:
-            yield from super()._learn(in_cases(dataset.subset(choice)), roles, [None], report)
+            yield from super()._learn(rescale_to_cases(dataset.subset(choice)), roles, [None], report)
 
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         return Rows.at_roots(dataset, choices, weighted=dataset.encoding.has_missing)

@@ -72,7 +72,7 @@ class TwoWaySplitter(Splitter):
 
 
 def with_decreases(grown: Grown, category_penalty: float, criterion: str) -> Grown:
-    """With each `gain` as users see it: the decrease in impurity, times the node's share of all weight.
+    """Give tests the `gain` that users see: the decrease in impurity, times the node's share of weight.
 
     It is worked out from the nodes alone, so that no way of searching can change its last digit.
     """

@@ -92,7 +92,7 @@ def score_subsets(
 def in_several_plans(
     counts: pl.DataFrame, nodes: pl.LazyFrame, objective: Objective, penalty: float
 ) -> Iterator[pl.LazyFrame]:
-    """Each order repeats its feature's counts, so the orders are dealt out among plans of a fixed size."""
+    """Each order repeats its feature's counts, so the orders are shared out among plans of a fixed size."""
     orders = list_orders(counts.lazy(), nodes, objective).collect(engine="in-memory")
     for batch in batches(orders["length"].cast(pl.Int64), PLAN_ROWS):
         some = orders[batch]

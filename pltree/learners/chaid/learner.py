@@ -15,7 +15,7 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.learners import options
 from pltree.learners.base import TreeLearner
-from pltree.learners.case_weights import in_cases
+from pltree.learners.case_weights import rescale_to_cases
 from pltree.learners.chaid.chi_square import special_functions
 from pltree.learners.chaid.deciles import with_ordinal_codes
 from pltree.learners.chaid.grouping import MOST_VALUES, Grouping
@@ -68,11 +68,11 @@ class CHAID(TreeLearner):
         """The deciles are those of a tree's own training rows, so each tree gets a dataset of its own."""
         for choice in choices:
             yield from super()._learn(
-                with_ordinal_codes(in_cases(dataset.subset(choice))), roles, [None], report
+                with_ordinal_codes(rescale_to_cases(dataset.subset(choice))), roles, [None], report
             )
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
-        return super()._grow_on(start, with_ordinal_codes(in_cases(dataset)), roles, report)
+        return super()._grow_on(start, with_ordinal_codes(rescale_to_cases(dataset)), roles, report)
 
     def _rule(self, rows: Rows) -> GrowthRule:
         encoding, most_values = rows.dataset.encoding, min(rows.dataset.budget.counts, MOST_VALUES)

@@ -32,7 +32,7 @@ from pltree.tuning.steps import leaf_spans, loss_sums_by_step
 
 
 @dataclass(frozen=True)
-class Trials:
+class CrossValidation:
     """Data that has been opened once, on whose folds trees can be grown and validated."""
 
     rows: KeptRows
@@ -67,14 +67,14 @@ class Trials:
 
 
 @contextmanager
-def open_trials(
+def open_cross_validation(
     caller: Callable[..., Any],
     learner: TreeLearner,
     data: Data,
     target: str,
     assignment: FoldAssignment,
     fit_options: Mapping[str, Any],
-) -> Iterator[Trials]:
+) -> Iterator[CrossValidation]:
     """Check the options of `caller` and open its data. The scratch files last until `with` is left.
 
     The learner serves only to say which columns can be used.
@@ -97,7 +97,7 @@ def open_trials(
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
         parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
         rows = KeptRows(source.schema, roles, parts)
-        yield Trials(rows, names, options, scratch, report)
+        yield CrossValidation(rows, names, options, scratch, report)
 
 
 @dataclass(frozen=True)
