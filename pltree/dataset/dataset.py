@@ -131,7 +131,7 @@ class Dataset:
         features, classes = list(self.encoding.features), self.encoding.classes
         for feature, codes in enumerate(features):
             if (own := used.get(code_name(feature))) is not None:
-                features[feature] = replace(codes, values=codes.values[own.filter(own > 0) - 1])
+                features[feature] = replace(codes, values=codes.values[own.filter(own > 0) - 1], common=())
         classes = None if classes is None else classes[used["y"]]
         encoding = replace(self.encoding, features=tuple(features), classes=classes)
         chosen = replace(self, shards=shards, n_rows=sum(shards.collect(attrgetter("height"))))

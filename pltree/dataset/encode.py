@@ -41,7 +41,8 @@ class Contents:
     # The categories of each column of codes, by its name. Those of `y` are the classes.
     categories: dict[str, pl.Series] = field(default_factory=dict)
     missing: set[int] = field(default_factory=set)  # The features that have missing values.
-    inexact: set[int] = field(default_factory=set)  # The features whose codes do not tell every value.
+    # For each feature whose codes do not tell every value, the common codes that do.
+    inexact: dict[int, set[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Encoder:
             return {code_name(feature): codes}
         codes, is_exact = self.edges[feature].encode(values)
         if not is_exact:
-            contents.inexact.add(feature)
+            contents.inexact[feature] = self.edges[feature].single_codes(values, codes)
         raw = {} if is_exact else {raw_name(feature): or_else(values, 0)}
         return {code_name(feature): codes, **raw}
 
@@ -140,14 +141,20 @@ class Encoder:
     def _encoding(self, parts: Sequence[Contents], labels: Mapping[str, pl.Series], n_rows: int) -> Encoding:
         roles, features = self.reader.roles, []
         for index, feature in enumerate(roles.features):
-            kind: Kind = "quantile" if any(index in part.inexact for part in parts) else "value"
+            has_missing = any(index in part.missing for part in parts)
             if feature.nominal:
-                kind, values = "category", labels[code_name(index)]
+                values = labels[code_name(index)]
                 if not looks_like_an_id(len(values), n_rows):
                     warn_about_near_duplicates(feature.name, values)
-            else:
-                values = self.edges[index].values
-            features.append(Codes(feature, values, kind, any(index in part.missing for part in parts)))
+                features.append(Codes(feature, values, "category", has_missing))
+                continue
+            edges, inexact = (
+                self.edges[index],
+                [part.inexact[index] for part in parts if index in part.inexact],
+            )
+            kind: Kind = "quantile" if inexact else "value"
+            single = tuple(sorted(set.intersection(*inexact))) if inexact else ()
+            features.append(Codes(feature, edges.values, kind, has_missing, edges.common, single))
         if (classes := labels.get("y")) is not None:
             categories.warn_about_classes(roles.target, classes)
         largest_target = max(part.largest_target for part in parts)

@@ -35,6 +35,8 @@ class Codes:
     values: pl.Series
     kind: Kind
     has_missing: bool
+    common: tuple[int, ...] = ()  # The codes of common values, which are counted in bins of their own.
+    single: tuple[int, ...] = ()  # Those of them that are quantile codes, and yet hold only one value.
 
     @property
     def count(self) -> int:

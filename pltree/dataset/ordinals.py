@@ -9,7 +9,7 @@ from decimal import Decimal
 import polars as pl
 
 from pltree.measures import Column
-from pltree.runtime.kernels import cast_unchecked, float_bits
+from pltree.runtime.kernels import cast_unchecked, float_bits, repeated
 
 _SIGN_BIT = pl.Series([-(2**63)])
 
@@ -61,6 +61,20 @@ def floats_of_ordinals(ordinals: pl.Series) -> pl.Series:
     """
     signed = cast_unchecked(ordinals, pl.Int64)
     return signed.zip_with(signed >= 0, _SIGN_BIT - signed).reinterpret(dtype=pl.Float64)
+
+
+def just_below(values: pl.Series) -> pl.Series:
+    """The next lower number of the same type, for `physical` values that have one.
+
+    >>> just_below(pl.Series([0.0, 1.0, -1.0])).to_list(), just_below(pl.Series([7])).to_list()
+    ([-5e-324, 0.9999999999999999, -1.0000000000000002], [6])
+    """
+    if not values.dtype.is_float():
+        return values - repeated(1, 1, values.dtype)
+    sign_bit = _SIGN_BIT if values.dtype == pl.Float64 else pl.Series([-(2**31)], dtype=pl.Int32)
+    bits = values.reinterpret(dtype=sign_bit.dtype)
+    below = bits.zip_with(bits >= 0, sign_bit - bits) - 1
+    return below.zip_with(below >= 0, sign_bit - below).reinterpret(dtype=values.dtype)
 
 
 def from_ordinals(ordinals: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -67,7 +67,7 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
     if isinstance(splitter.objective, Newton):
         return Gradients(splitter, rows)
     if not rows.is_in_matrix:
-        return Counting(splitter)
+        return Counting(splitter, rows.dataset)
     return SortedLists(splitter) if splitter.sampler is None else DrawnLists(splitter, rows)
 
 

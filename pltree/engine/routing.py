@@ -193,7 +193,11 @@ class _Step:
         codes = shard.codes(feature, row)
         if shard.encoding.features[feature].kind != "quantile":
             return codes
-        at = true_positions(codes == chosen.runs.spread(cast_unchecked(self.cut[tests], codes.dtype)))
+        cut, single = cast_unchecked(self.cut[tests], codes.dtype), shard.encoding.features[feature].single
+        is_in_doubt = codes == chosen.runs.spread(cut)
+        if single:
+            is_in_doubt &= chosen.runs.spread(~cut.is_in(single))
+        at = true_positions(is_in_doubt)
         test = tests[chosen.runs.ends.search_sorted(at, "right")]
         at = at.filter(shard.values(feature, row[at]) > self.value[test])
         return codes.scatter(at, codes[at] + 1)

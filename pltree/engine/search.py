@@ -11,9 +11,11 @@ from typing import ClassVar
 
 import polars as pl
 
+from pltree.dataset.dataset import Dataset
 from pltree.engine import plan
+from pltree.engine.accelerations.bin_layout import BINNED, BinLayout
 from pltree.engine.accelerations.bins.refinement import Refinement
-from pltree.engine.accelerations.histograms import BINNED, Histograms
+from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.accelerations.ordered_categories import best_subsets
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.category_penalty import LAST_RESORT
@@ -89,8 +91,9 @@ class Search(ABC):
 class Counting(Search):
     """The search for large nodes: it counts the rows of each shard, and scores the counts."""
 
-    def __init__(self, splitter: Splitter) -> None:
+    def __init__(self, splitter: Splitter, dataset: Dataset) -> None:
         super().__init__(splitter)
+        self._layout = BinLayout.of(dataset, splitter.cut_rule)
         self._subtraction, self._n_counts = Subtraction(), 0
 
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
@@ -105,10 +108,10 @@ class Counting(Search):
     def candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        histograms, budget = Histograms.of(rows, scale, self.splitter.cut_rule), rows.dataset.budget
+        histograms, budget = Histograms(rows, scale, self._layout), rows.dataset.budget
         open_nodes, every_feature = true_positions(nodes["is_open"]), range(len(self.splitter.is_nominal))
         self._n_counts = 0
-        by_value = [feature for feature in every_feature if feature not in histograms.features]
+        by_value = [feature for feature in every_feature if feature not in histograms.layout.features]
         if by_value:
             counts = count_values(rows, open_nodes, by_value, scale)
             counts = counts if self.drawn is None else counts.join(self.drawn, on=DRAWN.names(), how="semi")
@@ -201,7 +204,7 @@ def _groups_that_fit(
 ) -> list[tuple[pl.Series, list[int]]]:
     """Nodes, and the features to count at them. The features are divided only where one node is too large."""
     groups = []
-    for batch in batches(histograms.most_counts(n_rows), limit) if histograms.features else []:
+    for batch in batches(histograms.most_counts(n_rows), limit) if histograms.layout.features else []:
         sizes = histograms.most_counts_by_feature(int(n_rows[batch].sum()), len(nodes[batch]))
-        groups += [(nodes[batch], histograms.features[some]) for some in batches(sizes, limit)]
+        groups += [(nodes[batch], histograms.layout.features[some]) for some in batches(sizes, limit)]
     return groups

@@ -1,5 +1,8 @@
 """Scoring one row at a time with a model that pltree fitted. It needs only the standard library.
 
+The model is data that this code interprets, so that Python's limit on nesting does not limit a tree's depth,
+and users' text never becomes code.
+
 A row is a mapping from a feature's name to its value. None and NaN are missing. The model is plain data,
 in which a class is its position among the classes:
 

@@ -74,3 +74,25 @@ def test_room_is_kept_for_raw_values_when_the_sample_has_rare_ones():
     common = [1.5, 2.5] * 100
     assert not choose_edges(pl.Series(common), BUDGET, is_whole=False).expects_other_values
     assert choose_edges(pl.Series([*common, 9.5]), BUDGET, is_whole=False).expects_other_values
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int32])
+@pytest.mark.parametrize("spike", [0, -40, 4_000])
+def test_a_common_value_has_a_code_to_itself(dtype, spike):
+    rng = random.Random(0)
+    values = pl.Series(
+        [spike if rng.random() < 0.3 else rng.gauss(0, 1e5) for _ in range(ROWS)], strict=False
+    )
+    values = values.cast(dtype)
+    edges = choose_edges(values.head(20_000), BUDGET, is_whole=False)
+    codes, _ = edges.encode(values)
+    [code] = edges.common
+    assert set(values.filter(codes == code)) == {spike}
+    assert edges.single_codes(values, codes) == {code}
+
+
+def test_a_common_code_is_not_single_if_it_holds_a_value_that_the_sample_missed():
+    edges = choose_edges(pl.Series([0, 1, 2, 5] * 50), BUDGET, is_whole=False)
+    values = pl.Series([-3, 0, 1, None, 2, 5, 900])
+    single = edges.single_codes(values, edges.encode(values)[0])
+    assert {edges.values[code - 1] for code in single} == {1, 2}

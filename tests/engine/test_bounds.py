@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pltree.engine import plan
+from pltree.engine.accelerations.bin_layout import BIN, FeatureBins
 from pltree.engine.accelerations.bins.bounds import sweep_bins
-from pltree.engine.accelerations.histograms import BIN, bin_of, n_bins
 from pltree.engine.objectives.classes import Entropy, Gini
 from pltree.engine.objectives.squared_error import SquaredError
 from tests.oracles import cart as oracle
@@ -70,6 +70,6 @@ def test_the_bound_of_an_inner_bin_is_far_below_the_bins_own_cost(criterion):
 @pytest.mark.parametrize(("dtype", "n_codes"), [(pl.UInt8, 256), (pl.UInt16, 65_536), (pl.UInt16, 65_001)])
 def test_the_last_codes_of_a_type_do_not_wrap_round_to_the_first_bins(dtype, n_codes, width):
     codes = [0, 1, n_codes - 2, n_codes - 1]
-    bins = bin_of(pl.Series(codes, dtype=dtype), n_codes, width).to_list()
+    bins = FeatureBins(n_codes, width).of(pl.Series(codes, dtype=dtype)).to_list()
     assert bins == [-(-code // width) for code in codes]
-    assert bins[-1] == n_bins(n_codes, width) - 1
+    assert bins[-1] == FeatureBins(n_codes, width).count - 1

@@ -45,6 +45,7 @@ def test_roots_grown_together_equal_fits_on_their_own_rows(learner, target, size
         grown = grow(rows, learner._rule(rows))
     for root, weights in enumerate(WEIGHTS):
         model = learner._node_table(grown.tree(root), dataset, learner._info(roles, dataset.encoding.classes))
+        model = learner._pruned(model)
         alone = learner.fit(
             TABLE.with_columns(w=weights.cast(pl.Float64)), target, features=ORDERED_AND_NOMINAL, weight="w"
         )

@@ -12,8 +12,8 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.tree import DecisionTreeRegressor
 
 import pltree
+from pltree.engine.accelerations.bin_layout import BIN
 from pltree.engine.accelerations.bins.bounds import sweep_bins
-from pltree.engine.accelerations.histograms import BIN
 from pltree.engine.objectives.poisson import Poisson
 from pltree.runtime.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from tests.engine.test_exactness import SCHEMA, check_every_node, tables

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.dataset.ordered.grid import edges_below
+from pltree.dataset.ordinals import just_below
 from pltree.runtime.budget import Budget
-from pltree.runtime.kernels import repeated
+from pltree.runtime.kernels import joined, positions, repeated
 from pltree.runtime.keys import unsigned_dtype
+from pltree.runtime.runs import Runs
 
 _MOST_CODES = 65_000  # With no more codes than this, each fits in two bytes.
+_COMMON_SHARE = 0.01  # A value is *common* if it has this share of the sample, as 0 has in many amounts.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Edges:
     values: pl.Series
     may_be_complete: bool  # Whether the edges were meant to list every value.
     expects_other_values: bool = True  # Whether the data is likely to have values that are not edges.
+    common: tuple[int, ...] = ()  # The codes whose edges are common values.
 
     def encode(self, values: pl.Series) -> tuple[pl.Series, bool]:
         """Return the codes, and whether every value equals its edge, so that a code alone tells the value."""
@@ -38,6 +42,15 @@ class Edges:
         codes = place.cast(unsigned_dtype(len(edges) + 1), wrap_numerical=True) + 1
         return codes.zip_with(values.is_not_null(), codes[:1] * 0) if n_missing else codes, complete
 
+    def single_codes(self, values: pl.Series, codes: pl.Series) -> set[int]:
+        """The `common` codes that hold no value but their edge, given some values and their codes."""
+        if not self.common:
+            return set()
+        edge = self.values.gather(0).append(self.values).rechunk()[codes]
+        others = codes.filter(values != edge)
+        is_common = positions(len(self.values) + 1).is_in(self.common)
+        return set(self.common) - set(others.filter(is_common[others]).unique())
+
 
 def choose_edges(sample: pl.Series, budget: Budget, *, is_whole: bool) -> Edges:
     """Give each value a code of its own if the values are few, and otherwise cut at quantiles.
@@ -47,18 +60,26 @@ def choose_edges(sample: pl.Series, budget: Budget, *, is_whole: bool) -> Edges:
     sample = sample.drop_nulls()
     thinned = sample.gather_every(-(-len(sample) // budget.sample_rows)) if len(sample) else sample
     in_order = thinned.sort(multithreaded=False)
-    distinct = in_order.unique(maintain_order=True)
+    runs = Runs.of_equal(in_order)
+    distinct = in_order[runs.starts]
+    common = distinct.filter(runs.sizes > max(1, int(len(in_order) * _COMMON_SHARE)))
+
+    def edges(values: pl.Series, may_be_complete: bool, expects_other_values: bool) -> Edges:
+        return Edges(values, may_be_complete, expects_other_values, tuple(values.search_sorted(common) + 1))
+
     if len(distinct) <= 2 * budget.codes:
         distinct = distinct if len(thinned) == len(sample) else _every_value(sample, distinct, _MOST_CODES)
         if len(distinct) <= _MOST_CODES:
             # Values that a sample holds just once are a sign of others that it lacks.
-            expects_other_values = not is_whole and in_order.is_unique().any()
-            return Edges(fill_gaps(distinct, _MOST_CODES), True, expects_other_values)
+            return edges(fill_gaps(distinct, _MOST_CODES), True, not is_whole and (runs.sizes == 1).any())
     elif is_whole and len(thinned) == len(sample) <= 16 * budget.codes:
-        return Edges(distinct, may_be_complete=True, expects_other_values=False)
+        return edges(distinct, True, False)
     count = min(budget.codes, len(in_order))
     ranks = (pl.int_range(1, count + 1, eager=True) * len(in_order) - 1) // count
-    return Edges(in_order.gather(ranks).unique(maintain_order=True), may_be_complete=False)
+    # With an edge just below it, a common value has its code to itself. Its rows then need never be read
+    # again by value, to learn whether a cut can fall among them.
+    fences = just_below(common.filter(common > in_order[:1]))
+    return edges(joined([in_order.gather(ranks), common, fences]).unique().sort(), False, True)
 
 
 def _every_value(sample: pl.Series, some: pl.Series, most: int) -> pl.Series:

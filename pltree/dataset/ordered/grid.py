@@ -17,6 +17,7 @@ from pltree.runtime.kernels import one_more_where
 
 _SLOTS = 2**16
 _MOST_STEPS = 4  # If more edges than this share a slot, the grid is not used.
+_NEARLY_ZERO = 1e-37  # An edge that is smaller lies just below 0, and says nothing of the column's scale.
 
 # A scale maps numbers to floats in the same order. Close numbers may become equal.
 Scale = Callable[[pl.Series], pl.Series]
@@ -74,7 +75,7 @@ def _linear(numbers: pl.Series) -> pl.Series:
 def _logarithmic(edges: pl.Series, numbers: pl.Series) -> pl.Series:
     """Spread out a heavy tail. A float's bits rise with its logarithm, and unlike `log` they cost nothing."""
     sizes, real = edges.cast(pl.Float32).abs(), numbers.cast(pl.Float32, wrap_numerical=True)
-    least = pl.Series([sizes.filter(sizes > 0).min() or 0.0], dtype=pl.Float32)
+    least = pl.Series([sizes.filter(sizes > _NEARLY_ZERO).min() or 0.0], dtype=pl.Float32)
     # The bits count from the least edge, so that no slots are spent on the many floats nearer to zero.
     bits = (real.abs() + least).reinterpret(dtype=pl.Int32) - least.reinterpret(dtype=pl.Int32)
     return bits.zip_with(real > 0, -bits).cast(pl.Float32)

@@ -1,32 +1,26 @@
 """Counting the rows of some nodes by code, or by *bin*: a range of neighbouring codes.
 
 This stands behind `plan.count`. Node, bin and class are packed into one small key for each feature, which is
-far quicker to group by than the plan's four columns. The bins of all features are numbered in one sequence,
-and a bin's number there is its *place*.
-
-Bins and codes are two steps of evenly spaced quantiles. Opening a bin then needs no raw values, and long
-tails do no harm: closer edges in the tails opened no fewer rows.
+far quicker to group by than the plan's four columns.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 
 import polars as pl
 
 from pltree.dataset.dataset import Shard
+from pltree.engine.accelerations.bin_layout import BinLayout, FeatureBins
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key, count_by_node_and_key
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.scale import Scale
-from pltree.engine.splitter import CutRule
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
     joined,
-    or_else,
     positions,
     repeated,
-    take_rows,
     tiled,
 )
 from pltree.runtime.keys import unpack, unsigned_dtype
@@ -39,80 +33,30 @@ HISTOGRAMS = pl.Schema(
         "n": pl.Int64,  # As in COUNTS. The sums of `Scale.row_sums` follow.
     }
 )
-# These are COUNTS, in order, with two more columns. Their `value` is that of `code`, and 0 if missing.
-BINNED = pl.Schema(
-    {
-        "code": pl.UInt32,  # The last code of the bin. It is 0 for the missing values.
-        "extent": pl.Int8,  # How many values the count may stand for: one of the following.
-    }
-)
-SHUT = -1  # Several, but it is not to be opened: it has been ruled out, or is left to another batch.
-VALUE = 0  # One, or the missing ones, or a bin of `max_bins` that may not be cut.
-CODE = 1  # Those of one quantile code.
-BIN = 2  # Those of several codes.
 
 _FEW_ROWS = 16_000  # With no more, counting a feature costs less than the calls that it takes.
 _VALUES_TOGETHER = 100_000
-_LEAST_BINS, _ROWS_PER_BIN = 32, 1_500  # In a short table, more bins would cost more than they rule out.
-
-
-def n_bins(n_codes: int, width: int) -> int:
-    return -(-(n_codes - 1) // width) + 1
-
-
-def bin_of(codes: pl.Series, n_codes: int, width: int) -> pl.Series:
-    """Rounds up, so that code 0, the missing values, has a bin to itself.
-
-    >>> bin_of(pl.Series([0, 1, 4, 5, 255], dtype=pl.UInt8), 256, 4).to_list()
-    [0, 1, 1, 2, 64]
-    """
-    if width == 1:
-        return codes
-    return (cast_unchecked(codes, unsigned_dtype(n_codes + width)) + (width - 1)) // width
 
 
 @dataclass(frozen=True)
 class Histograms:
     rows: Rows
     scale: Scale
-    features: list[int]  # Those that are counted here. The plan counts the others by value.
-    widths: list[int]  # For every feature, the number of codes in a bin.
-
-    @classmethod
-    def of(cls, rows: Rows, scale: Scale, rule: CutRule | None) -> "Histograms":
-        every, has_bins = rows.dataset.encoding.features, rows.accelerates("bins")
-        is_wanted = has_bins or rows.accelerates("dense_counting") or rows.accelerates("subtraction")
-        features = [
-            i for i, codes in enumerate(every) if is_wanted and (has_bins or codes.kind != "quantile")
-        ]
-        # Where each feature's cuts must all be counted, wide bins could rule nothing out.
-        is_wide = has_bins and rule is not None and not rule.by_feature
-        most_bins = min(rows.dataset.budget.bins, max(_LEAST_BINS, rows.dataset.n_rows // _ROWS_PER_BIN))
-        widths = [
-            _width(codes.count, most_bins) if is_wide and codes.kind != "category" else 1 for codes in every
-        ]
-        return cls(rows, scale, features, widths)
-
-    @cached_property
-    def n_bins(self) -> list[int]:
-        return list(map(n_bins, self.rows.dataset.encoding.n_codes, self.widths))
+    layout: BinLayout
 
     def most_counts(self, n_rows: pl.Series) -> pl.Series:
         """For nodes of so many rows, how many rows their counts can have at most."""
-        by_bins = sum(self.n_bins[feature] for feature in self.features) * self.rows.n_classes
-        return (n_rows * len(self.features)).clip(None, by_bins)
+        n_bins, features = self.layout.n_bins, self.layout.features
+        by_bins = sum(n_bins[feature] for feature in features) * self.rows.n_classes
+        return (n_rows * len(features)).clip(None, by_bins)
 
     def most_counts_by_feature(self, n_rows: int, n_nodes: int) -> pl.Series:
-        return pl.Series([min(n_rows, n_nodes * self.n_bins[f] * self.rows.n_classes) for f in self.features])
-
-    @cached_property
-    def places(self) -> Runs:
-        """The places of each feature."""
-        return Runs.of_sizes(pl.Series(self.n_bins))
+        n_bins, per_bin = self.layout.n_bins, n_nodes * self.rows.n_classes
+        return pl.Series([min(n_rows, n_bins[feature] * per_bin) for feature in self.layout.features])
 
     @property
     def keys_per_node(self) -> int:
-        return self.places.n_rows * self.rows.n_classes
+        return self.layout.places.n_rows * self.rows.n_classes
 
     @property
     def is_dense(self) -> bool:
@@ -130,12 +74,11 @@ class Histograms:
         return count_all_shards(self.rows, partial(_in_steps, steps, self.rows.dataset.budget.threads))
 
     def _step(self, nodes: pl.Series) -> "_Count":
-        first_keys = (self.places.starts.cast(pl.UInt64) * self.rows.n_classes).to_list()
+        first_keys = (self.layout.places.starts.cast(pl.UInt64) * self.rows.n_classes).to_list()
         return _Count(
             nodes,
             self.scale.only(nodes),
-            self.widths,
-            self.n_bins,
+            self.layout.bins,
             first_keys,
             self.keys_per_node,
             self.is_dense,
@@ -145,30 +88,10 @@ class Histograms:
         """BINNED, from HISTOGRAMS."""
         sums = histograms.to_dict()
         node, place, label = unpack(
-            sums.pop("key"), [self.rows.n_nodes, self.places.n_rows, self.rows.n_classes]
+            sums.pop("key"), [self.rows.n_nodes, self.layout.places.n_rows, self.rows.n_classes]
         )
-        counts = {"node": node, **self._of_places(place), "label": label, **sums}
+        counts = {"node": node, **self.layout.describe_places(place), "label": label, **sums}
         return self.scale.with_weight(pl.DataFrame(counts))
-
-    def described(self, feature: pl.Series, code: pl.Series) -> Columns:
-        """The columns of BINNED that tell single codes."""
-        encoding = self.rows.dataset.encoding
-        extents = pl.Series(
-            [CODE if c.kind == "quantile" else VALUE for c in encoding.features], dtype=pl.Int8
-        )
-        value, extent = encoding.value_of(feature, code), extents[feature].set(code == 0, VALUE)
-        return {"feature": feature, "code": code, "value": or_else(value, 0), "extent": extent}
-
-    def _of_places(self, place: pl.Series) -> Columns:
-        """The same for bins. Each is described once, unless that is more work than describing each count."""
-        if len(place) > self.places.n_rows:
-            return take_rows(self._of_places(positions(self.places.n_rows)), place)
-        feature = cast_unchecked(self.places.ends.search_sorted(place, "right"), pl.UInt32)
-        width = pl.Series(self.widths, dtype=pl.UInt32)[feature]
-        code = (place - self.places.starts[feature]) * width
-        last = self.rows.dataset.encoding.n_codes[feature] - 1
-        columns = self.described(feature, code.zip_with(code < last, last))
-        return columns | {"extent": columns["extent"].set((width > 1) & (code > 0), BIN)}
 
 
 @dataclass(frozen=True)
@@ -177,8 +100,7 @@ class _Count:
 
     nodes: pl.Series
     scale: Scale
-    widths: list[int]
-    n_bins: list[int]
+    bins: list[FeatureBins]
     first_keys: list[int]  # Of each feature, among the keys of one node.
     keys_per_node: int
     is_dense: bool
@@ -204,7 +126,7 @@ class _Count:
 
         def keys_of_node(feature: int) -> int:
             """Rounded up, so that features with about as many bins can share `node_and_class`."""
-            return n_classes << (self.n_bins[feature] - 1).bit_length()
+            return n_classes << (self.bins[feature].count - 1).bit_length()
 
         def count(feature: int) -> pl.DataFrame:
             """Counts by a short key of the feature's own, and then turns that into the key of HISTOGRAMS."""
@@ -231,13 +153,8 @@ class _Count:
         return count_by_key(keys, {name: tiled(c, times) for name, c in sums.items()}, is_dense=self.is_dense)
 
     def _bins(self, shard: Shard, feature: int, row: pl.Series | None) -> pl.Series:
-        return bin_of(shard.codes(feature, row), shard.encoding.features[feature].count, self.widths[feature])
+        return self.bins[feature].of(shard.codes(feature, row))
 
 
 def _in_steps(steps: list[partial[pl.DataFrame]], threads: int, rows: NodeRows) -> pl.DataFrame:
     return pl.concat(in_threads(lambda step: step(rows), steps, threads), rechunk=True)
-
-
-def _width(n_codes: int, most_bins: int) -> int:
-    """The least power of two that joins the codes of present values into no more than `most_bins`."""
-    return 1 << (-(-(n_codes - 1) // most_bins) - 1).bit_length()

@@ -78,12 +78,12 @@ class Subtraction:
         """The HISTOGRAMS of all open nodes, which are kept for the next depth."""
         is_open, parents, self._parents = nodes["is_open"], self._parents, None
         if parents is None or self._largest.is_empty():
-            counts = histograms.count(true_positions(is_open), histograms.features)
+            counts = histograms.count(true_positions(is_open), histograms.layout.features)
         else:
             is_counted = is_open.clone().scatter(self._siblings, True).scatter(self._largest, False)
-            counted = histograms.count(true_positions(is_counted), histograms.features)
+            counted = histograms.count(true_positions(is_counted), histograms.layout.features)
             counts = self._subtract(histograms, parents, counted, true_positions(is_open & is_counted))
-        by_node, n_features = _by_node(counts, histograms), len(histograms.features)
+        by_node, n_features = _by_node(counts, histograms), len(histograms.layout.features)
         self._kept = _Kept(counts, histograms.scale, nodes["n_rows"], by_node, n_features)
         return counts
 

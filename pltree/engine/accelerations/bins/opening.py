@@ -7,8 +7,9 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.engine import plan
+from pltree.engine.accelerations.bin_layout import VALUE, FeatureBins
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
-from pltree.engine.accelerations.histograms import VALUE, Histograms, bin_of, n_bins
+from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.rows import NodeRows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
@@ -29,15 +30,15 @@ _SAMPLE = 100  # So many values are looked at to tell whether they recur.
 
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
     """BINNED counts of the single codes inside some bins that are TO_OPEN, each with its `bin`."""
-    bins, width = bins[stable_order(bins["feature"])], max(histograms.widths)
-    rows, finders = histograms.rows, _finders(histograms, bins, histograms.widths)
+    bins, width = bins[stable_order(bins["feature"])], histograms.layout.widest
+    rows, finders = histograms.rows, _finders(histograms, bins, histograms.layout.bins)
     sizes = [bins.height, width, rows.n_classes]
     step = partial(_count_codes, finders, sizes, histograms.is_dense, rows.dataset.budget.threads)
     sums = count_all_shards(rows, step).to_dict()
     which, offset, label = unpack(sums.pop("key"), sizes)
-    own_width = pl.Series(histograms.widths, dtype=pl.UInt32)[bins["feature"]]
+    own_width = histograms.layout.widths[bins["feature"]]
     first_code = (bins["code"] - 1) // own_width * own_width + 1
-    counts = histograms.described(bins["feature"][which], first_code[which] + offset)
+    counts = histograms.layout.describe_codes(bins["feature"][which], first_code[which] + offset)
     counts |= {"node": bins["node"][which], "bin": bins["bin"][which], "label": label}
     return histograms.scale.with_weight(pl.DataFrame(counts | sums))
 
@@ -45,7 +46,8 @@ def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
 def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame:
     """The same for the single values inside some codes. One value and class may have several counts."""
     codes, rows = codes[stable_order(codes["feature"])], histograms.rows
-    finders, budget = _finders(histograms, codes, [1] * len(histograms.widths)), rows.dataset.budget
+    one_each = [FeatureBins(bins.n_codes) for bins in histograms.layout.bins]
+    finders, budget = _finders(histograms, codes, one_each), rows.dataset.budget
     found = rows.reduce(partial(_count_values, finders, budget.threads), partial(_gathered, budget.counts))
     counts = take_rows(found.drop("feature").rechunk().to_dict(), stable_order(found["value"]))
     which = counts["node"]
@@ -65,8 +67,7 @@ class _Finder:
     """Finds the rows in some bins of one feature."""
 
     feature: int
-    width: int
-    n_bins: int
+    bins: FeatureBins
     nodes: pl.Series  # Those that have such bins.
     bins_by_node: pl.Series  # How many each has.
     first: int  # The number of this feature's first bin among those of all features.
@@ -79,9 +80,9 @@ class _Finder:
         assert isinstance(shard, Shard)
         row = chosen.of(rows.columns["row"])
         code = shard.codes(self.feature, row)
-        bins = bin_of(code, shard.encoding.features[self.feature].count, self.width)
-        dtype = unsigned_dtype(len(self.nodes) * self.n_bins)
-        first_key = cast_unchecked(positions(len(self.nodes)), dtype) * self.n_bins
+        bins = self.bins.of(code)
+        dtype = unsigned_dtype(len(self.nodes) * self.bins.count)
+        first_key = cast_unchecked(positions(len(self.nodes)), dtype) * self.bins.count
         number = self.lookup[chosen.runs.spread(first_key) + cast_unchecked(bins, dtype)]
         found = true_positions(number > 0)
         runs = Runs(cast_unchecked(found.search_sorted(chosen.runs.offsets, "left"), pl.UInt32))
@@ -94,20 +95,18 @@ class _Finder:
         )
 
 
-def _finders(histograms: Histograms, wanted: pl.DataFrame, widths: list[int]) -> list[_Finder]:
+def _finders(histograms: Histograms, wanted: pl.DataFrame, bins: list[FeatureBins]) -> list[_Finder]:
     """`wanted` is in order of feature, node and code."""
     dataset, features, finders = histograms.rows.dataset, Runs.of_equal(wanted["feature"]), []
     for first, length in zip(features.starts, features.sizes, strict=True):
         own = wanted.slice(first, length)
         feature, by_node = own["feature"][0], Runs.of_equal(own["node"])
-        n_codes = dataset.encoding.features[feature].count
-        width = widths[feature]
         nodes = own["node"][by_node.starts]
-        sizes = [len(nodes), n_bins(n_codes, width)]
-        keys = pack([by_node.ids, bin_of(own["code"], n_codes, width)], sizes)
+        sizes = [len(nodes), bins[feature].count]
+        keys = pack([by_node.ids, bins[feature].of(own["code"])], sizes)
         lookup = Lookup(keys, positions(length) + 1, size=sizes[0] * sizes[1], default=0, uses=dataset.n_rows)
         scale = histograms.scale.only(nodes)
-        finders.append(_Finder(feature, width, sizes[1], nodes, by_node.sizes, first, lookup, scale))
+        finders.append(_Finder(feature, bins[feature], nodes, by_node.sizes, first, lookup, scale))
     return finders
 
 
@@ -116,7 +115,7 @@ def _count_codes(
 ) -> pl.DataFrame:
     def count(finder: _Finder) -> pl.DataFrame:
         found, number, code = finder.find(rows)
-        keys = pack([number, (code - 1) % finder.width, finder.scale.objective.labels(found)], sizes)
+        keys = pack([number, (code - 1) % finder.bins.width, finder.scale.objective.labels(found)], sizes)
         n_keys = finder.bins_by_node.cast(pl.Int64) * (sizes[1] * sizes[2])
         return pl.concat(
             count_by_node_and_key(keys, finder.scale.row_sums(found), found.runs, n_keys, is_dense=is_dense)

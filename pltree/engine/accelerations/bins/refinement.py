@@ -5,10 +5,11 @@ from functools import partial
 
 import polars as pl
 
+from pltree.engine.accelerations.bin_layout import BIN, SHUT, VALUE
 from pltree.engine.accelerations.bins.bounds import Swept, sweep_bins
 from pltree.engine.accelerations.bins.opening import count_codes_in, count_values_in
 from pltree.engine.accelerations.cuts import NO_CUT, best_by_node, is_gap_wide_enough
-from pltree.engine.accelerations.histograms import BIN, SHUT, VALUE, Histograms
+from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.splitter import Splitter, in_plan_sizes, keeps_order
 from pltree.runtime.kernels import (
     Columns,
@@ -151,7 +152,7 @@ class Refinement:
         self._best = larger(self._best, best_by_node(self._nodes.height, node, gain))
 
     def _most_counts(self, to_open: pl.DataFrame) -> pl.Series:
-        by_code = max(self._histograms.widths) * self._histograms.rows.n_classes
+        by_code = self._histograms.layout.widest * self._histograms.rows.n_classes
         return to_open["n"].set((to_open["extent"] == BIN) & (to_open["n"] > by_code), by_code)
 
     def _open(self, counts: pl.DataFrame, by_bin: Runs, batch: pl.DataFrame) -> pl.DataFrame:
