@@ -20,35 +20,31 @@ from pltree.runtime.totals import Totals
 
 _SHARES_AT_ONCE = 2**20
 
-OfShares = Callable[
-    [pl.DataFrame], pl.Series
-]  # From the `share` of each `row` and `class_id`, to each row's answer.
+# A function from the `share` of each `row` and `class_id` to each row's answer.
+OfShares = Callable[[pl.DataFrame], pl.Series]
 
 
 @dataclass(frozen=True)
 class Blend:
-    fractions: pl.DataFrame  # FRACTIONS
-    shares: (
-        pl.DataFrame
-    )  # The `share` of each `class_id` at each `node`, and with a `prior` its `weight` too.
+    """What is needed of one tree in order to answer for the rows that it divides."""
+
+    fractions: pl.DataFrame  # How each node divides a row, with the columns of FRACTIONS.
+    shares: pl.DataFrame  # The `share` of each `class_id` at each `node`. With a `prior`, its `weight` too.
     n_classes: int
     decision: Decision
     prior: pl.DataFrame | None = None  # For C5.0: each `class_id` that has rows, and its share at the `root`.
-    root_weight: float = 1.0
+    root_weight: float = 1.0  # With a `prior`, the unit in which weights are summed in fixed point.
 
     def probabilities(self, shares: pl.DataFrame) -> pl.DataFrame:
         """The shares of some rows, drawn towards the `prior` if there is one."""
         if self.prior is None:
             return shares
-        shares = shares.sort(
-            "row", "class_id"
-        )  # Weights are added in a fixed order, so equal rows round alike.
+        # Weights are added in a fixed order, so that equal rows round alike.
+        shares = shares.sort("row", "class_id")
         rows = Runs.of_equal(shares["row"])
         every = Runs.of_one_size(rows.count, self.prior.height)
-        size, place = (
-            every.spread(rows.sum(shares["weight"])),
-            self.prior["class_id"].search_sorted(shares["class_id"], "left"),
-        )
+        size = every.spread(rows.sum(shares["weight"]))
+        place = self.prior["class_id"].search_sorted(shares["class_id"], "left")
         share = scattered(every.n_rows, every.starts[rows.ids] + place, shares["share"], 0.0)
         drawn = (size * share + self.prior["root"][every.ranks]) / (size + 1)
         return frame_of(
@@ -62,15 +58,15 @@ class Blend:
     def answers(
         self, walk: Walk, rows: Matrix, row: pl.Series, node: pl.Series, answer: OfShares
     ) -> pl.Series:
-        """The answers of one or more rows, in rising order, that are divided at their nodes."""
+        """The `answer` for each `row`, which is divided at its `node`. `row` must rise and not be empty."""
         step = max(1, _SHARES_AT_ONCE // self.n_classes)
         slices = (slice(start, start + step) for start in range(0, len(row), step))
         return joined(answer(self._shares_of(walk, rows, row[some], node[some])) for some in slices)
 
     def _shares_of(self, walk: Walk, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.DataFrame:
-        """The rows are numbered from 0.
+        """The `share` of each `class_id` for each `row`, which in the result is a position in `row`.
 
-        Sums are in fixed point, so equal rows get equal ones in any batch.
+        The sums are in fixed point, so that equal rows get equal shares in any batch.
         """
         units = {"share": 1.0} | ({} if self.prior is None else {"weight": self.root_weight})
         # polars would divide a long column by multiplying with the reciprocal, and a single row by dividing.

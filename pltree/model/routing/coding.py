@@ -19,15 +19,14 @@ from pltree.runtime.runs import Runs
 
 @dataclass(frozen=True)
 class Coding:
-    """Code i is the values up to bound i of `known`, or its label i, counting from 1.
+    """How the values of one feature become codes.
 
-    Code 0 is a missing value, and the last code is a value above all the bounds, or an unseen label.
+    Code 0 is a missing value. Counting from 1, code i is label i of `known`, or the values up to its bound i
+    and above the bound before. The last code is an unseen label, or a value above all the bounds.
     """
 
     feature: Feature
-    known: (
-        pl.Series
-    )  # The bounds that any test has, as text and in rising order; or the labels that any lists.
+    known: pl.Series  # The tests' bounds, as text and in rising order, or the labels that the tests list.
     _cuts: dict[str, pl.Series] = field(default_factory=dict, init=False)
 
     @property
@@ -35,7 +34,7 @@ class Coding:
         return len(self.known) + 2
 
     def cuts(self, found: pl.DataType) -> pl.Series:
-        """The `cut_points` of the bounds. They are kept, since a forest has millions."""
+        """The `cut_points` of the bounds for a column of type `found`, cached since a forest has millions."""
         if (name := repr(found)) not in self._cuts:
             self._cuts[name] = cut_points(self.known, self.feature.dtype, found).rechunk()
         return self._cuts[name]
@@ -70,7 +69,7 @@ class Coding:
         return look_up(codes, values.to_physical()).fill_null(pl.lit(0, dtype))
 
     def of_labels(self, texts: pl.Series) -> pl.Series:
-        """The code of a missing value, and then those of some labels that are text already."""
+        """A lookup for a dataset's own codes: entry 0 is for a missing value, and the rest for `texts`."""
         place = texts.cast(self._enum, strict=False).to_physical().cast(unsigned_dtype(self.n_codes))
         return joined([repeated(0, 1, place.dtype), (place + 1).fill_null(self.n_codes - 1)])
 
@@ -102,7 +101,7 @@ def code_bounds(feature: Feature, bounds: pl.Series) -> tuple[Coding, pl.Series]
 
 
 def code_labels(feature: Feature, branches: pl.DataFrame) -> tuple[Coding, pl.DataFrame]:
-    """The coding of a feature, and LISTED, from the labels of each `node` and `child`.
+    """The coding of a feature, and its rows of LISTED, from the `categories` of each `node` and `child`.
 
     A label's other Unicode form is listed beside it, so that nothing that reads a row need normalise it.
     """

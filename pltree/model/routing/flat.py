@@ -38,9 +38,11 @@ FRACTIONS = pl.Schema(
 
 @dataclass(frozen=True)
 class FlatTrees:
-    tests: pl.DataFrame  # TESTS
-    listed: pl.DataFrame  # LISTED
-    n_codes: Sequence[int]  # For each column. All its codes are below this.
+    """The tests of some trees, whose nodes are numbered on from one tree to the next."""
+
+    tests: pl.DataFrame  # A row for each node, with the columns of TESTS.
+    listed: pl.DataFrame  # The codes that tests without a cut list, with the columns of LISTED.
+    n_codes: Sequence[int]  # For each column, a number that all its codes are below.
 
 
 def leading_to(n_nodes: int, parent: pl.Series, child: pl.Series) -> pl.Series:
@@ -49,15 +51,16 @@ def leading_to(n_nodes: int, parent: pl.Series, child: pl.Series) -> pl.Series:
 
 
 def fractions_of(parent: pl.Series, weight: pl.Series) -> pl.DataFrame:
-    """FRACTIONS by the weight of each node.
-
-    Below an empty node all branches answer alike, and get as much.
-    """
+    """The FRACTIONS table that divides a row among a node's children in proportion to their weights."""
     nodes = frame_of({"node": parent.cast(pl.UInt32), "child": positions(len(parent)), "weight": weight})
     children = nodes.drop_nulls("node").select("node", "child", fraction=share_of_siblings("node"))
     return children.filter(pl.col("fraction") > 0).sort("node", maintain_order=True)
 
 
 def share_of_siblings(parent: str) -> pl.Expr:
+    """Each node's share of the weight of its parent's children.
+
+    The children of an empty node get equal shares. They all answer alike, so any shares would do.
+    """
     weight = pl.col("weight")
     return (weight / weight.sum().over(parent)).fill_nan(1 / pl.len().over(parent))

@@ -14,12 +14,14 @@ from pltree.runtime.kernels import repeated
 
 MOST_NODES = 255  # A node's id must fit in a byte, and a larger tree is quicker by the walk anyway.
 
+# Each byte as a column of one value, which polars broadcasts with no change of type.
 _BYTES = [repeated(0, 1, pl.UInt8) + number for number in range(256)]
 
 
 class Masks:
+    """For one tree of two-way tests, in which a category that is not listed goes with the missing values."""
+
     def __init__(self, flat: FlatTrees) -> None:
-        """The tests must be two-way, and send a category that is not listed with the missing values."""
         self._tests = flat.tests.rows()
         self._bits: dict[int, tuple[int, int, int]] = {}  # For a test by category: its table, bit and child.
         self._tables: list[tuple[int, pl.Series]] = []  # Each table, with the column that it is looked up by.
@@ -36,6 +38,7 @@ class Masks:
                 self._tables.append((column, pl.Series(list(table), dtype=pl.UInt8)))
 
     def leaves(self, columns: list[pl.Series], height: int) -> pl.Series:
+        """The leaf of each of `height` rows, from the `columns` of codes that the tests read."""
         looked_up = [table[columns[column]] for column, table in self._tables]
 
         def below(node: int) -> pl.Series:

@@ -23,13 +23,16 @@ from pltree.runtime.kernels import Columns, frame_of, joined, positions, repeate
 from pltree.runtime.runs import Runs
 
 DEEPEST_PLAN = 64  # Each depth takes polars about 3 ms to plan, so a deeper tree is left to the walk.
-SMALL_TABLE, SPARSE_TABLE = 1 << 16, 16  # A table both larger and this many times emptier is hashed.
+SMALL_TABLE = 1 << 16  # A lookup with up to this many entries is always an array.
+SPARSE_TABLE = 16  # A larger one is hashed if fewer than one in this many of its entries are filled.
 CACHED_SLOTS = 1 << 13  # Up to here, a table with an entry for each slot stays in the processor's cache.
-PICKING_COST = 0.2  # The cost of picking the rows that test a feature at one depth, if hashing them all is 1.
+# What it costs to pick the rows that test a text feature at one depth, as a share of the cost of coding that
+# feature in every row.
+PICKING_COST = 0.2
 # polars plans a chain of struct updates in cubic time, so the steps are nested in short chains.
 SHORTEST_CHAIN, LONGEST_CHAIN = 6, 10
 
-_ABOVE, _MISSING = 1, 2  # The outcomes of a cut, besides 0 for below it.
+_ABOVE, _MISSING = 1, 2  # The outcomes of a cut. A value at or below the cut has the outcome 0.
 
 
 def is_worth_hashing(size: int, filled: int) -> bool:
@@ -45,6 +48,11 @@ def end_node(routes: Routes, nodes: pl.DataFrame, root: pl.Expr, dtypes: Dtypes)
 
 
 class _Steps:
+    """Builds a tree's step for each depth. `j` is a column's number, and `found` has each column's type.
+
+    The steps work on a struct of the row's `node`, its `test`, and a field `x{j}` for each column.
+    """
+
     def __init__(self, routes: Routes, nodes: pl.DataFrame, found: list[pl.DataType]) -> None:
         self._codings, self._found, tests = routes.codings, found, routes.flat.tests
         self._starts = [0, *nodes["depth"].rle().struct.field("len").cum_sum()]
@@ -54,13 +62,14 @@ class _Steps:
         for depth, j, share in splits.group_by("depth", "column").sum().sort("column").iter_rows():
             self._tested_at[depth].append(j)
             cost_if_late[j] += PICKING_COST + share
-        # Hashing text costs as much as two steps, so where few rows need it, it is done for those alone.
-        self._late = {j for j, dtype in enumerate(found) if dtype == pl.String and cost_if_late[j] < 1}
+        # Coding text means hashing it, which costs as much as two steps. So a text feature that few rows are
+        # tested on is coded *late*: inside the steps that test it, and for those rows alone.
+        self._coded_late = {j for j, dtype in enumerate(found) if dtype == pl.String and cost_if_late[j] < 1}
         self._lay_out(routes.flat, nodes)
         self.inputs = {}
         for j, coding in enumerate(self._codings):
             values = column(coding.feature.name)
-            self.inputs[f"x{j}"] = values if j in self._late else self._input(j, values)
+            self.inputs[f"x{j}"] = values if j in self._coded_late else self._input(j, values)
 
     def descend(self, rows: pl.Expr, depths: range) -> pl.Expr:
         """`rows`, a struct of `node` and the inputs, with `node` moved down through these depths."""
@@ -85,7 +94,12 @@ class _Steps:
         return rows.struct.with_fields(node=node + self._of_child(leaps, depths[-1], test))
 
     def _lay_out(self, flat: FlatTrees, nodes: pl.DataFrame) -> None:
-        """Makes the table of tests, in which `leap` is a node's id less its parent's, and the slots."""
+        """Make the table of tests, with a row for each node, and the slots of each depth.
+
+        In that table, `leap` is a node's id less its parent's, and `tested` is 1 more than the number of its
+        column, or 0 at a leaf. `width` is its number of slots, and `default` is the place that a slot holds
+        unless it is listed in `_slots`.
+        """
         tests, depth, node = flat.tests, nodes["depth"], positions(nodes.height)
         is_cut, first_below = tests["cut"].is_not_null(), pl.Series(self._starts[1:], dtype=pl.UInt32)[depth]
         cuts, left = self._cuts_by_type(tests), tests["left"]
@@ -142,7 +156,10 @@ class _Steps:
         return is_worth_hashing(int(self._at(depth)["width"].sum()), len(self._slots[(depth,)]))
 
     def _tests_at(self, depth: int) -> pl.Series:
-        """The tests at one depth, after one of zeros. polars copies a table for every batch of rows."""
+        """The tests at one depth as structs, by place. Place 0 has a test of zeros.
+
+        Only the fields that the depth needs are kept, since polars copies a table for every batch of rows.
+        """
         cuts = {self._cut_names[j] for j in self._tested_at[depth] if j in self._cut_names}
         tests = self._at(depth)[
             *sorted(cuts), "leap", "tested", "first_slot", *["default"] * self._is_hashed(depth)
@@ -151,7 +168,7 @@ class _Steps:
         return zeros.vstack(tests).rechunk().to_struct()
 
     def _test_of(self, depth: int, node: pl.Expr) -> pl.Expr:
-        """The `test` of each row's node. A node above this depth has one of zeros."""
+        """The `test` of each row's node. A row that ended above this depth gets the test of zeros."""
         if depth == 0:
             root = self._tests_at(0).struct.unnest()
             return pl.struct(pl.lit(field[1], field.dtype).alias(field.name) for field in root)
@@ -171,14 +188,14 @@ class _Steps:
         return look_up(table, look_up(places, slot))
 
     def _outcome(self, depth: int, test: pl.Expr) -> pl.Expr:
-        """A sum, in which only the term for the feature that the row's node tests is not zero."""
+        """Each row's outcome at its node, as a sum whose terms are 0 for the features not tested there."""
         above, terms = [], []
         for j in self._tested_at[depth]:
             is_tested, value = test.struct["tested"] == j + 1, pl.field(f"x{j}")
             if j in self._cut_names:
                 above.append(is_tested & (value > test.struct[self._cut_names[j]]))
             else:
-                code = self._input(j, value) if j in self._late else value
+                code = self._input(j, value) if j in self._coded_late else value
                 terms.append(pl.when(is_tested).then(code).otherwise(pl.lit(0, self._code_dtype)))
         # Each cast is spelled out, since those that polars would add check every value's range.
         if above:  # "false and null" is false, so this is null only where the tested value is.
@@ -187,6 +204,7 @@ class _Steps:
         return in_pairs(operator.add, terms).cast(pl.Int64, wrap_numerical=True)
 
     def _input(self, j: int, values: pl.Expr) -> pl.Expr:
+        """Column `j` as the steps read it: as numbers if it is compared with cuts, and otherwise as codes."""
         if j in self._cut_names:
             return as_numbers(values, self._found[j])
         return self._codings[j].expression(values, self._found[j]).cast(self._code_dtype, wrap_numerical=True)

@@ -25,55 +25,59 @@ from pltree.runtime.kernels import (
 from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 
-_ROWS_AT_ONCE, _CODES_AT_ONCE = 2**16, 2**22  # So that the columns of a step stay in the processor's cache.
+# Rows are walked in slices of this size, so that the columns of a step stay in the processor's cache.
+_ROWS_AT_ONCE, _CODES_AT_ONCE = 2**16, 2**22
 
 
 @dataclass(frozen=True)
 class Routes:
-    """Node i of table t is node `starts[t] + i` of `flat`."""
+    """All that is needed to send a user's rows down a model: its flat form, and how to code each column."""
 
     flat: FlatTrees
     codings: list[Coding]  # For each column of `flat`.
-    starts: list[int]
+    starts: list[int]  # Node i of the model's table t is node `starts[t] + i` of `flat`.
 
     @classmethod
     def of(
         cls, tables: Sequence[pl.DataFrame], features: Sequence[Feature], unmatched: Unmatched
     ) -> "Routes":
-        """Each table has a node table's `parent_id`, `feature` and BRANCH_COLUMNS.
+        """Make the routes of a model from its `test_tables` and its `tested_features`."""
 
-        `features` are those tested.
-        """
-
-        def of_all(name: str) -> pl.Series:
+        def joint_column(name: str) -> pl.Series:
             return chained(table[name] for table in tables)
 
         by_table = Runs.of_sizes(pl.Series(list(map(len, tables))))
-        parent = cast_unchecked(of_all("parent_id"), pl.UInt32).rechunk() + by_table.spread(by_table.starts)
+        parent = cast_unchecked(joint_column("parent_id"), pl.UInt32).rechunk() + by_table.spread(
+            by_table.starts
+        )
         names = pl.Enum([feature.name for feature in features])
-        tested = cast_unchecked(of_all("feature").cast(names).to_physical(), pl.UInt32).rechunk()
+        tested = cast_unchecked(joint_column("feature").cast(names).to_physical(), pl.UInt32).rechunk()
 
-        def by_branch(is_taken: pl.Series) -> pl.Series:
+        def child_where(is_taken: pl.Series) -> pl.Series:
+            """For each node, its child for which `is_taken` holds, or the node itself if it has none."""
             child = true_positions(is_taken & parent.is_not_null())
             return leading_to(len(parent), parent[child], child)
 
-        lower, upper, categories = of_all("lower"), of_all("upper"), of_all("categories")
+        lower, upper, categories = joint_column("lower"), joint_column("upper"), joint_column("categories")
         has_lower, has_upper, has_labels = (
             each.is_not_null().rechunk() for each in (lower, upper, categories)
         )
-        if_missing = by_branch(of_all("takes_missing").fill_null(False).rechunk())
-        left, right = by_branch(~has_labels & ~has_lower), by_branch(~has_labels & ~has_upper)
+        if_missing = child_where(joint_column("takes_missing").fill_null(False).rechunk())
+        left, right = child_where(~has_labels & ~has_lower), child_where(~has_labels & ~has_upper)
         unlisted = if_missing if unmatched == "follow_missing" else positions(len(parent))
 
-        # These branches tell their tests' cuts and lists. A cut's right branch would only repeat its left.
+        # A cut is read from its left branch, or from its right if it has no other, as in a rule. A list of
+        # labels is skipped if its branch is where unlisted labels go anyway.
         has_bound = has_upper | (has_lower & (left[parent] == parent))
         is_listed = has_labels & (unlisted[parent] != positions(len(parent)))
-        bounds = _by_column(tested, parent, has_bound, len(features), bound=upper.zip_with(has_upper, lower))
-        lists = _by_column(tested, parent, is_listed, len(features), categories=categories)
+        bounds = _branches_by_column(
+            tested, parent, has_bound, len(features), bound=upper.zip_with(has_upper, lower)
+        )
+        lists = _branches_by_column(tested, parent, is_listed, len(features), categories=categories)
         is_multiway = set(tested[parent.filter(has_lower & has_upper)].unique())
 
-        # A cut between the present and the missing values has no bound. Any cut will do, as both ways are
-        # one.
+        # A test that only parts the present values from the missing has no bound, and keeps this cut of 0.
+        # Any cut would do, since its left and right lead to the same child.
         cut = repeated(None, len(parent), pl.UInt32).scatter(
             true_positions(left != positions(len(parent))), 0
         )
@@ -112,9 +116,9 @@ class Routes:
         return code_matrix([coding.codes(values, values.dtype) for coding, values in pairs], height)
 
     def in_slices(self, rows: pl.DataFrame, most_rows: int = _ROWS_AT_ONCE) -> Iterator[Matrix]:
-        """The same for a frame that begins with those columns, a few rows at a time.
+        """The codes of a frame that begins with the tested features, a slice of rows at a time.
 
-        There is always a slice.
+        An empty frame gives one empty slice, so that a caller's result still has its type.
         """
         for some in rows.iter_slices(min(most_rows, self.rows_at_once)) if rows.height else [rows]:
             yield self.coded(some, some.height)
@@ -122,9 +126,10 @@ class Routes:
     def ends(
         self, rows: Matrix, depths: Sequence[int], chosen: Callable[[int], pl.Series] | None = None
     ) -> Iterator[tuple[pl.Series, pl.Series]]:
-        """For each tree in turn: all the rows, or those `chosen` for it, and the node where each ends.
+        """Yield for each tree the positions of the rows that were walked, and the node where each ends.
 
-        Where the rows are few, several trees are walked together.
+        `depths` has the depth of each tree. `chosen` gives the positions to walk for a tree's number, and by
+        default all rows are walked. Where the rows are few, several trees are walked together.
         """
         together, every = max(1, _ROWS_AT_ONCE // max(1, rows.height)), positions(rows.height)
         for first in range(0, len(depths), together):
@@ -136,7 +141,7 @@ class Routes:
             yield from ((each, end.slice(at, len(each))) for each, at in zip(own, runs.starts, strict=True))
 
 
-def _by_column(
+def _branches_by_column(
     tested: pl.Series, parent: pl.Series, is_chosen: pl.Series, n_columns: int, **values: pl.Series
 ) -> Iterator[pl.DataFrame]:
     """For each column in turn, the chosen branches of its tests: their `node`, their `child` and `values`."""

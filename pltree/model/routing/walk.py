@@ -28,14 +28,14 @@ from pltree.runtime.kernels import (
 from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs, batches
 
-PARTS_AT_ONCE = 500_000  # A divided row with many missing values becomes as many parts as there are leaves.
+PARTS_AT_ONCE = 500_000  # Parts are limited, since one divided row can become a part for every leaf.
 MOST_TABULATED = 2**23  # The most entries in a table of the child of every node for every code.
 KEYS_PER_NODE = 128  # Lists of codes that are sparser than this are searched, and not spread out in an array.
-FEW_PAIRS = 2**17  # With no more pairs of a row and a node, trying them all beats a call for each depth.
+FEW_PAIRS = 2**17  # Up to this many rows times nodes, doubling is quicker than a step for each depth.
 
-_NEVER = 2**32 - 1
-_STEPS_BEFORE_DOUBLING = 32
-_WORTH_SIFTING = 0.6  # Rows that have arrived are set aside once no more than this share of them still move.
+_LARGEST_UINT32 = 2**32 - 1
+_STEPS_BEFORE_DOUBLING = 32  # Only in a tree deeper than this do a few rows go on by `_ends_by_doubling`.
+_MOVING_SHARE = 0.6  # Rows that have arrived are set aside once no more than this share of them still move.
 
 
 def code_matrix(columns: Sequence[pl.Series], height: int) -> Matrix:
@@ -45,16 +45,23 @@ def code_matrix(columns: Sequence[pl.Series], height: int) -> Matrix:
 
 
 class Walk:
+    """Takes rows down `FlatTrees`.
+
+    In its methods, `rows` is a `code_matrix`. `row` and `node` are columns of equal length, which pair a
+    position in that matrix with the node where that row now is. A row may be listed more than once.
+    """
+
     def __init__(self, flat: FlatTrees) -> None:
         tests = flat.tests
         self._column = tests["column"].fill_null(len(flat.n_codes))
-        self._cut = tests["cut"].fill_null(_NEVER)
+        self._cut = tests["cut"].fill_null(_LARGEST_UINT32)
         # The three ways out of each node lie side by side, so that one gather serves them all.
         ways = pl.concat_arr("if_missing", "left", "right").explode(empty_as_null=False)
         self._ways = tests.select(ways).to_series().rechunk()
         self._widths = pl.Series([*flat.n_codes, 1], dtype=pl.UInt64)[self._column]
-        self._lists = _Lists(flat.listed, self._widths) if flat.listed.height else None
-        # A table of every node and code makes steps quicker. It is made once as many steps have been taken.
+        self._lists = _ListedCodes(flat.listed, self._widths) if flat.listed.height else None
+        # A table of the child for every node and code makes steps quicker. It is made only once rows have
+        # taken as many steps as it has entries, so that a few rows never pay for it.
         self._table: tuple[pl.Series, pl.Series] | None = None
         self._steps_before_table = size if (size := self._widths.sum()) <= MOST_TABULATED else math.inf
 
@@ -74,9 +81,8 @@ class Walk:
 
     def codes(self, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.Series:
         """The code that each node reads of its row, in a `code_matrix`."""
-        if (
-            len(self._column) < len(row) and len(rows.stacked) <= _NEVER
-        ):  # Then each node's start is worked out once.
+        # With more rows than nodes, it is quicker to find where each node's column starts once for the node.
+        if len(self._column) < len(row) and len(rows.stacked) <= _LARGEST_UINT32:
             return rows.stacked[(self._column * rows.height)[node] + row]
         return rows.at(self._column[node], row)
 
@@ -98,7 +104,7 @@ class Walk:
             has_moved = node != above
             if not (n_moved := has_moved.sum()):
                 break
-            if n_moved <= len(node) * _WORTH_SIFTING and n_steps + 1 != depth:
+            if n_moved <= len(node) * _MOVING_SHARE and n_steps + 1 != depth:
                 ends = node if ends is None else ends.scatter(place, node)
                 place, row, node = (each.filter(has_moved) for each in (place, row, node))
         return node if ends is None else ends.scatter(place, node)
@@ -106,9 +112,10 @@ class Walk:
     def visits(
         self, rows: Matrix, row: pl.Series, node: pl.Series, fractions: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        """Each arrival of a `part` of a `row` at a `node`, from these on, and whether the part `ends` there.
+        """Follow rows from their nodes, dividing any that no branch takes by the node's `fractions`.
 
-        A part that no branch takes is divided by the FRACTIONS of its node.
+        The frames have a row for each arrival at a node, the starting nodes included: the `row`, the `node`,
+        the `part` of the row that arrives (1 if it is whole), and whether that part `ends` there.
         """
         branches = Runs.of_ids(fractions["node"], len(self._cut))
         pending = [{"row": row, "node": node, "part": repeated(1.0, len(row), pl.Float64)}]
@@ -133,15 +140,21 @@ class Walk:
                 pending.append(join_rows([keep_rows(parts | {"node": below}, moves), copies]))
 
     def _tested(self, node: pl.Series, code: pl.Series) -> pl.Series:
+        """`child`, found by making each node's test."""
         child = self._ways[one_more_where(one_more_where(node * 3, code > 0), code > self._cut[node])]
-        return child if self._lists is None else self._lists.applied(node, code, child)
+        return child if self._lists is None else self._lists.override(node, code, child)
 
     def _tabulated(self, nodes: slice) -> pl.Series:
+        """The child for every code of each of these nodes, one node after another."""
         every = Runs.of_sizes(self._widths[nodes])
         return self._tested(every.ids + nodes.start, every.ranks)
 
     def _ends_by_doubling(self, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.Series:
-        """Takes each row one step from every node, and then doubles the length of the steps."""
+        """`descend` in a number of rounds that grows with the logarithm of the depth.
+
+        Each row takes one step from every node. Each round then follows the result from itself, which doubles
+        the length of the steps.
+        """
         pairs = Runs.of_one_size(len(row), len(self._cut))
         leads_to = pairs.spread(pairs.starts) + self.step(rows, pairs.spread(row), pairs.ranks)
         for _ in range(len(self._cut).bit_length()):
@@ -149,11 +162,13 @@ class Walk:
         return leads_to[pairs.starts + node] - pairs.starts
 
 
-class _Lists:
-    """The LISTED codes. Each node that lists any has a *key* for each code of its column.
+class _ListedCodes:
+    """A lookup from a node and a code to the child that the LISTED table gives them.
 
-    A key gives 0 if its code is not listed, and otherwise 1 more than how far its child is from the node's
-    first. In a two-way tree that takes one bit.
+    Each node that lists any code has a run of *keys*, one for each code of its column. A key gives an
+    *offset*: 0 if the code is not listed, 1 for the node's first listed child, 2 for the next node, and so
+    on. In a two-way tree an offset takes one bit. The offsets lie in an array by key, unless that would be
+    too large, in which case the listed keys are sorted and searched.
     """
 
     def __init__(self, listed: pl.DataFrame, widths: pl.Series) -> None:
@@ -165,7 +180,7 @@ class _Lists:
         size, keys = self._first_key[-1], self._first_key[node] + listed["code"]
         offsets = (child - self._first_child[node] + 1).shrink_dtype()
         self._keys = None
-        if size <= min(_NEVER, max(MOST_TABULATED, KEYS_PER_NODE * len(widths))):
+        if size <= min(_LARGEST_UINT32, max(MOST_TABULATED, KEYS_PER_NODE * len(widths))):
             self._first_key = cast_unchecked(self._first_key, pl.UInt32)
             is_one_bit = offsets.max() == 1
             self._offsets = scattered(
@@ -176,7 +191,7 @@ class _Lists:
             self._keys = joined([keys[order], repeated(size, 1, pl.UInt64)])  # The last is beyond all keys.
             self._offsets = joined([offsets[order], offsets.head(1)])
 
-    def applied(self, node: pl.Series, code: pl.Series, child: pl.Series) -> pl.Series:
+    def override(self, node: pl.Series, code: pl.Series, child: pl.Series) -> pl.Series:
         """`child`, changed wherever a code is listed at its node."""
         at = true_positions(self._has_list[node])
         node = node[at]
