@@ -56,19 +56,19 @@ from pltree.model.transform import transform
 if TYPE_CHECKING:
     import onnx
 
-# By a learner's name, the way to make it from a model's info. Learners make models, so each enters itself
-# here.
+# For each learner's name, the function that makes that learner from a model's info. The learners import this
+# module, so it cannot import them, and each registers itself here instead.
 LEARNERS: dict[str, Callable[[ModelInfo], Any]] = {}
 
 Frame = TypeVar("Frame")  # A DataFrame or LazyFrame of polars, or a DataFrame of pandas.
-Kind = TypeVar("Kind", bound=Model)
+ModelKind = TypeVar("ModelKind", bound=Model)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fitted(ABC, Generic[Kind]):
-    """What all three kinds can do."""
+class Fitted(ABC, Generic[ModelKind]):
+    """What a `Tree`, a `RuleSet` and an `Ensemble` can all do."""
 
-    _model: Kind
+    _model: ModelKind
     _EXAMPLE: ClassVar[str] = "CART()"  # A learner that gives this kind of model.
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
@@ -143,7 +143,8 @@ class Fitted(ABC, Generic[Kind]):
         return feature_importance(self._model.info, self._work())
 
     @abstractmethod
-    def _work(self) -> pl.LazyFrame: ...
+    def _work(self) -> pl.LazyFrame:
+        """What each split or condition adds to the importance of its feature."""
 
     def evaluate(
         self,
@@ -186,7 +187,7 @@ class Fitted(ABC, Generic[Kind]):
     def __repr__(self) -> str:
         return f"<{headline(self._model)}>"
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Kind]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[ModelKind]]:
         return type(self), (self._model,)
 
 
@@ -247,8 +248,8 @@ class Tree(Fitted[NodeTable]):
         """
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
         source = in_known_forms(self._model, for_model(self._model, source, feature))
-        room = {"memory_limit": memory_limit, "temp_dir": temp_dir, "client": client}
-        return Tree(split(self._model, node_id, source, feature, at, weight, self.learner, **room))
+        resources = {"memory_limit": memory_limit, "temp_dir": temp_dir, "client": client}
+        return Tree(split(self._model, node_id, source, feature, at, weight, self.learner, **resources))
 
     def refit(
         self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
@@ -368,8 +369,8 @@ class Tree(Fitted[NodeTable]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Voting(Fitted[Kind]):
-    """A model whose rules or members vote on each row."""
+class Composite(Fitted[ModelKind]):
+    """What a `RuleSet` and an `Ensemble` share: they consist of rules or of members, and have no leaf ids."""
 
     @cached_property
     def table(self) -> pa.Table:
@@ -392,7 +393,7 @@ class Voting(Fitted[Kind]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RuleSet(Voting[RuleTable]):
+class RuleSet(Composite[RuleTable]):
     """Immutable if-then rules in no order, which vote on each row. Print the set to read it."""
 
     _EXAMPLE = "C50(rules=True)"
@@ -419,7 +420,7 @@ class RuleSet(Voting[RuleTable]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ensemble(Voting[Combination]):
+class Ensemble(Composite[Combination]):
     """Several immutable trees, or rule sets, whose answers are combined."""
 
     _EXAMPLE = "RandomForest()"
@@ -464,7 +465,10 @@ class Ensemble(Voting[Combination]):
 
 
 class NoNodesError(OptionError, AttributeError):
-    """It is an AttributeError too, so that `hasattr` and a notebook's completion work."""
+    """An ensemble of rule sets was asked for its `nodes`.
+
+    It is an AttributeError too, so that `hasattr` and a notebook's completion work.
+    """
 
 
 AnyFitted = Tree | RuleSet | Ensemble
@@ -476,5 +480,6 @@ def load(path: str | os.PathLike[str], *, storage_options: StorageOptions | None
 
 
 def front_of(model: Model) -> AnyFitted:
+    """The public `Tree`, `RuleSet` or `Ensemble` that wraps a model."""
     fronts: dict[str, Any] = {NodeTable.kind: Tree, RuleTable.kind: RuleSet, Combination.kind: Ensemble}
     return cast(AnyFitted, fronts[model.kind](model))

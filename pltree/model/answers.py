@@ -10,9 +10,9 @@ from pltree.runtime.kernels import frame_of
 
 
 def with_plain_answers(tree: NodeTable) -> NodeTable:
-    """With the `mean` or the `proba` of each node's own rows.
+    """The tree with the `mean` or the `proba` that each node's own rows give.
 
-    A table with no `mean` has it as its `prediction`.
+    A regression table that has no `mean` yet is taken to hold it in `prediction`.
     """
     nodes, schema = tree.nodes, node_schema(tree.info)
     answers = {name: pl.Series(dtype=schema[name]).clear(nodes.height) for name in ("mean", "proba")}
@@ -27,7 +27,7 @@ def with_plain_answers(tree: NodeTable) -> NodeTable:
 
 
 def with_final_answers(tree: NodeTable) -> NodeTable:
-    """From plain answers to those that the tree's info calls for."""
+    """Smooth, shrink or bound a tree's plain answers, as its `info` calls for."""
     info = tree.info
     if info.is_smoothed:
         return _with_smoothed_answers(tree)
@@ -37,6 +37,7 @@ def with_final_answers(tree: NodeTable) -> NodeTable:
 
 
 def _with_smoothed_answers(tree: NodeTable) -> NodeTable:
+    """C5.0's answers, in which each node's shares are drawn towards the root's."""
     blend, classes = tree.blend, tree.info.class_list
     shares = blend.shares.rename({"node": "row"})
     drawn = blend.probabilities(shares)

@@ -31,7 +31,10 @@ def assemble(nodes: pl.DataFrame, info: ModelInfo) -> NodeTable:
 
 
 def completed(nodes: pl.DataFrame, parent: pl.Series, info: ModelInfo) -> NodeTable:
-    """The rest of `assemble`, for nodes that are in order. They may be those of several trees, end to end."""
+    """The node table of nodes that are in breadth-first order, with the position of each one's `parent`.
+
+    The nodes may be those of several trees, end to end.
+    """
     schema = node_schema(info)
     parent_id, node_id = parent.cast(pl.Int64), pl.int_range(nodes.height, eager=True)
     is_leaf = pl.zeros(nodes.height, pl.UInt8, eager=True).scatter(parent.drop_nulls(), 1) == 0

@@ -16,7 +16,7 @@ import polars as pl
 from pltree.expressions import in_pairs, struct_of
 from pltree.model.likeliest import Decision
 
-VOTE_OF_THE_DEFAULT = 0.5
+VOTE_OF_THE_DEFAULT = 0.5  # In an ensemble, a rule set's vote for a row that none of its rules covers.
 WHOLE_VOTE = 1000  # A rule's vote is its confidence in thousandths, so that sums of votes tie exactly.
 
 
@@ -26,15 +26,21 @@ def vote_of(confidence: pl.Series) -> pl.Series:
 
 @dataclass(frozen=True)
 class Ballot:
-    """What is needed of the rules in order to count their votes. Its expressions take one for each rule."""
+    """What is needed of the rules in order to count their votes.
+
+    In its methods, `fired` has a Boolean expression for each rule, `zero` is a column of zeros, and `k` is
+    the position of a class.
+    """
 
     rules: pl.DataFrame  # The `class_id`, `vote` and `cover` of each rule.
-    default: int
+    default: int  # The position of the class of a row that no rule covers.
 
     @cached_property
     def by_class(self) -> dict[int, list[tuple[int, int]]]:
-        """The number and vote of each class's rules, the narrowest first. The classes are in order of
-        precedence, which decides a tie: the default, and then those others that have any rule."""
+        """The number and vote of each class's rules, with the narrowest rule first.
+
+        The *listed* classes are the default and then the others that have any rule. That order decides a tie.
+        """
         listed: dict[int, list[tuple[int, int]]] = defaultdict(list, {self.default: []})
         rules = self.rules.with_row_index("rule").sort("class_id", "cover", -pl.col("vote"), "rule")
         for rule, class_id, vote in rules.select("rule", "class_id", "vote").rows():
@@ -56,13 +62,16 @@ class Ballot:
         return struct_of(fields)
 
     def with_winner(self, counted: pl.Expr) -> pl.Expr:
-        """Adds the `winner` to `votes` or `counted`. polars cannot do this inside another struct's `eval`."""
+        """Add the field `winner` to the struct that `votes` or `counted` gives.
+
+        It is a step of its own, since polars cannot do this inside another struct's `eval`.
+        """
         return Decision(0, self.default).with_winner(counted, {k: f"votes{k}" for k in self.by_class})
 
     def scores(self) -> dict[int, pl.Expr]:
-        """Each listed class's score, over the fields of `with_winner`.
+        """Each listed class's score, as an expression over the fields that `with_winner` gives.
 
-        It means nothing where no rule fires.
+        A score means nothing for a row for which no rule fires.
         """
         scores = {}
         for k in self.by_class:
@@ -86,5 +95,6 @@ def _votes(rules: list[tuple[int, int]], fired: Sequence[pl.Expr], zero: pl.Expr
 
 
 def _narrowest(rules: list[tuple[int, int]], fired: Sequence[pl.Expr], zero: pl.Expr) -> pl.Expr:
+    """The vote of the first of these rules that fires, or 0 if none does."""
     votes = [pl.when(fired[rule]).then(pl.lit(vote, pl.Int32)) for rule, vote in rules]
     return in_pairs(pl.coalesce, [*votes, zero])

@@ -19,27 +19,28 @@ from pltree.runtime.kernels import chained
 class Summands(NamedTuple):
     """One of a model's answers as a sum: `start`, plus the amount where the row ends in each tree."""
 
-    trees: Sequence[Any]  # Node tables.
-    amounts: Sequence[pl.Series]  # For each node of each tree.
+    trees: Sequence[Any]  # They are NodeTables, a class that this module cannot import.
+    amounts: Sequence[pl.Series]  # For each tree, a column with the amount at each of its nodes.
     start: float = 0.0
-    actual: pl.Expr | None = None  # C5.0's answer, which for a divided row is not quite that sum.
+    # The answer itself, where it can differ from that sum, as C5.0's does for a divided row.
+    actual: pl.Expr | None = None
 
 
 class Model(ABC):
-    """Each kind is a frozen dataclass."""
+    """A node table, a rule table or a combination of either. Each subclass is a frozen dataclass."""
 
     info: ModelInfo
-    kind: ClassVar[str]  # What a message calls it.
+    kind: ClassVar[str]  # What messages call this kind of model.
 
     @property
     @abstractmethod
     def test_tables(self) -> Sequence[pl.DataFrame]:
-        """Its tests, as one or more tables with a node table's `parent_id`, `feature` and BRANCH_COLUMNS."""
+        """The model's tests, as tables with a node table's `parent_id`, `feature` and BRANCH_COLUMNS."""
 
     @property
     @abstractmethod
     def size(self) -> str:
-        """Its size in words."""
+        """The size of the model in words, such as "12 rules"."""
 
     @abstractmethod
     def predict_class_id(self) -> pl.Expr:
@@ -51,7 +52,7 @@ class Model(ABC):
 
     @abstractmethod
     def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
-        """What a file holds of it: its table, and the fields of the metadata that depend on its kind."""
+        """What a file holds: the model's table, and the fields of the metadata that depend on its kind."""
 
     def predict(self) -> pl.Expr:
         return look_up(self.info.class_list.cast(self.info.target_dtype), self.predict_class_id())
@@ -63,7 +64,7 @@ class Model(ABC):
         return self.predict_proba().struct.rename_fields(names).struct[class_id]
 
     def summands(self, class_id: int | None) -> Summands:
-        """The number that it predicts, or its answer for one class. Only trees have answers of this form."""
+        """The predicted number, or the answer for one class, as a sum over trees. Rule sets have none."""
         raise NotImplementedError
 
     def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
@@ -82,12 +83,12 @@ class Model(ABC):
 
     @property
     def members(self) -> Sequence["Model"]:
-        """The tables that it consists of."""
+        """The trees or rule sets that the model consists of. A single one is its own only member."""
         return (self,)
 
     @property
     def deciding(self) -> "Model":
-        """The model that answers for this one."""
+        """The model that answers for this one: itself, except in a `Vote` of a single member."""
         return self
 
     @cached_property
@@ -112,8 +113,9 @@ class Model(ABC):
         return Routes.of(self.test_tables, self.tested_features, self.info.unmatched)
 
     def with_info(self, **changes: Any) -> Self:
+        """A copy with these fields of its `info` changed."""
         return replace(self, info=replace(self.info, **changes))  # type: ignore[type-var]
 
     def __getstate__(self) -> dict[str, Any]:
-        """What has been cached is left behind, since it can be larger than the model."""
+        """A pickle leaves out the cached properties, since they can be larger than the model."""
         return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]

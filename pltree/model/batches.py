@@ -20,6 +20,8 @@ from pltree.model.base import Model
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of new data: what the model reads of them, and what is to be counted of them."""
+
     rows: pl.DataFrame  # The user's columns, beginning with the model's `tested_features` in order.
     outcomes: pl.DataFrame  # For the same rows: `weight`, and `actual` if the target is read.
 
@@ -40,7 +42,9 @@ def for_model(model: Model, source: Source, feature: str | None = None) -> Sourc
 def in_known_forms(model: Model, source: Source) -> Source:
     """The source with its labels in the model's Unicode forms, for a change that adds labels to the model."""
     ordinal = {feature.name for feature in model.info.features if not feature.nominal}
-    return with_known_forms(source, {n: labels for n, labels in _listed(model).items() if n not in ordinal})
+    return with_known_forms(
+        source, {n: labels for n, labels in _labels_by_column(model).items() if n not in ordinal}
+    )
 
 
 def batches_of(
@@ -66,7 +70,7 @@ def batches_of(
         names.append(target)
         outcomes["actual"] = _actual(model, schema[target])
 
-    unlabelled, listed, names = 0, _listed(model), list(dict.fromkeys(names))
+    unlabelled, listed, names = 0, _labels_by_column(model), list(dict.fromkeys(names))
     known = [KnownLabels(name, listed[name]) for name in names if name in listed]
     with reading():
         for rows in with_labels(source, names).batches(names or schema.names()[:1]):
@@ -74,7 +78,7 @@ def batches_of(
             for labels in known:
                 labels.check(rows.get_column(labels.name))
             found = rows.select(**outcomes)
-            is_kept = _has_weight(found["weight"], weight)
+            is_kept = _is_weighted(found["weight"], weight)
             if labelled:
                 missing = rows.select(is_missing(column(target), schema[target])).to_series()
                 unlabelled += int(missing.sum())
@@ -86,7 +90,7 @@ def batches_of(
 
 
 def labelled_batches(model: Model, source: Source, weight: str | None) -> Iterator[Batch]:
-    """The labelled `batches_of`, of which there must be some."""
+    """`batches_of` the rows that have a target. It is an error if there are none."""
     batch = None
     for batch in batches_of(model, source, weight, labelled=True):
         yield batch
@@ -97,6 +101,7 @@ def labelled_batches(model: Model, source: Source, weight: str | None) -> Iterat
 
 
 def _actual(model: Model, found: pl.DataType) -> pl.Expr:
+    """The target, from a column of type `found`, as floats or as the model spells its classes."""
     values, classes = column(model.info.target), model.info.classes
     if classes is None:
         return values.cast(pl.Float64)
@@ -104,7 +109,7 @@ def _actual(model: Model, found: pl.DataType) -> pl.Expr:
     return actual.replace(forms) if (forms := other_forms(classes)) else actual
 
 
-def _has_weight(weights: pl.Series, name: str | None) -> pl.Series:
+def _is_weighted(weights: pl.Series, name: str | None) -> pl.Series:
     """Whether each weight is above 0. One that is missing, negative or infinite is an error."""
     usable = (weights.is_finite() & (weights >= 0)).fill_null(False)
     if not usable.all():
@@ -115,7 +120,7 @@ def _has_weight(weights: pl.Series, name: str | None) -> pl.Series:
     return weights > 0
 
 
-def _listed(model: Model) -> dict[str, pl.Series]:
+def _labels_by_column(model: Model) -> dict[str, pl.Series]:
     """For each text column, the target too, the labels that the model lists."""
     info = model.info
     has_labels = info.classes is not None and is_text(info.target_dtype)

@@ -44,7 +44,7 @@ def label_ticks(labels: pl.Series, dtype: pl.DataType) -> list[int]:
 
 
 def _seconds(duration: str) -> Fraction:
-    """From ISO 8601.
+    """The seconds in a duration that is written as in ISO 8601.
 
     >>> float(_seconds("-P1DT1M4.5S"))
     -86464.5
@@ -63,7 +63,8 @@ def _widest_dtype(dtype: pl.DataType) -> pl.DataType:
 def cut_point(text: str, trained: pl.DataType, found: pl.DataType) -> int | float | None:
     """The largest value of a `found` column that is <= the bound, as a double or in the column's own unit.
 
-    It is None if there is none.
+    `text` is the bound, and `trained` the type that the feature was fitted with. The result is None if every
+    value of the type is above the bound.
     """
     bound = exact_bound(text, trained)
     if _widest_dtype(found).is_float():
@@ -94,7 +95,10 @@ def number_dtype(dtype: pl.DataType) -> pl.DataType:
 
 
 def cut_points(texts: pl.Series, trained: pl.DataType, found: pl.DataType) -> pl.Series:
-    """`cut_point` for `as_numbers`: the largest that is <= each bound, or null if there is none."""
+    """The `cut_point` of each bound, in the type that `as_numbers` gives a `found` column.
+
+    It is null where every value of that type is above the bound.
+    """
     cuts = texts.cast(pl.Float64)
     same_unit = (trained == found or not found.is_temporal()) and not (
         trained.is_decimal() or found.is_decimal()
@@ -125,7 +129,8 @@ def _round_down_to_float32(doubles: pl.Series) -> pl.Series:
 
 
 def at_most(values: pl.Expr, cuts: pl.Series, place: int) -> pl.Expr:
-    """Whether `as_numbers` are within one of some `cut_points`. It is null for a missing value."""
+    """Whether `values`, from `as_numbers`, are <= the cut point at `place`. A missing value gives null."""
+    # No value is at or below a null cut. `values != values` says so, and keeps the nulls.
     return values != values if cuts[place] is None else values <= pl.lit(cuts[place], cuts.dtype)
 
 

@@ -22,10 +22,12 @@ def factors_at_root(class_weight: ClassWeight, root: pl.DataFrame, labels: pl.Se
 
 
 def balancing(n_rows: pl.Expr) -> pl.Expr:
+    """The factors of "balanced", which give all classes the same weight, from the rows of each class."""
     return n_rows.sum() / (n_rows * n_rows.len())
 
 
 def named_factors(class_weight: Mapping[Any, float], labels: list[Any]) -> pl.Series:
+    """The factor of each of `labels`, which is 1 where `class_weight` does not name it."""
     unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a class, so a stray name is a mistake only if some class has no weight either.
     if unknown and any(label not in class_weight for label in labels):
@@ -34,7 +36,7 @@ def named_factors(class_weight: Mapping[Any, float], labels: list[Any]) -> pl.Se
 
 
 def class_weight_of(info: ModelInfo) -> ClassWeight | None:
-    """The model's own, with classes in place of their text."""
+    """The `class_weight` that a model was fitted with, keyed by the classes and not by their text."""
     if not isinstance(weights := info.traits.class_weight, Mapping) or info.classes is None:
         return weights
     classes = info.classes.cast(info.target_dtype).to_list()

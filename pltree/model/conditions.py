@@ -14,7 +14,11 @@ LABELS_SHOWN = 8
 
 
 def conditions_of(tested: pl.Series, branches: pl.DataFrame, info: ModelInfo) -> pl.Series:
-    """The text of `show_branch`. A deep tree has millions of plain cuts, so those are written all at once."""
+    """Each node's `condition`, from the feature that its parent `tested` and its BRANCH_COLUMNS.
+
+    The text is that of `show_branch`. A deep tree has millions of plain cuts, so those are written all at
+    once by an expression.
+    """
     has_parent = tested.is_not_null()
     if not has_parent.any():
         return pl.Series(dtype=pl.String).clear(len(tested))
@@ -141,4 +145,5 @@ def _shown(bounds: pl.Series, names: pl.Series, info: ModelInfo) -> pl.Series:
 
 
 def counted(n: int, one: str, many: str) -> str:
+    """A number with its noun in the singular or the plural, such as "1,200 leaves"."""
     return f"{n:,} {one if n == 1 else many}"

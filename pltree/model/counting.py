@@ -20,7 +20,7 @@ from pltree.model.shares import impurity_of_weights
 from pltree.runtime.runs import Runs
 from pltree.runtime.totals import Pool, Totals
 
-ROWS_AT_ONCE = 200_000  # It is fixed, so that the sums are the same to the last bit however rows were read.
+ROWS_AT_ONCE = 200_000  # Rows are summed in groups of this size, so rounding is alike for any source.
 
 _weight = pl.col("weight")
 
@@ -32,20 +32,20 @@ class Sums(Protocol):
         """The sums of each single row, from its `node` and a batch's `outcomes`."""
 
     def pooled(self, sums: pl.DataFrame) -> pl.DataFrame:
-        """One row for all those that have the same `node` and any other keys."""
+        """Add up the rows of `sums` that have the same `node` and the same values of any other keys."""
 
 
 @dataclass(frozen=True)
 class NodeCounts:
-    """Its tables have no columns if there were no rows."""
+    """The result of `count_at_nodes`. `ending` and `parts` have no columns if nothing was counted in them."""
 
     tree: NodeTable
     sums: Sums
-    ending: pl.DataFrame  # The rows that end at each node, or that are divided there.
-    parts: pl.DataFrame  # The parts of divided rows that reach each node below.
+    ending: pl.DataFrame  # The sums of the rows that end at each node, or that are divided there.
+    parts: pl.DataFrame  # The sums of the parts of divided rows, at each node below the division.
 
     def reaching(self) -> pl.DataFrame:
-        """The rows and parts that reach each node."""
+        """The sums of all the rows and parts of rows that reach each node."""
         whole = with_ancestors(
             self.ending, self.tree.nodes["parent_id"], self.tree.nodes["depth"], self.sums.pooled
         )
@@ -55,7 +55,10 @@ class NodeCounts:
 def count_at_nodes(
     tree: NodeTable, batches: Iterable[Batch], sums: Sums, *, divides: bool = True
 ) -> NodeCounts:
-    """Unless it `divides`, the parts of rows are not followed."""
+    """Walk the batches down the tree, and add up `sums` at its nodes.
+
+    With `divides=False`, a row that C4.5 would divide is counted only at the node that divides it.
+    """
     ending, parts = Totals(sums.pooled), Totals(sums.pooled)
 
     def at_their_ends() -> Iterator[pl.DataFrame]:
@@ -85,6 +88,7 @@ def with_ancestors(ending: pl.DataFrame, parent: pl.Series, depth: pl.Series, po
 
 
 def _visits_of_parts(tree: NodeTable, batch: Batch, end: pl.Series) -> Iterator[pl.DataFrame]:
+    """The outcomes of the divided rows at each `node` below their division, weighted by the part there."""
     is_divided = ~tree.nodes["is_leaf"][end]
     batch, end = batch.only(is_divided), end.filter(is_divided)
     for visits in tree.visits(batch.rows, end) if len(end) else ():
@@ -94,9 +98,9 @@ def _visits_of_parts(tree: NodeTable, batch: Batch, end: pl.Series) -> Iterator[
 
 @dataclass(frozen=True)
 class Tally:
-    """The usual sums: `n_rows`, in which a part of a row counts as a row, and `weight`.
+    """The usual `Sums`: `n_rows`, in which a part of a row counts as a row, and `weight`.
 
-    They are kept for each `actual` class, or with the `mean` and the `impurity` of a number.
+    For classes they are kept for each `actual` class. In regression a `mean` and an `impurity` go with them.
     """
 
     impurity: Impurity | None  # None if the rows have no target.
@@ -110,7 +114,7 @@ class Tally:
         )
 
     def pooled(self, sums: pl.DataFrame) -> pl.DataFrame:
-        """The result is in order of its keys, which are all the columns that are no sums."""
+        """Every column that is not summed is a key, and the result is sorted by the keys."""
         moments = pooled_moments(is_poisson=self.impurity == "poisson") if self.impurity in OF_NUMBERS else {}
         keys = ["node", *sums.drop("node", "n_rows", "weight", *moments).columns]
         return (
@@ -136,9 +140,10 @@ class Tally:
 
 
 def pooled_moments(*, is_poisson: bool = False) -> dict[str, pl.Expr]:
-    """Pool parts that each have a `weight`, `mean` and `impurity`, so that a large mean cancels nothing.
+    """The `mean` and `impurity` of groups of rows together, from each group's `weight` and those two.
 
-    The impurity is the variance, or with `is_poisson` half the mean deviance.
+    The impurity is the variance, or with `is_poisson` half the mean deviance. Means are taken as offsets from
+    the first group's, so that a large mean costs the variance no precision.
     """
     share, mean = pl.col("weight") / pl.col("weight").sum(), pl.col("mean")
     offset = mean - mean.first()

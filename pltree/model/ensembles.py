@@ -25,6 +25,8 @@ MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}  # The column that numbers t
 
 @dataclass(frozen=True, eq=False)
 class Combination(Model):
+    """An ensemble. Each subclass is one way to make an answer from those of the members in `tables`."""
+
     tables: tuple[NodeTable, ...] | tuple[RuleTable, ...]
     info: ModelInfo
     favoured: int = 0  # The position of the class that wins any tie that it is in.
@@ -34,6 +36,7 @@ class Combination(Model):
 
     kind = "ensemble"
     name: ClassVar[str]  # What a file and the standalone scorer call this combination.
+    # The fields above that a file of this combination holds in its metadata.
     stored_fields: ClassVar[tuple[str, ...]] = ("favoured", "start", "oob_score", "validation_losses")
 
     @property
@@ -47,11 +50,12 @@ class Combination(Model):
 
     @property
     def trees(self) -> tuple[NodeTable, ...]:
-        """The members, where they cannot be rule sets."""
+        """The members, typed as trees, for a caller that knows that they are not rule sets."""
         return cast(tuple[NodeTable, ...], self.tables)
 
     @property
     def n_rounds(self) -> int:
+        """The rounds of boosting, each of which adds a tree for every score."""
         return len(self.tables) // max(1, len(self.start))
 
     @property
@@ -68,6 +72,7 @@ class Combination(Model):
 
     @classmethod
     def member_info(cls, info: ModelInfo) -> ModelInfo:
+        """The info that each member has, in an ensemble that has this `info`."""
         return info
 
     def with_info(self, **changes: Any) -> Self:
@@ -131,7 +136,7 @@ class Vote(Combination):
         return struct_of(ballots).struct.eval(list(map(votes_for, range(len(self.info.class_list)))))
 
 
-class Adding(Combination):
+class Additive(Combination):
     """The answer is made from the sums of the trees' answers.
 
     A plan with a step for each depth of each of 500 trees would take polars a long time to make. So the plan
@@ -140,7 +145,7 @@ class Adding(Combination):
 
     @abstractmethod
     def answers(self, sums: Scores) -> Scores:
-        """The number that is predicted, or each class's probability."""
+        """From the trees' sums, the predicted number or a column of probabilities for each class."""
 
     @cached_property
     def sums(self) -> TreeSums:
@@ -159,10 +164,9 @@ class Adding(Combination):
         return self._for_each_batch(partial(_as_struct, names), pl.Struct(dict.fromkeys(names, pl.Float64)))
 
     def _for_each_batch(self, finish: Callable[[Scores], pl.Series], dtype: pl.DataType) -> pl.Expr:
-        _ = (
-            self.sums,
-            self.routes.walk,
-        )  # They are made now, or each thread that gets a batch might make them.
+        """An expression in which `finish` makes one column from each batch's `answers`."""
+        # These cached properties are made now, or else each thread that gets a batch might make its own.
+        _ = self.sums, self.routes.walk
         return for_each_batch(self.tested_features, partial(self._of_batch, finish), dtype)
 
     def _of_batch(self, finish: Callable[[Scores], pl.Series], rows: pl.DataFrame) -> pl.Series:
@@ -170,8 +174,8 @@ class Adding(Combination):
         return chained(finish(self.answers(self.sums.of(some))) for some in slices)
 
 
-class Mean(Adding):
-    """A forest."""
+class Mean(Additive):
+    """A forest, which gives the mean of its trees' answers."""
 
     name = "mean"
 
@@ -181,7 +185,8 @@ class Mean(Adding):
         return f"It gives the mean of the trees' {answers}."
 
     def answers(self, sums: Scores) -> Scores:
-        count = repeated(len(self.tables), len(sums[0]), pl.Float64)  # A scalar divisor would round.
+        # The divisor is a column, since polars would multiply by a scalar's reciprocal, which is less exact.
+        count = repeated(len(self.tables), len(sums[0]), pl.Float64)
         return [each / count for each in sums]
 
     def summands(self, class_id: int | None) -> Summands:
@@ -190,7 +195,7 @@ class Mean(Adding):
         )
 
 
-class Sum(Adding):
+class Sum(Additive):
     """Gradient boosting. It predicts a *score*, which is its `start` plus the answers of its trees."""
 
     name = "sum"
@@ -212,9 +217,9 @@ class Sum(Adding):
         return sums
 
     def summands(self, class_id: int | None) -> Summands:
-        """The score, and not the answer that is made from it.
+        """The raw score, since the answer that is made from it may be no sum.
 
-        That of the first of two classes is minus the log odds.
+        Two classes share one score, the log odds of the second. The first class's score is its negative.
         """
         n_scores = len(self.start)
         score, sign = (class_id or 0) % n_scores, -1 if class_id == 0 and n_scores == 1 else 1
@@ -234,7 +239,7 @@ class ExpOfSum(Sum):
 class Softmax(Sum):
     """Gradient boosting with a score for each class, to which the trees add in turn.
 
-    Two classes share one.
+    With two classes there is only one score, which is the log odds of the second.
     """
 
     name = "softmax"

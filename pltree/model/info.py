@@ -30,8 +30,8 @@ class Validation:
     metric: str  # "brier" or "squared_error".
     loss: float
     standard_error: float
-    loss_of_root: float  # That of a tree of one leaf.
-    n_rows: int  # How many were held out.
+    loss_of_root: float  # The loss of a tree of one leaf, for comparison.
+    n_rows: int  # How many rows were held out.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Traits:
     is_member: bool = False  # Whether they belong to a forest or to gradient boosting.
     is_boosted: bool = False  # Whether their answers are steps in a score, which their counts do not give.
     forgets_rows: bool = False  # Whether children lack the rows that came before their split, as in ID4.
-    weights_have_mean_1: bool = False  # Whether the rows' weights were rescaled so, as in C5.0.
-    class_weight: Mapping[str, float] | Literal["balanced"] | None = None  # By the class as text.
+    weights_have_mean_1: bool = False  # Whether row weights were rescaled to a mean of 1, as in C5.0.
+    class_weight: Mapping[str, float] | Literal["balanced"] | None = None  # Its keys are classes as text.
     category_penalty: float | None = None  # None if the learner has no such penalty.
     monotonic: Mapping[str, int] | None = None  # Each feature's direction: 1, -1, or 0 if it is free.
 
@@ -55,9 +55,8 @@ class ModelInfo:
     target_dtype: pl.DataType
     classes: pl.Series | None  # Sorted, in `label_dtype`. None for regression.
     features: tuple[Feature, ...]
-    learner: (
-        str  # The name and the options are kept for display and for `Tree.learner`. Nothing acts on them.
-    )
+    # The learner's name and options are kept for display, and to make the learner again. No answer uses them.
+    learner: str
     options: Mapping[str, Any]
     impurity: Impurity
     unmatched: Unmatched
@@ -81,7 +80,7 @@ class ModelInfo:
 
     @property
     def class_list(self) -> pl.Series:
-        """The classes, for a call that a regression must refuse."""
+        """The classes. A regression has none, and raises an error that the user can read."""
         if self.classes is None:
             raise OptionError("A regression tree has no classes or probabilities. Use predict().")
         return self.classes
@@ -101,9 +100,9 @@ class ModelInfo:
         )
 
     def class_position(self, label: object, argument: str) -> int:
-        """The class that a user's `label` is, or is the text of.
+        """The position of the class that a user's `label` names, as the class itself or as its text.
 
-        An error names the `argument` that held it.
+        `argument` is the name under which the user gave it, for the error message.
         """
         if self.classes is None:
             raise OptionError(f"{argument} names a class, and this model has none: it predicts a number.")

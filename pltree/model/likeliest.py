@@ -22,7 +22,10 @@ BLENDED_TIE = 1e-6  # C4.5 and C5.0 add up fractions of rows, and take shares th
 
 @dataclass(frozen=True)
 class Decision:
-    """The rule, for each shape in which shares come. Every method gives positions among the classes."""
+    """That rule with its settings, and a method for each shape in which shares come.
+
+    Only `of_table` heeds the `costs`. For the other methods they must be None.
+    """
 
     tie: float = ROUNDING
     favoured: int = 0
@@ -33,7 +36,7 @@ class Decision:
         return list(dict.fromkeys([self.favoured, *range(n_classes)]))
 
     def of_table(self, shares: pl.DataFrame) -> pl.Series:
-        """For each `row` in order, from the `share` of each `class_id` that the row may have.
+        """The winning `class_id` of each `row` in order, from a table of `row`, `class_id` and `share`.
 
         >>> shares = pl.DataFrame({"row": [0, 0, 1, 1], "class_id": [0, 1, 0, 1], "share": [1, 1, 2, 1]})
         >>> Decision().of_table(shares).to_list(), Decision(favoured=1).of_table(shares).to_list()
@@ -49,7 +52,7 @@ class Decision:
         return first_of_largest(runs, weights, runs.sum(weights) * self.tie)
 
     def of_columns(self, shares: Sequence[pl.Series]) -> pl.Series:
-        """From a column of shares for each class."""
+        """The position of each row's winning class, from a column of shares for each class."""
         *others, last = self.precedence(len(shares))
         least, winner = reduce(larger, shares) - self.tie, repeated(last, len(shares[0]), pl.UInt32)
         for class_id in reversed(others):
@@ -57,7 +60,7 @@ class Decision:
         return winner
 
     def with_winner(self, votes: pl.Expr, names: Mapping[int, str]) -> pl.Expr:
-        """Adds the field `winner` to a struct, in which `names` are the fields of some classes' votes."""
+        """Add the field `winner` to a struct of votes. `names` has the field of each class that may win."""
         order = sorted(names, key=lambda class_id: class_id != self.favoured)
         least = pl.max_horizontal(map(pl.field, names.values())) - self.tie
         winner = pl.coalesce(pl.when(pl.field(names[k]) >= pl.field("least")).then(k) for k in order)

@@ -23,12 +23,13 @@ def with_bounded_answers(model: NodeTable) -> NodeTable:
     """The tree with its answers clipped, if it is monotonic in any feature."""
     info, nodes = model.info, model.nodes
     wanted = info.traits.monotonic or {}
-    ways = {
+    directions = {
         each.name: wanted[each.name] for each in info.features if each.name in wanted and not each.nominal
     }
-    if not ways or nodes.height == 1 or (info.classes is not None and len(info.classes) != 2):
+    if not directions or nodes.height == 1 or (info.classes is not None and len(info.classes) != 2):
         return model
-    direction = nodes["feature"].drop_nulls().replace_strict(ways, default=0, return_dtype=pl.Int8)
+    direction = nodes["feature"].drop_nulls().replace_strict(directions, default=0, return_dtype=pl.Int8)
+    # A test whose right branch takes only the missing values puts no order on its sides.
     direction = direction.set((nodes["categories"][2::2].list.len() == 0).fill_null(False), 0)
     inner = true_positions(~nodes["is_leaf"])
     if info.classes is None:
@@ -49,7 +50,9 @@ def with_bounded_answers(model: NodeTable) -> NodeTable:
 
 
 def bounded(answers: pl.Series, inner: pl.Series, direction: pl.Series) -> pl.Series:
-    """Of a two-way tree in breadth-first order, from each `inner` node's direction: 1, -1, or 0 if free.
+    """Clip the `answers` of a two-way tree in breadth-first order, a depth at a time.
+
+    `direction` has 1 for each `inner` node whose answers must rise, -1 if they must fall, and otherwise 0.
 
     >>> answers, inner = pl.Series([5.0, 4, 6, 1, 7]), pl.Series([0, 1], dtype=pl.UInt32)
     >>> bounded(answers, inner, pl.Series([1, 0])).to_list()
@@ -63,7 +66,7 @@ def bounded(answers: pl.Series, inner: pl.Series, direction: pl.Series) -> pl.Se
         first_node, lower, upper = first_node + len(lower), lower[parent], upper[parent]
         own = _clipped(answers.slice(first_node, 2 * count), lower, upper)
         middle = _clipped(pairs.spread(own[::2] / 2 + own[1::2] / 2), lower, upper)
-        # Above 0 for the child that must answer more.
+        # `side` is above 0 for the child whose answer must be the larger, and below 0 for its sibling.
         side = pairs.spread(direction.slice(first_test, count)) * (pairs.ranks.cast(pl.Int8) * 2 - 1)
         lower, upper = middle.zip_with(side > 0, lower), middle.zip_with(side < 0, upper)
         found.append(_clipped(own, lower, upper))

@@ -22,21 +22,21 @@ from pltree.model.planning import batch_step, with_dtypes, zero_for_each_row
 from pltree.model.routing import native
 from pltree.model.routing.blend import Blend, OfShares, with_changes
 from pltree.model.routing.flat import fractions_of
-from pltree.model.routing.native import is_worth_hashing
 from pltree.model.shares import answering_nodes, long_shares, proba_of_counts, spread_classes
 from pltree.runtime.kernels import frame_of, joined, positions, scattered, true_positions
 
-SPLIT_COLUMNS = ("feature", "threshold", "gain")  # These describe a node's own split, and are null at a leaf.
-BRANCH_COLUMNS = (
-    "lower",
-    "upper",
-    "categories",
-    "takes_missing",
-)  # These describe the branch that leads to it.
+# The columns that describe a node's own split. They are null at a leaf.
+SPLIT_COLUMNS = ("feature", "threshold", "gain")
+# The columns that describe the branch that leads to a node. They are null at the root.
+BRANCH_COLUMNS = ("lower", "upper", "categories", "takes_missing")
 
 
 def node_schema(info: ModelInfo) -> pl.Schema:
-    """A node's *answer* is `prediction` and `proba`. Its `class_counts` and `mean` tell only of its rows."""
+    """The columns of a node table.
+
+    A node's *answer* is its `prediction` and `proba`, which may be shrunk, smoothed or bounded. Its
+    `class_counts` and `mean` always describe its own rows.
+    """
     label = pl.Float64() if info.classes is None else info.classes.dtype
     return pl.Schema(
         {
@@ -96,7 +96,7 @@ class NodeTable(Model):
         return self.nodes, {"kind": "tree"}
 
     def checked_node(self, node: Any) -> int:
-        """A node's id, as a user gave it."""
+        """The node id that a user gave, as an int. Anything that is no node of this tree is refused."""
         if not (is_whole(node) and 0 <= node <= self.nodes.height - 1):
             raise OptionError(
                 f"This tree has no node {node!r}: its node ids run from 0 to {self.nodes.height - 1}."
@@ -130,17 +130,15 @@ class NodeTable(Model):
 
     @property
     def blends(self) -> bool:
-        """Whether it divides the rows that no branch takes. If not, a row's end decides its whole answer."""
+        """Whether the tree divides rows that no branch takes. If not, a row's last node gives its answer."""
         return self.info.unmatched == "blend"
 
     @cached_property
     def blend(self) -> Blend:
-        """Only for a tree that `blends`."""
+        """How divided rows are answered. It is only for a tree that `blends`."""
         nodes, info = self.nodes, self.info
-        fractions, decision = (
-            fractions_of(nodes["parent_id"], nodes["weight"]),
-            Decision(info.tie, 0, info.costs),
-        )
+        fractions = fractions_of(nodes["parent_id"], nodes["weight"])
+        decision = Decision(info.tie, costs=info.costs)
         if not info.is_smoothed:
             return Blend(fractions, self.class_shares(), len(info.class_list), decision)
         shares = long_shares(proba_of_counts(nodes), info)
@@ -155,17 +153,17 @@ class NodeTable(Model):
         prior = root.select("class_id", root="share")
         return Blend(fractions, shares, len(info.class_list), decision, prior, nodes["weight"][0])
 
-    # Rows at hand
+    # Walking a frame that is in memory
 
     def ends(self, rows: pl.DataFrame) -> pl.Series:
-        """`leaf_id` by the walk, for a frame that begins with the `tested_features`."""
+        """The node at which each row ends, as in `leaf_id`. `rows` must begin with the `tested_features`."""
         found = (
             end for some in self.routes.in_slices(rows) for _, end in self.routes.ends(some, [self.depth])
         )
         return joined(found)
 
     def visits(self, rows: pl.DataFrame, node: pl.Series) -> Iterator[pl.DataFrame]:
-        """The `Walk.visits` of such rows in a tree that `blends`, each from its `node` on."""
+        """`Walk.visits` from each row's `node` on, in a tree that `blends`. `rows` is as for `ends`."""
         codes = self.routes.coded(rows, len(node))
         return self.routes.walk.visits(codes, positions(len(node)), node, self.blend.fractions)
 
@@ -194,7 +192,7 @@ class NodeTable(Model):
         names, shares = self.info.class_names, self.class_shares()
 
         def at_node(node: pl.Expr) -> pl.Expr:
-            if not is_worth_hashing(len(self.nodes) * len(names), len(shares)):
+            if not native.is_worth_hashing(len(self.nodes) * len(names), len(shares)):
                 return look_up(spread_classes(shares, "node", len(self.nodes), names), node)
             by_class = shares.partition_by("class_id", as_dict=True)
             listed = (by_class.get((k,), shares.clear()) for k in range(len(names)))
@@ -210,7 +208,7 @@ class NodeTable(Model):
         return self._answer(at_node, of_shares)
 
     def vote(self) -> pl.Expr:
-        """What the tree casts as a member of an ensemble: its `class_id`, whose probability is the `vote`."""
+        """The tree's vote in an ensemble: its `class_id`, and that class's probability as `vote`."""
 
         def of_shares(shares: pl.DataFrame) -> pl.Series:
             class_id = self.blend.decision.of_table(shares)
@@ -222,7 +220,10 @@ class NodeTable(Model):
         return self._answer(partial(look_up, by_node), of_shares)
 
     def _answer(self, at_node: Callable[[pl.Expr], pl.Expr], of_shares: OfShares | None = None) -> pl.Expr:
-        """`at_node` of the node at which each row ends, or `of_shares` if the tree divides the row there."""
+        """An expression for each row's answer, which `at_node` makes from the node where the row ends.
+
+        If the tree divides the row at that node, `of_shares` makes the answer from its blended shares.
+        """
         features = self.tested_features
 
         def build(dtypes: Dtypes) -> pl.Expr:
@@ -240,10 +241,9 @@ class NodeTable(Model):
         return with_dtypes(features, build)
 
     def _with_divided_rows(self, answer: pl.Expr, of_shares: OfShares, rows: pl.DataFrame) -> pl.Series:
-        answers, divided = (
-            rows.select(answer).to_series(),
-            true_positions(~self.nodes["is_leaf"][rows["node"]]),
-        )
+        """`answer` for a batch of rows with their `node`, but `of_shares` for those at an inner node."""
+        answers = rows.select(answer).to_series()
+        divided = true_positions(~self.nodes["is_leaf"][rows["node"]])
         if divided.is_empty():
             return answers
         rows = rows[divided]
@@ -253,6 +253,6 @@ class NodeTable(Model):
 
 
 def _share_of(class_id: pl.Series, shares: pl.DataFrame) -> pl.Series:
-    """For each `row` of a long table of shares, the share of one class."""
+    """For each `row` of a long table of shares, its share of the class that `class_id` has for that row."""
     own = shares.filter(shares["class_id"] == class_id[shares["row"]])
     return scattered(len(class_id), own["row"], own["share"], 0.0)

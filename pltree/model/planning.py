@@ -47,13 +47,13 @@ def batch_step(
     answer: Callable[[pl.DataFrame], pl.Series],
     dtype: pl.DataType,
 ) -> pl.Expr:
-    """The step of `for_each_batch`, whose batches have a last column `node`."""
+    """One elementwise step that calls `answer` for each batch: the features in order, and then `node`."""
     rows = struct_of({f"x{j}": column(feature.name) for j, feature in enumerate(features)} | {"node": node})
     return rows.map_batches(lambda batch: answer(batch.struct.unnest()), dtype, is_elementwise=True)
 
 
 class _BuiltOnce:
-    """polars asks for an expression several times while it plans one query, so each answer is kept."""
+    """Calls `build` once for each schema, since polars asks several times while it plans one query."""
 
     def __init__(self, features: Sequence[Feature], build: Callable[[Dtypes], pl.Expr]) -> None:
         self._features, self._build = features, build
@@ -81,7 +81,7 @@ class _BuiltOnce:
         )
 
     def __reduce__(self) -> tuple[type["_BuiltOnce"], tuple[object, ...]]:
-        """What has been built is left behind, since it can be larger than the model."""
+        """A pickle leaves out the built expressions, since they can be larger than the model."""
         return _BuiltOnce, (self._features, self._build)
 
 

@@ -28,7 +28,7 @@ CONDITION = pl.Struct(
     {"feature": pl.String, "lower": pl.String, "upper": pl.String, "categories": pl.List(pl.String)}
 )
 
-_LISTED_AT_ONCE = 16
+_LISTED_AT_ONCE = 16  # How many rules' ids `fired` gathers into a list before it drops the nulls.
 
 
 def rule_schema(info: ModelInfo) -> pl.Schema:
@@ -71,9 +71,9 @@ class RuleTable(Model):
 
     @cached_property
     def test_tables(self) -> list[pl.DataFrame]:
-        """Each rule as a chain of tests with one branch each.
+        """One table in which each rule is a tree: a chain of tests that have one branch each.
 
-        The rule fires for the rows that reach its leaf.
+        A rule fires for the rows that reach the leaf at the end of its chain.
         """
         nodes: list[dict[str, Any]] = []
         for rule in self.rules["conditions"].to_list():
@@ -132,7 +132,7 @@ class RuleTable(Model):
         return self._from_fired(listed)
 
     def _from_fired(self, answer: Callable[[Sequence[pl.Expr], pl.Expr], pl.Expr]) -> pl.Expr:
-        """`answer` is given whether each rule fires, and a column of zeros.
+        """The expression that `answer` makes from whether each rule fires, and from a column of zeros.
 
         Each step is a struct, so that polars reads each feature once and tries each rule once.
         """
@@ -154,7 +154,7 @@ class RuleTable(Model):
 
 
 def _firing(routes: Routes, found: list[pl.DataType]) -> tuple[dict[str, pl.Expr], list[pl.Expr]]:
-    """What to read of the user's columns, and over those fields, whether each chain of tests is passed."""
+    """The fields to read from the user's columns, and whether each rule fires, in terms of those fields."""
     inputs = {}
     for j, coding in enumerate(routes.codings):
         read = as_numbers if is_ordered(coding.feature) else coding.expression

@@ -32,7 +32,10 @@ def long_shares(by_node: pl.Series, info: ModelInfo) -> pl.DataFrame:
 
 
 def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[str]) -> pl.Series:
-    """Long `shares` as a struct with a field for each class, and zero where nothing is listed."""
+    """Long `shares` as `length` structs with a field for each class, and zero where nothing is listed.
+
+    `index` names the column of `shares` that says to which struct each share belongs.
+    """
     place = shares["class_id"].cast(pl.Int64) * length + shares[index]
     flat = pl.zeros(length * len(names), eager=True).scatter(place, shares["share"])
     return pl.DataFrame({name: flat.slice(k * length, length) for k, name in enumerate(names)}).to_struct()

@@ -19,7 +19,10 @@ MOST_PROBABILITIES = 50_000_000
 
 
 def with_shrunk_answers(tree: NodeTable) -> NodeTable:
-    """By the tree's `strength`. The answers come from the counts, so an earlier shrinkage leaves no trace."""
+    """The tree with its answers shrunk by `info.strength`, and its classes chosen by any `info.costs`.
+
+    The answers come from the counts, so an earlier shrinkage leaves no trace.
+    """
     nodes, info, classes = tree.nodes, tree.info, tree.info.classes
     if classes is None:
         return tree.with_columns(prediction=_shrunk(nodes, nodes["mean"], 1, info.strength))
@@ -37,7 +40,7 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
 
 
 def _shrunk(nodes: pl.DataFrame, means: pl.Series, width: int, strength: float) -> pl.Series:
-    """`means` has `width` numbers for each node, one node after another."""
+    """Shrink `means`, which has `width` numbers for each node, one node after another."""
     place = pl.int_range(len(means), eager=True)
     node, own_rows = place // width, nodes["n_rows"].cast(pl.Float64)
     trust = (own_rows / (own_rows + float(strength))).fill_nan(1.0)

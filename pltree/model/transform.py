@@ -24,9 +24,8 @@ def transform(model: Model, frame: Any) -> Any:
         )
     if isinstance(frame, pl.LazyFrame):
         return frame.with_columns(model.predict().alias("prediction"))
-    predicted = rows.select(
-        model.predict().alias("prediction")
-    ).collect()  # The streaming engine keeps its columns in cache.
+    # An eager frame is predicted lazily too, since the streaming engine's batches fit the processor's cache.
+    predicted = rows.select(model.predict().alias("prediction")).collect()
     if isinstance(frame, pl.DataFrame):
         return frame.with_columns(predicted)
     return frame.assign(prediction=predicted.to_series().to_pandas().array)

@@ -14,43 +14,50 @@ from pltree.runtime.kernels import joined, repeated
 from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 
-Scores = list[pl.Series]  # A column for each class, or the one that a number or two boosted classes need.
+# A column for each class. Regression, and the boosting of two classes, have a single column.
+Scores = list[pl.Series]
 
 _SCORES_AT_ONCE = 2**22
 
 
 class TreeSums:
+    """The answers at the leaves of all the trees, laid out by the node numbers of `routes`."""
+
     def __init__(self, trees: Sequence[NodeTable], routes: Routes, start: Sequence[float]) -> None:
         """With several scores in `start`, the trees add to them in turn."""
         self.routes, self._start, self._depths = routes, start or [0.0], [tree.depth for tree in trees]
+        # For trees of classes: each node's run of `_answers`, and the class of each of those answers.
         self._classes: tuple[Runs, pl.Series] | None = None
         if trees[0].info.classes is None:
-            self._width = len(self._start)
+            self._n_scores = len(self._start)
             self._answers = joined(tree.nodes["prediction"] for tree in trees)
             return
         # A leaf lists only the classes that it holds, which in a deep tree is one of perhaps thousands.
         sizes = joined(tree.nodes["proba"].list.len().set(~tree.nodes["is_leaf"], 0) for tree in trees)
         shares = (long_shares(tree.nodes["proba"].filter(tree.nodes["is_leaf"]), tree.info) for tree in trees)
         class_id, self._answers = pl.concat((each.drop("node") for each in shares), rechunk=True)
-        self._width, self._classes = len(trees[0].info.class_list), (Runs.of_sizes(sizes), class_id)
+        self._n_scores, self._classes = len(trees[0].info.class_list), (Runs.of_sizes(sizes), class_id)
 
     @property
     def rows_at_once(self) -> int:
-        return min(self.routes.rows_at_once, max(1, _SCORES_AT_ONCE // self._width))
+        return min(self.routes.rows_at_once, max(1, _SCORES_AT_ONCE // self._n_scores))
 
     def of(self, rows: Matrix, chosen: Callable[[int], pl.Series] | None = None) -> Scores:
-        """The sums over all the trees, or for each row over the trees that have `chosen` it."""
+        """Each row's sums over all the trees.
+
+        With `chosen`, a tree adds only to the rows whose positions `chosen` gives for that tree's number.
+        """
         height, ends = rows.height, self.routes.ends(rows, self._depths, chosen)
         if self._classes is None and chosen is None:
             sums = [repeated(start, height, pl.Float64) for start in self._start]
             for tree, (_, leaf) in enumerate(ends):
-                sums[tree % self._width] += self._answers[leaf]
+                sums[tree % self._n_scores] += self._answers[leaf]
             return sums
-        stacked = repeated(0.0, height * self._width, pl.Float64)
+        stacked = repeated(0.0, height * self._n_scores, pl.Float64)
         for at, entry in ends:
             if self._classes is not None:
                 listed = self._classes[0].select(entry)
                 entry = listed.positions
                 at = self._classes[1][entry] * height + listed.runs.spread(at)
             stacked.scatter(at, stacked[at] + self._answers[entry])
-        return [stacked.slice(k * height, height) for k in range(self._width)]
+        return [stacked.slice(k * height, height) for k in range(self._n_scores)]

@@ -3,7 +3,7 @@
 files.py        saving and loading
 metadata.py     `ModelInfo` as JSON
 migration.py    from what an earlier version wrote to what this one writes
-checks.py       all that is assumed of a model, which is checked when one comes from a file
-tree_checks.py  the same for the columns of a node table
-agreement.py    that its derived columns agree with the others
+tree_checks.py  checks all that is assumed of a node table that comes from a file
+checks.py       does the same for a rule set or an ensemble
+agreement.py    checks that a node table's derived columns agree with the others
 """

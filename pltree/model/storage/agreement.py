@@ -19,6 +19,8 @@ _node, _lower, _categories = pl.col("node_id"), pl.col("lower"), pl.col("categor
 
 
 def check_derived(trees: Sequence[NodeTable]) -> None:
+    """Raise ValueError with the first column that disagrees with those from which it follows."""
+
     def check(joint: NodeTable, some: Sequence[NodeTable]) -> None:
         of_answers = {} if joint.info.traits.is_boosted else _laws_of_answers(joint, some)
         require_of_each(joint.nodes, _laws_of_splits(joint) | of_answers)
@@ -49,10 +51,10 @@ def _conditions_agree(model: NodeTable) -> pl.Series:
         return agrees
     # Some files list the labels of an ordered Enum, and `start=` keeps the cuts of integers unrounded.
     agrees |= found.eq_missing(conditions_of(tested, branches, replace(model.info, features=())))
-    return agrees | _gist(found).eq_missing(_gist(expected))
+    return agrees | _normalised(found).eq_missing(_normalised(expected))
 
 
-def _gist(conditions: pl.Series) -> pl.Series:
+def _normalised(conditions: pl.Series) -> pl.Series:
     """The conditions without quotes, which vary, and with times in UTC, as a zone's rules can change."""
     times = conditions.str.extract_all(_ZONED_TIME).list.eval(
         pl.element().str.to_datetime("%F %T%.f%:z", time_unit="us", strict=False).cast(pl.String)

@@ -72,7 +72,10 @@ def check_ensemble(model: Combination) -> None:
 
 
 def _is_two_way(member: object) -> bool:
-    """With the children of test i at 2i + 1 and 2i + 2, and an interval on the left of each cut."""
+    """Whether a member is a tree as a forest or boosting makes it.
+
+    The children of inner node number i are nodes 2i + 1 and 2i + 2, and a cut's left branch is an interval.
+    """
     if not isinstance(member, NodeTable) or member.info.unmatched != "follow_missing":
         return False
     nodes, ordered = member.nodes, [feature.name for feature in member.info.features if is_ordered(feature)]

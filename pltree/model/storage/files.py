@@ -33,14 +33,19 @@ METADATA_KEY, STATE_KEY = b"pltree", b"pltree_state"
 # Parquet can claim billions of values in a few bytes. Real trees stay far below these ratios.
 NODES_PER_BYTE, VALUES_PER_BYTE = 8, 10_000
 
-_TELLING_BYTES = 64
-_IF_DATA = "If it holds data, fit a model to it, and give the file that save() or pltree fit --output writes."
-_OF_A_LIBRARY = "is a model of {0}, which pltree cannot read. Open it in {0}, or fit pltree.GradientBoosting."
-_OTHER_FORMATS = {  # How each begins.
+_SIGNATURE_BYTES = 64  # How much of a file is read in order to tell its format.
+_ADVICE_FOR_DATA = (
+    "If it holds data, fit a model to it, and give the file that save() or pltree fit --output writes."
+)
+_ADVICE_FOR_LIBRARY = (
+    "is a model of {0}, which pltree cannot read. Open it in {0}, or fit pltree.GradientBoosting."
+)
+# A pattern for the first bytes of each format that is mistaken for a model, and what to say of such a file.
+_OTHER_FORMATS = {
     rb"\Z": "is empty. Save the model again.",
-    rb'tree\r?\nversion=|\{\s*"name":\s*"tree"': _OF_A_LIBRARY.format("LightGBM"),
-    rb"\{.{0,16}(learner|Config)|binf": _OF_A_LIBRARY.format("XGBoost"),
-    rb"CBM1": _OF_A_LIBRARY.format("CatBoost"),
+    rb'tree\r?\nversion=|\{\s*"name":\s*"tree"': _ADVICE_FOR_LIBRARY.format("LightGBM"),
+    rb"\{.{0,16}(learner|Config)|binf": _ADVICE_FOR_LIBRARY.format("XGBoost"),
+    rb"CBM1": _ADVICE_FOR_LIBRARY.format("CatBoost"),
     rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": (
         "is an ONNX model, which pltree cannot read. Run it in onnxruntime, or give a file from save()."
     ),
@@ -74,7 +79,7 @@ def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -
         raise ModelFileError(f"Cannot open {name}: {error.strerror or error}") from error
     try:
         with stream:
-            _refuse_other_formats(stream.read(_TELLING_BYTES), name)
+            _refuse_other_formats(stream.read(_SIGNATURE_BYTES), name)
             size = stream.seek(0, os.SEEK_END)
             return _read(pq.ParquetFile(stream, page_checksum_verification=True), size, name)
     except ModelFileError:
@@ -93,11 +98,12 @@ def _refuse_other_formats(head: bytes, name: str) -> None:
     if head.startswith(b"PAR1"):
         return
     found = (advice for mark, advice in _OTHER_FORMATS.items() if re.match(mark, head, re.DOTALL))
-    advice = next(found, f"is not a model of pltree, which would be a Parquet file. {_IF_DATA}")
+    advice = next(found, f"is not a model of pltree, which would be a Parquet file. {_ADVICE_FOR_DATA}")
     raise ModelFileError(f"{name} {advice}")
 
 
 def _without_metadata(parquet: pq.ParquetFile) -> str:
+    """What to say of a Parquet file that lacks a model's metadata."""
     if STATE_KEY in (parquet.metadata.metadata or {}):
         return "holds the state of a growing ID4 or ID5R. Open it with pltree.resume, and take its tree."
     if {"node_id", "rule_id"} & set(parquet.schema_arrow.names):
@@ -105,7 +111,7 @@ def _without_metadata(parquet: pq.ParquetFile) -> str:
             "has a model's table, but not the metadata that save() writes with it. Give the file that "
             "save() or pltree fit --output wrote."
         )
-    return f"is a Parquet file, but not a tree. {_IF_DATA}"
+    return f"is a Parquet file, but not a tree. {_ADVICE_FOR_DATA}"
 
 
 def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
@@ -160,10 +166,8 @@ def _read_ensemble(table: pl.DataFrame, fields: dict[str, Any], info: ModelInfo)
     starts = ids.search_sorted(pl.int_range(count + 1, eager=True), "left")
     require((starts[0], starts[-1]) == (0, len(ids)), f"its {ids.name} names a member that it does not have")
     check_info(info)
-    combination, tables = (
-        COMBINATIONS[fields["combination"]],
-        [table[starts[i] : starts[i + 1]] for i in range(count)],
-    )
+    combination = COMBINATIONS[fields["combination"]]
+    tables = [table[starts[i] : starts[i + 1]] for i in range(count)]
     members = (
         _checked_trees(tables, combination.member_info(info))
         if kind == "tree"
@@ -183,7 +187,10 @@ _READERS: dict[str, Callable[[pl.DataFrame, dict[str, Any], ModelInfo], Model]] 
 
 
 def _with_forms_apart(model: Model) -> Model:
-    """The model with `has_both_forms` set, so that no member of it takes one of its labels for another."""
+    """Set `has_both_forms` on each feature for which the model lists one label in two Unicode forms.
+
+    All members then keep those labels apart, even a member that lists only one of them.
+    """
     if not (names := {name for name, labels in model.listed_labels.items() if merged_forms(labels)}):
         return model
     return model.with_info(

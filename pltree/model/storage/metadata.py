@@ -26,7 +26,7 @@ _PLAIN_TYPES = {
 
 
 def write_info(info: ModelInfo, **of_kind: object) -> str:
-    """`of_kind` is the `kind` of a model that is no tree, and what else that kind needs."""
+    """The info as JSON. `of_kind` has the fields from `Model.stored`, whose `kind` is by default a tree."""
     features = [{"name": f.name, "dtype": _write_dtype(f.dtype), "nominal": f.nominal} for f in info.features]
     return json.dumps(
         {

@@ -28,7 +28,10 @@ def migrated_fields(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrated_info(fields: dict[str, Any]) -> ModelInfo:
-    """From `migrated_fields`. Format 1 has no `class_factors`, but `class_weight` may give them by class."""
+    """The info in `migrated_fields`.
+
+    Format 1 has no `class_factors`, so they are taken from `class_weight` where that names the classes.
+    """
     info = read_info(fields)
     if (
         info.classes is None

@@ -28,10 +28,10 @@ def check_trees(*trees: NodeTable, has_answers: bool = True) -> None:
     check_info(trees[0].info)
     check_schema(trees[0].nodes, node_schema(trees[0].info))
     for tree in trees:
-        _links(tree)
+        _check_links(tree)
 
     def check(joint: NodeTable, _: Sequence[NodeTable]) -> None:
-        for each in _branches, _bounds, _counts, *[_answers] * has_answers:
+        for each in _check_branches, _check_bounds, _check_counts, *[_check_answers] * has_answers:
             each(joint)
 
     check_together(trees, check)
@@ -40,7 +40,10 @@ def check_trees(*trees: NodeTable, has_answers: bool = True) -> None:
 def check_together(
     trees: Sequence[NodeTable], check: Callable[[NodeTable, Sequence[NodeTable]], None]
 ) -> None:
-    """Check the trees as one table, since there may be thousands. Only a fault is sought tree by tree."""
+    """Run `check` on the trees joined into one table, since there may be thousands.
+
+    `check` gets that table and the trees in it. Only if it fails is it run on each tree, to name the member.
+    """
     try:
         check(end_to_end(trees, node_schema(trees[0].info).names()[2:]), trees)
     except ValueError:
@@ -58,7 +61,10 @@ def require(holds: object, fault: str) -> None:
 
 
 def require_of_each(table: pl.DataFrame, laws: dict[str, pl.Expr], item: str = "node") -> None:
-    """A law that comes out null is broken."""
+    """Raise ValueError at the first row of `table` for which a law is false or null.
+
+    `laws` maps the text of each fault to the expression that must hold. `item` is "node" or "rule".
+    """
     for holds in table.select(**{fault: law.fill_null(False) for fault, law in laws.items()}):
         if not holds.all():
             raise ValueError(f"at {item} {table[f'{item}_id'].filter(~holds)[0]}, {holds.name}")
@@ -97,7 +103,7 @@ def check_info(info: ModelInfo) -> None:
         require(_are_times(classes.to_physical().to_list(), classes.dtype), "a class is out of range")
 
 
-def _links(model: NodeTable) -> None:
+def _check_links(model: NodeTable) -> None:
     nodes, is_root = model.nodes, _node == 0
     require(len(nodes), "it has no nodes")
     require_of_each(nodes, {"node_id does not count up from 0": _node == pl.int_range(pl.len())})
@@ -125,12 +131,12 @@ def _links(model: NodeTable) -> None:
     )
 
 
-def _with_tested(model: NodeTable) -> pl.DataFrame:
+def _branches_with_feature(model: NodeTable) -> pl.DataFrame:
     return model.nodes.with_columns(tested=pl.col("feature").gather(_parent)).drop_nulls("parent_id")
 
 
-def _branches(model: NodeTable) -> None:
-    branches = _with_tested(model)
+def _check_branches(model: NodeTable) -> None:
+    branches = _branches_with_feature(model)
     names = pl.Series(
         [feature.name for feature in model.info.features if is_ordered(feature)], dtype=pl.String
     )
@@ -167,8 +173,10 @@ def _branches(model: NodeTable) -> None:
     )
 
 
-def _bounds(model: NodeTable) -> None:
-    branches = _with_tested(model).select(_node, _lower, _upper, feature="tested").drop_nulls("upper")
+def _check_bounds(model: NodeTable) -> None:
+    branches = (
+        _branches_with_feature(model).select(_node, _lower, _upper, feature="tested").drop_nulls("upper")
+    )
     check_cuts(branches.with_columns(value=_upper), model.info, "node")
     for node, lower, upper, _ in branches.drop_nulls("lower").iter_rows():
         require(Decimal(lower) <= Decimal(upper), f"at node {node}, the bounds are out of order")
@@ -191,6 +199,7 @@ def check_cuts(cuts: pl.DataFrame, info: ModelInfo, item: str) -> None:
 
 
 def _are_times(ticks: list[Decimal], dtype: pl.DataType) -> bool:
+    """Whether these physical values lie in the range that polars can show for a temporal type."""
     if dtype == pl.Time:
         return min(ticks) >= 0 and max(ticks) < _TICKS_PER_DAY["ns"]
     most = 2**63 - 1
@@ -201,7 +210,7 @@ def _are_times(ticks: list[Decimal], dtype: pl.DataType) -> bool:
     return min(ticks) >= -most - 1 and max(ticks) <= most
 
 
-def _counts(model: NodeTable) -> None:
+def _check_counts(model: NodeTable) -> None:
     weight, counts, classes = pl.col("weight"), pl.col("class_counts"), model.info.classes
     require_of_each(
         model.nodes,
@@ -229,10 +238,10 @@ def _counts(model: NodeTable) -> None:
             & ((counts.list.len() == 0) == (weight == 0)),
         },
     )
-    _by_class(model, "class_counts", "weight")
+    _check_class_lists(model, "class_counts", "weight")
 
 
-def _answers(model: NodeTable) -> None:
+def _check_answers(model: NodeTable) -> None:
     mean, proba = pl.col("mean"), pl.col("proba")
     if model.info.classes is None:
         require_of_each(
@@ -244,10 +253,10 @@ def _answers(model: NodeTable) -> None:
         model.nodes,
         {"proba does not add up to 1": total.is_close(1, rel_tol=1e-6), "mean is set": mean.is_null()},
     )
-    _by_class(model, "proba", "probability")
+    _check_class_lists(model, "proba", "probability")
 
 
-def _by_class(model: NodeTable, column: str, amount: str) -> None:
+def _check_class_lists(model: NodeTable, column: str, amount: str) -> None:
     assert model.info.classes is not None
     label = pl.col("label")
     require_of_each(
