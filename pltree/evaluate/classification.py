@@ -8,7 +8,6 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import cast
 
 import polars as pl
 
@@ -29,7 +28,7 @@ PROBABILITIES = pl.Schema(
     {
         "class_id": pl.Int64(),
         "probability": pl.Float64(),
-        "own": pl.Float64(),  # The weight of those that are of that class.
+        "own": pl.Float64(),  # The weight of those data rows that are of that class.
         "others": pl.Float64(),  # The weight of the rest.
     }
 )
@@ -64,16 +63,18 @@ class ClassificationScores:
 def classification_scores(
     model: Model, batches: Iterable[Batch], positive: int | None
 ) -> ClassificationScores:
-    n_classes, is_by_node = len(model.info.class_list), isinstance(model, NodeTable) and not model.blends
-    pairs, losses, histogram = (
-        _count_nodes(cast(NodeTable, model), batches) if is_by_node else _count_rows(model, batches)
-    )
+    n_classes = len(model.info.class_list)
+    if isinstance(model, NodeTable) and not model.blends:
+        pairs, losses, histogram = _count_nodes(model, batches)
+    else:
+        pairs, losses, histogram = _count_rows(model, batches)
     confusion = pairs.select(_actual, _predicted, "n_rows", _weight).sort(
         _actual, _predicted, nulls_last=True
     )
     weight = float(confusion["weight"].sum())
     ranking = ranking_scores(histogram, weight)
-    if confusion["actual"].n_unique() == 1:  # Any weight left for the others is an error of rounding.
+    # With one class in the data there is nothing to rank, though rounding may leave weight for other classes.
+    if confusion["actual"].n_unique() == 1:
         ranking = ranking.clear()
 
     # A class that training lacked has a probability of 0 in every row.
@@ -123,11 +124,8 @@ def _count_rows(model: Model, batches: Iterable[Batch]) -> tuple[pl.DataFrame, p
     """The three tables for any other model, from each row's own probabilities."""
     classes = model.info.class_list
     at_once = max(1, PREDICTED_AT_ONCE // len(classes) // pl.thread_pool_size())
-    pairs, losses, histogram = (
-        Totals.by("actual", "predicted"),
-        Totals.by("class_id"),
-        Histogram(len(classes)),
-    )
+    pairs, losses = Totals.by("actual", "predicted"), Totals.by("class_id")
+    histogram = Histogram(len(classes))
 
     def classified(batch: Batch) -> tuple[pl.DataFrame, list[pl.Series]]:
         class_id, proba = model.classify(batch.rows)

@@ -27,11 +27,13 @@ def explain(model: NodeTable) -> pl.Expr:
 
 
 def _with_stops(paths: pl.Series, stops: pl.Series) -> pl.Series:
+    """Each path, followed by the reason for stopping if it ends at an inner node."""
     both = pl.DataFrame({"path": paths, "stop": stops})
     return both.select(pl.concat_str("path", "stop", separator=ARROW, ignore_nulls=True)).to_series()
 
 
 def _paths_to(model: NodeTable, ends: pl.Series) -> pl.Series:
+    """The conditions from the root to each of the nodes in `ends`."""
     parents, conditions = model.nodes["parent_id"].to_list(), model.nodes["condition"].to_list()
 
     def path(node: int) -> str | None:

@@ -25,7 +25,7 @@ def feature_importance(info: ModelInfo, work: pl.LazyFrame) -> pl.DataFrame:
     """
     names = pl.LazyFrame({"feature": [f.name for f in info.features]}, schema={"feature": pl.String})
     return (
-        names.join(_totals(work), on="feature", how="left", maintain_order="left")
+        names.join(_shares_by_feature(work), on="feature", how="left", maintain_order="left")
         .fill_null(0)
         .sort(_importance.round_sig_figs(10), descending=True, maintain_order=True)
         .collect()
@@ -34,7 +34,7 @@ def feature_importance(info: ModelInfo, work: pl.LazyFrame) -> pl.DataFrame:
 
 def work_of_members(members: Iterable[pl.LazyFrame]) -> pl.LazyFrame:
     """Scale each member's work to a total of 1, so that all members count equally."""
-    return pl.concat(_totals(work).collect(engine="in-memory") for work in members).lazy()
+    return pl.concat(_shares_by_feature(work).collect(engine="in-memory") for work in members).lazy()
 
 
 def work_of_rules(model: RuleTable) -> pl.LazyFrame:
@@ -42,7 +42,7 @@ def work_of_rules(model: RuleTable) -> pl.LazyFrame:
     return listed.with_columns(importance="cover", n_splits=1).lazy()
 
 
-def _totals(work: pl.LazyFrame) -> pl.LazyFrame:
+def _shares_by_feature(work: pl.LazyFrame) -> pl.LazyFrame:
     by_feature = work.group_by("feature").agg(pl.sum("importance", "n_splits"))
     return by_feature.with_columns(_as_shares, pl.col("n_splits").cast(pl.Int64))
 
@@ -51,12 +51,12 @@ def work_of_tree(tree: NodeTable) -> pl.LazyFrame:
     share = _weight / _weight.first()
     if tree.info.unmatched == "stop" and tree.info.classes is not None:
         # A split removes nothing from the rows that stop at its node, or that ID4 saw before it was made.
-        return _splits(tree, share * pl.col("impurity"), _cost_of_children(tree) - pl.col("children"))
+        return _work_of_splits(tree, share * pl.col("impurity"), _cost_of_children(tree) - pl.col("children"))
     if (unit := unit_of_extreme_target([tree])) is None:
-        return _splits(tree, share * pl.col("impurity"), pl.col("own") - pl.col("children"))
+        return _work_of_splits(tree, share * pl.col("impurity"), pl.col("own") - pl.col("children"))
     # A split removes the variance of its children's means about their parent's.
     mean = pl.col("mean") / unit
-    return _splits(tree, share * (mean - mean.gather("parent_id")) ** 2, pl.col("children"))
+    return _work_of_splits(tree, share * (mean - mean.gather("parent_id")) ** 2, pl.col("children"))
 
 
 def _cost_of_children(tree: NodeTable) -> pl.Expr:
@@ -73,6 +73,7 @@ def _cost_of_children(tree: NodeTable) -> pl.Expr:
 
 
 def work_of_boosting(trees: Sequence[NodeTable]) -> pl.LazyFrame:
+    """Each split's gain, weighted by its tree's total weight, since a gain is per unit of that weight."""
     heaviest = max(tree.nodes["weight"][0] for tree in trees)
     if (unit := unit_of_extreme_target(trees)) is None:
         splits = pl.concat(
@@ -82,12 +83,13 @@ def work_of_boosting(trees: Sequence[NodeTable]) -> pl.LazyFrame:
             for tree in trees
         )
         return splits.lazy().drop_nulls("feature").with_columns(n_splits=1)
-    # The loss that a node's step removes goes as that step times its gradient, which is mean * weight.
+    # The gains do not fit in a float, so they are worked out again in that unit. The loss that a node's step
+    # removes is proportional to the step times the node's gradient, which is mean * weight.
     removed = (pl.col("mean") / unit) * (pl.col("prediction") / unit) * (_weight / heaviest)
-    return pl.concat(_splits(tree, removed, pl.col("children") - pl.col("own")) for tree in trees)
+    return pl.concat(_work_of_splits(tree, removed, pl.col("children") - pl.col("own")) for tree in trees)
 
 
-def _splits(tree: NodeTable, amount: pl.Expr, importance: pl.Expr) -> pl.LazyFrame:
+def _work_of_splits(tree: NodeTable, amount: pl.Expr, importance: pl.Expr) -> pl.LazyFrame:
     """Give the work of each split. `importance` reads a node's `own` amount and the sum of its `children`."""
     nodes = tree.nodes.select("node_id", "parent_id", "feature", own=amount).lazy()
     children = nodes.group_by(node_id="parent_id").agg(children=pl.col("own").sum())

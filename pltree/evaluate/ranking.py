@@ -14,7 +14,7 @@ from pltree.runtime.kernels import stable_order
 from pltree.runtime.runs import Runs
 from pltree.runtime.totals import Totals
 
-# The most bins in a histogram: the first in all, or the second for each class if that is more.
+# A histogram has at most MOST_BINS bins in all, or BINS_FOR_EACH_CLASS for each class if that is more.
 MOST_BINS, BINS_FOR_EACH_CLASS = 2**19, 2**9
 
 _HALF = 0x3FE0_0000_0000_0000  # The bits of 0.5.
@@ -46,7 +46,7 @@ class Histogram(Totals):
     def __init__(self, n_classes: int) -> None:
         super().__init__(_pooled)
         self._n_classes, self._most_each = n_classes, max(MOST_BINS // n_classes, BINS_FOR_EACH_CLASS)
-        self._steps: pl.Series | None = None  # Of each class's grid.
+        self._steps: pl.Series | None = None  # The step of each class's grid, once any has been coarsened.
 
     def add(self, part: pl.DataFrame) -> None:
         super().add(self._rounded(part))
@@ -85,9 +85,9 @@ def _pooled(bins: pl.DataFrame) -> pl.DataFrame:
 
 
 def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:
-    """The `auc` and `ks` of each `class_id` that has rows, from rows of this `weight` in all.
+    """The `auc` and `ks` of each `class_id` that has rows. `weight` is the total weight of all the rows.
 
-    `histogram` has every own row. Those of the others that it lacks have a probability of 0.
+    `histogram` counts all of a class's own rows. The other rows that it leaves out have a probability of 0.
     """
     unlisted = (weight - _own.sum() - _others.sum()).clip(lower_bound=0)
     at_zero = histogram.group_by(_class_id).agg(ordinal=pl.lit(0, pl.Int64), own=pl.lit(0.0), others=unlisted)

@@ -44,7 +44,10 @@ def regression_scores(model: Model, batches: Iterable[Batch]) -> RegressionScore
 
 
 def _pooled(parts: pl.DataFrame) -> pl.DataFrame:
-    """Pool the scores of rows or of batches. No square is kept, so none overflows or underflows."""
+    """Pool the scores of rows or of batches into one row.
+
+    Values are divided by the largest before they are squared, so that no square overflows or underflows.
+    """
     share, mean = _weight / _weight.sum(), pooled_moments()["mean"]
 
     def root_mean_square(values: pl.Expr) -> pl.Expr:

@@ -16,7 +16,7 @@ from pltree.model.transform import rows_of
 from pltree.runtime.kernels import chained, joined, repeated
 from pltree.runtime.runs import batches
 
-NODES_AT_ONCE = 2**15  # Small trees are taken together, so that one row does not need calls for each.
+NODES_AT_ONCE = 2**15  # Small trees are grouped up to this size, so that a few calls serve them all.
 PAIRS_AT_ONCE = 2**17  # More pairs of a row and a branch would not stay in the processor's cache.
 ROWS_AT_ONCE = 2**13
 
@@ -24,21 +24,21 @@ ROWS_AT_ONCE = 2**13
 def contributions(model: Model, frame: Any, label: object) -> Any:
     if model.members[0].kind != NodeTable.kind:
         raise OptionError("Contributions follow the paths of trees. For a rule set, use fired() and rules().")
-    game, features = model.summands(_class_to_explain(model, label)), model.tested_features
+    summands, features = model.summands(_class_to_explain(model, label)), model.tested_features
     rows, _ = rows_of(frame, features, "contributions")
     names = [feature.name for feature in model.info.features]
-    groups = batches(pl.Series([len(tree.nodes) for tree in game.trees]), NODES_AT_ONCE)
-    paths = [paths_of(game.trees[group], game.amounts[group], features) for group in groups]
+    groups = batches(pl.Series([len(tree.nodes) for tree in summands.trees]), NODES_AT_ONCE)
+    paths = [paths_of(summands.trees[group], summands.amounts[group], features) for group in groups]
     dtype = pl.Struct({str(j): pl.Float64 for j in range(len(names))})
     step = for_each_batch(
         features, partial(_of_batch, [each for each in paths if each.by_length], len(names)), dtype
     )
 
     values = [pl.col("values").struct[j].alias(name) for j, name in enumerate(names)]
-    if game.actual is None:
-        rows, bias = rows.select(values=step), pl.lit(game.start + sum(each.expected for each in paths))
+    if summands.actual is None:
+        rows, bias = rows.select(values=step), pl.lit(summands.start + sum(each.expected for each in paths))
     else:
-        rows = rows.select(values=step, actual=game.actual)
+        rows = rows.select(values=step, actual=summands.actual)
         bias = pl.col("actual") - pl.sum_horizontal(values)
     name_of_bias = next(name for n in range(len(names) + 1) if (name := "bias" + "_" * n) not in names)
     plan = rows.select(*values, bias.alias(name_of_bias))
@@ -48,6 +48,7 @@ def contributions(model: Model, frame: Any, label: object) -> Any:
 
 
 def _class_to_explain(model: Model, label: object) -> int | None:
+    """The position of the class `label`, by default the second of two. It is None in regression."""
     classes = model.info.classes
     if label is not None:
         return model.info.class_position(label, "label")

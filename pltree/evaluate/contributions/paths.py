@@ -31,9 +31,12 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class LeafPaths:
-    routes: Routes  # The trees' nodes are numbered as they are here, on from one tree to the next.
+    """The paths of a group of trees, whose nodes are numbered on from one tree to the next."""
+
+    routes: Routes
     branches: pl.DataFrame  # A row for each `Branch`.
-    # For each number of terms: the paths' answers and terms.
+    # The paths, grouped by their number of terms. A group has a column of its paths' answers, and for each
+    # term a column of positions in `branches`.
     by_length: list[tuple[pl.Series, list[pl.Series]]]
     expected: float  # The sum of the trees' answers when no feature is known.
 

@@ -24,7 +24,7 @@ from pltree.evaluate.contributions.paths import LeafPaths
 from pltree.runtime.kernels import cast_unchecked, joined, positions, repeated, stable_order, tiled
 from pltree.runtime.runs import Runs
 
-Step = Callable[[pl.Series, pl.Series], pl.Series]  # It leads some rows from their nodes to the next.
+Step = Callable[[pl.Series, pl.Series], pl.Series]  # From rows and their nodes, to the nodes where they go.
 
 _LEAST_COVER = 1e-100  # This replaces an empty leaf's 0, so that a factor can be divided out again.
 
@@ -81,6 +81,7 @@ class Shapley:
         return follows
 
     def _row_of(self, width: int) -> pl.Series:
+        """The row of each position, in a column that has `width` entries for each row."""
         return cast_unchecked(positions(self.n_rows * width) // width, pl.UInt32)
 
     def _in_each_row(self, at: pl.Series, width: int) -> pl.Series:
