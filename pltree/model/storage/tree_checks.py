@@ -8,13 +8,13 @@ import polars as pl
 
 from pltree.dataset.feature import Feature, is_ordered
 from pltree.model.assemble import end_to_end
+from pltree.model.bounds import nanoseconds_in
 from pltree.model.info import OF_NUMBERS, ModelInfo
 from pltree.model.nodes import NodeTable, node_schema
 
 _EXACT_TEXT = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$"
 _FLOAT_TEXT = r"^-?([0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?|inf)$"
 _CALENDAR_DAYS = 95_000_000  # polars can show dates up to about 262,000 years away.
-_TICKS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 _node, _parent, _leaf = pl.col("node_id"), pl.col("parent_id"), pl.col("is_leaf")
 _lower, _upper, _categories = pl.col("lower"), pl.col("upper"), pl.col("categories")
@@ -174,9 +174,8 @@ def _check_branches(model: NodeTable) -> None:
 
 
 def _check_bounds(model: NodeTable) -> None:
-    branches = (
-        _branches_with_feature(model).select(_node, _lower, _upper, feature="tested").drop_nulls("upper")
-    )
+    branches = _branches_with_feature(model).drop_nulls("upper")
+    branches = branches.select(_node, _lower, _upper, feature="tested")
     check_cuts(branches.with_columns(value=_upper), model.info, "node")
     for node, lower, upper, _ in branches.drop_nulls("lower").iter_rows():
         require(Decimal(lower) <= Decimal(upper), f"at node {node}, the bounds are out of order")
@@ -200,13 +199,12 @@ def check_cuts(cuts: pl.DataFrame, info: ModelInfo, item: str) -> None:
 
 def _are_times(ticks: list[Decimal], dtype: pl.DataType) -> bool:
     """Whether these physical values lie in the range that polars can show for a temporal type."""
+    ticks_per_day = nanoseconds_in(pl.Date()) // nanoseconds_in(dtype)
     if dtype == pl.Time:
-        return min(ticks) >= 0 and max(ticks) < _TICKS_PER_DAY["ns"]
+        return min(ticks) >= 0 and max(ticks) < ticks_per_day
     most = 2**63 - 1
     if not isinstance(dtype, pl.Duration):
-        most = min(
-            most, _CALENDAR_DAYS * (_TICKS_PER_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1)
-        )
+        most = min(most, _CALENDAR_DAYS * ticks_per_day)
     return min(ticks) >= -most - 1 and max(ticks) <= most
 
 
