@@ -4,7 +4,7 @@ import polars as pl
 
 from pltree.measures import entropy_of_weights, gini_of_weights
 from pltree.model.info import Impurity, ModelInfo
-from pltree.runtime.kernels import frame_of
+from pltree.runtime.kernels import follow_to_ends, frame_of
 from pltree.runtime.runs import Runs
 
 
@@ -44,9 +44,7 @@ def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[st
 def answering_nodes(nodes: pl.DataFrame) -> pl.Series:
     """For each node, the nearest at or above it that has rows."""
     answering = nodes["node_id"].zip_with(nodes["weight"] > 0, nodes["parent_id"].fill_null(nodes["node_id"]))
-    while not (further := answering[answering]).equals(answering):
-        answering = further
-    return answering
+    return follow_to_ends(answering)
 
 
 def impurity_of_weights(impurity: Impurity, weights: pl.Expr) -> pl.Expr:

@@ -53,6 +53,17 @@ def inverse(order: pl.Series) -> pl.Series:
     return cast_unchecked(pl.Series(pc.inverse_permutation(signed.to_arrow())), pl.UInt32)
 
 
+def follow_to_ends(pointers: pl.Series) -> pl.Series:
+    """For each position, where its chain of pointers ends. The end of a chain points to itself.
+
+    >>> follow_to_ends(pl.Series([0, 0, 1, 3])).to_list()
+    [0, 0, 0, 3]
+    """
+    while not (further := pointers[pointers]).equals(pointers):
+        pointers = further
+    return pointers
+
+
 def cast_unchecked(numbers: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """Cast numbers that are known to fit. A strict cast would look at each of them first."""
     return numbers.cast(dtype, wrap_numerical=True)

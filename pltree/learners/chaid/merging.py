@@ -10,7 +10,7 @@ import math
 import polars as pl
 
 from pltree.learners.chaid.chi_square import compare_pairs, log_p_value
-from pltree.runtime.kernels import positions
+from pltree.runtime.kernels import follow_to_ends, positions
 from pltree.runtime.runs import batches
 
 TIE = 1e-10  # Two logarithms of p tie if their relative difference is below this.
@@ -32,10 +32,7 @@ class Merger:
 
     def owners(self) -> pl.Series:
         """For each category, find the group that it has ended up in."""
-        owner = self._owner
-        while not (further := owner[owner]).equals(owner):
-            owner = further
-        return owner
+        return follow_to_ends(self._owner)
 
     def merge_alike(self, groups: pl.DataFrame, alpha: float) -> pl.DataFrame:
         """Join the allowed pair of largest p while that is above `alpha` and there are more than two groups.

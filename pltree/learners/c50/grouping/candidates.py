@@ -12,6 +12,7 @@ from pltree.learners.c50.grouping.penalty import Penalties
 from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
     Columns,
+    follow_to_ends,
     frame_of,
     inverse,
     join_rows,
@@ -107,9 +108,7 @@ class Grouping:
         best = _last_of_the_best(join_rows(offers), tables, merger.penalties)
         if rounds:
             made = keep_rows(merges, merges["n_groups"] >= best["n_groups"][merges["table"]])
-            leader = leader.clone().scatter(made["absorbed"], made["leader"])
-            while not (further := leader[leader]).equals(leader):
-                leader = further
+            leader = follow_to_ends(leader.clone().scatter(made["absorbed"], made["leader"]))
         return (
             leader.zip_with(runs.spread(best["n_groups"] < runs.sizes), apart),
             best["bits"],
