@@ -86,9 +86,8 @@ class CategoryCollector:
         return by_column, respellings
 
     def _union(self, column: str) -> pl.Series:
-        pieces = self._pieces[column]
-        merged = pl.concat(pieces).drop_nulls()
-        merged = merged if len(pieces) == 1 else merged.unique()
+        # Even one part may repeat a label, since all the times within a second have the same one.
+        merged = pl.concat(self._pieces[column]).drop_nulls().unique()
         if column == "y":
             _check_classes(self._target, merged)
         elif len(merged) > MOST_CATEGORIES:

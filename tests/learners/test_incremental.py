@@ -238,3 +238,13 @@ def test_a_file_that_is_no_state_is_refused(write, message, tmp_path):
     write(tmp_path / "state.parquet")
     with pytest.raises(pltree.ModelFileError, match=message):
         pltree.resume(tmp_path / "state.parquet")
+
+
+def test_times_within_one_second_are_one_category_in_every_batch():
+    times = [dt.time(1), dt.time(9, 30), dt.time(9, 30, 0, 1), dt.time(23)]
+    table = pl.DataFrame({"clock": times, "y": ["a", "b", "b", "c"]})
+    growing = pltree.ID5R().start("y")
+    growing.update(table)
+    growing.update(table)
+    assert table.select(growing.tree.predict()).to_series().to_list() == ["a", "b", "b", "c"]
+    assert growing.tree.n_leaves == 3
