@@ -64,7 +64,7 @@ def gini_cost(weight: Column, sum_of_squares: Column) -> Column:
     return (weight * weight - sum_of_squares) / weight
 
 
-def squared_error(weight: Column, total: Column, sum_of_squares: Column) -> Column:
+def squared_error(weight: Column, total: Column, sum_of_squares: Column | float) -> Column:
     """Weight times variance, from the weighted sums of the numbers and of their squares."""
     return sum_of_squares - total * total / weight
 

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pltree.engine.steps import Nodes, with_nodes
 from pltree.measures import entropy_cost, gini_cost, x_log_x
 
 MULTIWAY = pl.Schema(
@@ -54,7 +55,5 @@ def score_multiway(counts: pl.LazyFrame) -> pl.LazyFrame:
     return after.join(before, on=["node", "feature"]).with_columns(gain=gain).select(MULTIWAY.names())
 
 
-def with_shares(counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-    return counts.join(nodes.select("node", "total_w"), on="node").with_columns(
-        share=pl.col("w") / pl.col("total_w")
-    )
+def with_shares(counts: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
+    return with_nodes(counts, nodes, ["total_w"]).with_columns(share=pl.col("w") / pl.col("total_w"))

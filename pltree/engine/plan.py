@@ -11,8 +11,19 @@ from collections.abc import Callable, Iterable, Sequence
 import polars as pl
 
 from pltree.dataset.ordinals import to_floats
-from pltree.engine.splitter import CutRule, Splitter, keeps_order
-from pltree.engine.sweep import is_first, run_ids, sweep
+from pltree.engine.admissible import (
+    NO_CUT,
+    CutRule,
+    has_enough_rows,
+    has_enough_weight,
+    is_gap_wide_enough,
+    keeps_order,
+)
+from pltree.engine.objectives.base import Bound, Objective
+from pltree.engine.run_expressions import is_first, is_last, run_ids, run_total
+from pltree.engine.splitter import Splitter, built_once
+from pltree.engine.steps import Nodes, Steps
+from pltree.engine.sweep import sweep
 
 # Counts have a row for each class that is present, so that one layout serves two classes and thousands.
 # Where a feature needs more than 64 bits, `value` and `next_value` are Int128 in every frame.
@@ -58,7 +69,7 @@ CUTS_BY_FEATURE = pl.Schema(
         "n_cuts": pl.Int64,  # Summed over a node's rows for a feature, the number of its admissible cuts.
     }
 )
-# A cut has these too if the rule has `with_range`. A row with a null `gain` is no cut, and only carries them.
+# If the rule has `with_range`, candidates have these too. A row with a null `gain` only carries them.
 RANGE = pl.Schema(
     {
         "lowest": pl.Int64,  # The least of these, over a node's rows for a feature, is its least value there.
@@ -89,76 +100,122 @@ def add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def candidates(
-    counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter, *, shortlist: bool = True
+    counts: pl.LazyFrame, nodes: Nodes, splitter: Splitter, *, shortlist: bool = True
 ) -> pl.LazyFrame:
-    """Every admissible split with its score. A `shortlist` may leave out those that cannot be the best."""
+    """Every admissible split with its score. A `shortlist` may leave out those that cannot be the best.
+
+    Counts that are already in order and of one kind go straight to `cuts` or to `Splitter.by_category`.
+    """
     counts = counts.sort(KEYS)
     is_nominal = pl.lit(splitter.is_nominal).gather(_feature)
     found = []
     if splitter.is_nominal.any():
         found.append(splitter.by_category(counts.filter(is_nominal), nodes, shortlist=shortlist))
     if splitter.cut_rule is not None and not splitter.is_nominal.all():
-        cuts = score_cuts(counts.filter(~is_nominal), nodes, splitter).filter("is_admissible")
-        found.append(shortlist_cuts(cuts, splitter.cut_rule) if shortlist else cuts)
+        ordered = counts.filter(~is_nominal)
+        found.append(ordered.pipe(cuts(splitter, has_missing=True, shortlist=shortlist), nodes))
+        if splitter.cut_rule.with_range:
+            found.append(ordered.pipe(RANGES, nodes))
     return pl.concat(found, how="diagonal")
 
 
-def score_cuts(counts: pl.LazyFrame, nodes: pl.LazyFrame, splitter: Splitter) -> pl.LazyFrame:
+@built_once
+def cuts(splitter: Splitter, *, has_missing: bool, shortlist: bool = True) -> Steps:
+    """The candidates of ordered features."""
+    scored = score_cuts(splitter, has_missing=has_missing)
+    return scored.then(shortlist_cuts(splitter)) if shortlist else scored.filter("is_admissible")
+
+
+def score_cuts(
+    splitter: Splitter, *, has_missing: bool, kept: Sequence[str] = (), bound: Bound | None = None
+) -> Steps:
     """The cut after each value of ordered features, with its `gain` and whether it `is_admissible`.
 
     The counts of one feature at one node must be adjacent and in order of value, the missing ones first.
     """
-    rule = splitter.cut_rule
+    rule, objective = splitter.cut_rule, splitter.objective
     assert rule is not None
-    arranged = _without_missing(counts) if rule.skips_missing else _missing_on_each_side(counts)
-    amount = pl.col("s") if splitter.objective.is_numeric else pl.col("w") * pl.col("label")
-    cuts = (
-        arranged.with_columns(run=run_ids(_node, _feature, "missing_branch"))
-        .pipe(with_nodes, nodes)
-        .pipe(sweep, splitter.objective, **({} if rule.directions is None else {"amount": amount}))
-        .with_columns(
-            next_value=_value.shift(-1),
-            left_share=pl.col("left_w") / pl.col("total_w"),
-            right_share=pl.col("right_w") / pl.col("total_w"),
+    amount = pl.col("s") if objective.is_numeric else pl.col("w") * pl.col("label")
+    steps = (
+        _arrange_missing(has_missing, rule)
+        .then(
+            sweep(
+                objective, ["missing_branch", *kept], {} if rule.directions is None else {"s": amount}, bound
+            )
         )
+        .with_columns(next_value=_value.shift(-1))
+        .with_nodes("tolerance", *(["total_w", "node_weight", "n_classes"] if rule.by_feature else []))
     )
-    if rule.with_range:
-        cuts = cuts.with_columns(lowest=_value.min().over("run"), highest=_value.max().over("run"))
+    left_w, right_w = pl.col("left_w"), pl.col("right_w")
     # Missing values alone on the left would only mirror their being alone on the right.
-    is_admissible = has_enough_rows() & _value.is_not_null()
+    is_admissible = is_admissible_split(objective) & _value.is_not_null()
+    if rule.by_feature:
+        steps = steps.with_columns(
+            left_share=left_w / pl.col("total_w"), right_share=right_w / pl.col("total_w")
+        )
     if rule.least_share is not None:
-        least = rule.least_share(pl.col("left_share") + pl.col("right_share"), pl.col)
-        is_admissible &= pl.min_horizontal("left_share", "right_share") > least
+        steps = steps.with_columns(least_w=rule.least_weight(left_w + right_w, pl.col))
+        is_admissible &= has_enough_weight(left_w, right_w, pl.col("least_w"))
     if rule.gaps is not None:
-        cuts, gap = cuts.join(rule.gaps, on="feature", how="left", maintain_order="left"), pl.col("gap")
-        below, above = (to_floats(pl.when(gap.is_not_null()).then(side)) for side in ("value", "next_value"))
-        is_admissible &= gap.is_null() | (below + gap < above)
+        gap, number = pl.col("gap"), pl.col("number")
+        steps = steps.with_table(rule.gaps, on="feature")
+        steps = steps.with_columns(number=to_floats(pl.when(gap.is_not_null()).then(_value)))
+        is_admissible &= is_gap_wide_enough(number, number.shift(-1), gap)
     if rule.directions is not None:
-        left, right = ([pl.col(f"{side}_w"), pl.col(f"{side}_amount")] for side in ("left", "right"))
+        left, right = [left_w, pl.col("left_s")], [right_w, pl.col("right_s")]
         direction = pl.lit(rule.directions).gather(_feature)
         is_admissible &= keeps_order(direction, left, right, _gain) | pl.col("next_value").is_null()
-    return cuts.with_columns(is_admissible=is_admissible)
+    return steps.with_columns(is_admissible=is_admissible)
 
 
-def shortlist_cuts(cuts: pl.LazyFrame, rule: CutRule) -> pl.LazyFrame:
-    """The cuts that tie with the best of their node, or with the best of their feature at that node."""
-    if not rule.by_feature:
-        return cuts.filter(is_near_best(_node)).select(CUTS.names())
+def is_admissible_split(objective: Objective) -> pl.Expr:
+    """The rules that a subset of categories shares with a cut."""
+    is_large_enough = has_enough_rows(pl.col("left_n"), pl.col("right_n"), pl.col("least_rows"))
+    return is_large_enough & _gain.is_finite() & objective.admits()
+
+
+def shortlist_cuts(splitter: Splitter) -> Steps:
+    """The admissible cuts that tie with the best of their node, or of their feature at that node."""
+    assert splitter.cut_rule is not None
+    admissible = Steps().with_columns(gain=pl.when("is_admissible").then(_gain).otherwise(NO_CUT))
+    if not splitter.cut_rule.by_feature:
+        return admissible.filter(pl.col("is_admissible") & is_near_best(_node)).select(*CUTS)
+    run, so_far = pl.col("run"), pl.col("is_admissible").cum_sum()
     return (
-        cuts.with_columns(n_cuts=pl.len().over("run").cast(pl.Int64))
-        .filter(is_near_best(pl.col("run")))
-        .with_columns(pl.col("n_cuts") * is_first("run"))
-        .select(*CUTS, *CUTS_BY_FEATURE, *(RANGE if rule.with_range else ()))
+        admissible.with_columns(n_cuts=run_total(so_far, run, pl.col("ends_run")))
+        .filter(pl.col("is_admissible") & is_near_best(run.set_sorted()))
+        .with_columns(pl.col("n_cuts").cast(pl.Int64) * is_first(run))
+        .select(*CUTS, *CUTS_BY_FEATURE)
     )
 
 
-def first_of_each_node(candidates: pl.LazyFrame, *order: str | pl.Expr) -> pl.LazyFrame:
-    """Breaks ties: each node's first candidate in this order."""
-    return candidates.sort("node", *order).filter(is_first(_node))
+# The RANGE of each feature at each node, from counts in order.
+RANGES = (
+    Steps()
+    .filter(_value.is_not_null())
+    .with_columns(starts=is_first(_node, _feature), ends=is_last(_node, _feature))
+    .select(
+        pl.col("node", "feature").filter("starts"),
+        lowest=_value.filter("starts"),
+        highest=_value.filter("ends"),
+    )
+)
 
 
-def with_nodes(frame: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-    return frame.join(nodes, on="node", how="left", maintain_order="left")
+def first_of_each_node(*order: str | pl.Expr) -> Steps:
+    """Break ties: take each node's first candidate in this order."""
+    return Steps().sort("node", *order).filter(is_first(_node))
+
+
+FIRST_FEATURE = first_of_each_node("feature")
+
+
+def collect(steps: pl.LazyFrame) -> pl.DataFrame:
+    """Run a plan on counts.
+
+    They are small and in memory, so the streaming engine would only cost its start.
+    """
+    return steps.collect(engine="in-memory")
 
 
 def in_python(
@@ -175,30 +232,32 @@ def users_weight() -> pl.Expr:
     return pl.col("w") * (pl.col("node_weight") / pl.col("total_w"))
 
 
-def has_enough_rows() -> pl.Expr:
-    return (pl.col("left_n") >= pl.col("least_rows")) & (pl.col("right_n") >= pl.col("least_rows"))
-
-
 def is_near_best(*group: pl.Expr, tolerance: pl.Expr | float | None = None) -> pl.Expr:
     """Whether a `gain` ties with the best of its group. NaN never does, though polars ranks it highest."""
     slack = pl.col("tolerance") if tolerance is None else tolerance
     return (_gain >= _gain.max().over(group) - slack) & _gain.is_not_nan()
 
 
-def _without_missing(counts: pl.LazyFrame) -> pl.LazyFrame:
-    return counts.filter(_value.is_not_null()).with_columns(missing_branch=pl.lit(None, pl.UInt32))
+def _arrange_missing(has_missing: bool, rule: CutRule) -> Steps:
+    """Number the runs, and say in `missing_branch` on which side each has the missing values.
 
-
-def _missing_on_each_side(counts: pl.LazyFrame) -> pl.LazyFrame:
-    """Where a feature has missing values at a node, its counts are repeated with those last."""
-    table = pl.col("table")
-    has_missing = _value.is_null().filter(is_first(table)).gather(table)
-    missing_first = counts.with_columns(table=run_ids(_node, _feature)).with_columns(
-        missing_branch=pl.when(has_missing).then(pl.lit(0, pl.UInt32))
-    )
+    Unless they are skipped, the counts of a feature that has any at a node are repeated, with those last.
+    """
+    table, is_missing = pl.col("table"), _value.is_null()
+    if rule.skips_missing or not has_missing:
+        present = Steps().filter(~is_missing) if has_missing else Steps()
+        return present.with_columns(run=run_ids(_node, _feature), missing_branch=pl.lit(None, pl.UInt32))
     missing_last = (
-        missing_first.filter(missing_branch=0)
-        .sort(table * 2 + _value.is_null(), maintain_order=True)
+        Steps()
+        .filter(pl.col("missing_branch") == 0)
+        .sort(table * 2 + is_missing)
         .with_columns(missing_branch=pl.lit(1, pl.UInt32))
     )
-    return pl.concat([missing_first, missing_last], rechunk=True)
+    begins_with_missing = is_missing.filter(is_first(table)).gather(table)
+    return (
+        Steps()
+        .with_columns(table=run_ids(_node, _feature))
+        .with_columns(missing_branch=pl.when(begins_with_missing).then(pl.lit(0, pl.UInt32)))
+        .with_copy(missing_last)
+        .with_columns(run=run_ids(table, "missing_branch"))
+    )

@@ -13,16 +13,15 @@ import polars as pl
 
 from pltree.dataset.dataset import Dataset
 from pltree.engine import plan
-from pltree.engine.accelerations.bin_layout import BINNED, BinLayout
+from pltree.engine.accelerations.bin_layout import BinLayout
 from pltree.engine.accelerations.bins.refinement import Refinement
 from pltree.engine.accelerations.histograms import Histograms
-from pltree.engine.accelerations.ordered_categories import best_subsets
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.category_penalty import LAST_RESORT
 from pltree.engine.feature_sampling import DRAWN
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.scale import Scale
-from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
+from pltree.engine.splitter import SPLITS, Splits, Splitter
 from pltree.runtime.kernels import frame_of, true_positions
 from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
@@ -50,7 +49,7 @@ class Search(ABC):
         candidates = pl.concat(
             [self.splitter.no_candidates(rows.dataset.encoding.value_dtype), *found], how="diagonal"
         )
-        return self.splitter.splits(collect(self.splitter.best(candidates.lazy(), for_plan.lazy())))
+        return self.splitter.splits(plan.collect(self.splitter.best(candidates.lazy(), for_plan)))
 
     def _drawn_candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
@@ -116,7 +115,7 @@ class Counting(Search):
             counts = count_values(rows, open_nodes, by_value, scale)
             counts = counts if self.drawn is None else counts.join(self.drawn, on=DRAWN.names(), how="semi")
             self._n_counts += counts.height
-            yield collect(plan.candidates(counts.lazy(), for_plan.lazy(), self.splitter))
+            yield plan.collect(plan.candidates(counts.lazy(), for_plan, self.splitter))
         groups = _groups_that_fit(histograms, open_nodes, nodes["n_rows"][open_nodes], budget.counts)
         for some_nodes, features in groups:
             if self.drawn is not None:
@@ -141,11 +140,11 @@ class Counting(Search):
         splitter, threads = self.splitter, histograms.rows.dataset.budget.threads
         self._n_counts += counts.height
         if not histograms.rows.accelerates("bins"):
-            yield collect(plan.candidates(_as_counts(counts).lazy(), nodes.lazy(), splitter))
+            yield plan.collect(plan.candidates(counts.lazy(), nodes, splitter))
             return
         is_nominal = splitter.is_nominal[counts["feature"]]
         nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
-        known = list(category_candidates(_as_counts(nominal), nodes, splitter, threads))
+        known = list(category_candidates(nominal, nodes, splitter, threads))
         yield from known
         if ordered.height:
             refinement = Refinement(histograms, splitter, nodes, known)
@@ -160,29 +159,11 @@ def _without_last_resorts(candidates: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _as_counts(binned: pl.DataFrame) -> pl.DataFrame:
-    """COUNTS, from BINNED counts that each stand for one value."""
-    columns = {name: column for name, column in binned.to_dict().items() if name not in BINNED}
-    return frame_of(columns | {"value": binned["value"].set(binned["code"] == 0, None)})
-
-
 def category_candidates(
     counts: pl.DataFrame, nodes: pl.DataFrame, splitter: Splitter, threads: int
 ) -> Iterator[pl.DataFrame]:
     """The shortlisted candidates of nominal features, from their COUNTS."""
-    if splitter.orders_categories:
-        assert splitter.cut_rule is not None
-        penalty = splitter.cut_rule.category_penalty
-        best = partial(best_subsets, nodes=nodes, objective=splitter.objective, penalty=penalty)
-        return in_threads(best, in_plan_sizes(counts), threads)
-    return in_threads(
-        collect, splitter.category_plans(counts, nodes.lazy()) if counts.height else [], threads
-    )
-
-
-def collect(steps: pl.LazyFrame) -> pl.DataFrame:
-    """Counts are small and in memory, so the streaming engine would only add the cost of starting it."""
-    return steps.collect(engine="in-memory")
+    return in_threads(plan.collect, splitter.category_plans(counts, nodes) if counts.height else [], threads)
 
 
 def count_values(rows: Rows, nodes: pl.Series, features: Sequence[int], scale: Scale) -> pl.DataFrame:

@@ -1,18 +1,18 @@
 """A `Splitter` is a kind of split: the part of the plan in which one algorithm differs from another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any, ClassVar
+from functools import cache, cached_property, wraps
+from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 
-from pltree.engine.category_penalty import NOTHING_LEFT
+from pltree.engine.admissible import NO_CUT, CutRule
 from pltree.engine.feature_sampling import FeatureSampler
 from pltree.engine.objectives.base import Objective
-from pltree.measures import Column
-from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
+from pltree.engine.steps import Nodes, Steps
+from pltree.runtime.kernels import cast_unchecked, frame_of, scattered, stable_order
 from pltree.runtime.runs import Runs, batches
 
 SPLITS = pl.Schema(
@@ -56,28 +56,12 @@ class Splits:
 
 
 @dataclass(frozen=True)
-class CutRule:
-    """Which cuts of an ordered feature are admissible, and which of them a splitter wants to see."""
-
-    skips_missing: bool = False  # Otherwise the missing values are tried on each side of each cut.
-    by_feature: bool = False  # Whether it wants each feature's best cut, and not only the node's.
-    with_range: bool = False  # With `by_feature`: whether it wants each feature's RANGE at the node too.
-    # The share of a node's weight that each side must exceed, from the share whose value is known. It is
-    # also given a function that reads a column of NODES, and must serve for expressions and Series alike.
-    least_share: Callable[[Any, Callable[[str], Any]], Any] | None = None
-    gaps: pl.LazyFrame | None = None  # For a float `feature`, the `gap` that two values must be apart by.
-    cuts_categories: bool = False  # Whether categories are put in order of their mean and cut in two as well.
-    category_penalty: float = 0.0  # See `category_penalty.py`.
-    directions: pl.Series | None = None  # For each feature: see `keeps_order`. None if all are free.
-
-
-@dataclass(frozen=True)
 class Splitter(ABC):
     objective: Objective
     is_nominal: pl.Series  # For each feature, whether it is split by category and never cut.
-    sampler: FeatureSampler | None = field(
-        default=None, kw_only=True
-    )  # If each node may use only a few features.
+    # A splitter has a sampler if each node may use only a few features.
+    sampler: FeatureSampler | None = field(default=None, kw_only=True)
+    built: dict[Hashable, Steps] = field(default_factory=dict, init=False, repr=False)  # See `built_once`.
 
     candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # Those that only some of its candidates have.
     reads_state: ClassVar[tuple[str, ...]] = ()  # Columns of the nodes' state that it needs beside NODES.
@@ -86,12 +70,6 @@ class Splitter(ABC):
     def cut_rule(self) -> CutRule | None:
         """None if every feature is split by category."""
         return None
-
-    @property
-    def orders_categories(self) -> bool:
-        """Whether the best subset of categories is a cut of their order by the mean target."""
-        is_in_one_order = self.objective.is_numeric or self.objective.n_classes == 2
-        return self.cut_rule is not None and self.cut_rule.cuts_categories and is_in_one_order
 
     @cached_property
     def gap_by_feature(self) -> pl.Series | None:
@@ -107,14 +85,14 @@ class Splitter(ABC):
         return pl.lit(0.0)
 
     @abstractmethod
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
         """The candidates of nominal features: `node`, `feature`, `gain` and the list `categories` of codes.
 
         The counts of one feature at one node are adjacent, as are those of one category.
         """
 
     @abstractmethod
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         """At most one candidate for each node, in order of node, with its `n_branches`."""
 
     def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
@@ -130,24 +108,40 @@ class Splitter(ABC):
         categories = frame_of({"node": best["node"][owner], "code": code, "branch": place})
         return Splits(best[SPLITS.names()], categories)
 
-    def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
+    def category_plans(self, counts: pl.DataFrame, nodes: pl.DataFrame) -> Iterable[pl.LazyFrame]:
         """`by_category` as several plans, each small enough to run beside the others."""
         return (self.by_category(some.lazy(), nodes, shortlist=True) for some in in_plan_sizes(counts))
 
 
-def keeps_order(direction: Column, left: Sequence[Column], right: Sequence[Column], gain: Column) -> Column:
-    """Whether the mean rises across a cut if its feature's direction is 1, and falls if that is -1.
+AnySplitter = TypeVar("AnySplitter", bound=Splitter)
+Options = ParamSpec("Options")
 
-    Each side is its weight and its weighted sum of the target. Equal means do neither, so that rounding
-    cannot decide. A cut between the present and the missing values has no order, and is not held to this.
-    """
-    left_mean, right_mean = (s.cast(pl.Float64) / w.cast(pl.Float64) for w, s in (left, right))
-    return (direction == 0) | (((right_mean > left_mean) == (direction > 0)) & (gain > NOTHING_LEFT))
+
+def built_once(
+    build: Callable[Concatenate[AnySplitter, Options], Steps],
+) -> Callable[Concatenate[AnySplitter, Options], Steps]:
+    """Keep the steps that a function builds for a splitter, for as long as that splitter is in use."""
+
+    @wraps(build)
+    def kept(splitter: AnySplitter, /, *arguments: Options.args, **options: Options.kwargs) -> Steps:
+        key = build.__qualname__, *arguments, *options.items()
+        if key not in splitter.built:
+            splitter.built[key] = build(splitter, *arguments, **options)
+        return splitter.built[key]
+
+    return kept
 
 
 @cache
 def _empty_frame(columns: tuple[tuple[str, pl.DataType], ...]) -> pl.DataFrame:
     return pl.DataFrame(schema=dict(columns))
+
+
+def best_by_node(n_nodes: int, node: pl.Series, gain: pl.Series) -> pl.Series:
+    """The greatest gain of each node, or NO_CUT."""
+    order = stable_order(node)
+    nodes = Runs.of_equal(node := node[order])
+    return scattered(n_nodes, node[nodes.starts], nodes.max(gain[order]), NO_CUT)
 
 
 def listed_categories(best: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:

@@ -9,68 +9,51 @@ The sums to the left of a cut are the running sums of its run, and those to its 
     0    7.0    1    6       0         <- the end of the run, which is no cut
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-if TYPE_CHECKING:
-    from pltree.engine.objectives.base import Objective
+from pltree.engine.objectives.base import Bound, Objective
+from pltree.engine.run_expressions import at_end, increase, is_last, sum_so_far, sum_to_come
+from pltree.engine.steps import Steps
+
+_run, _ends_run = pl.col("run"), pl.col("ends_run")
 
 
-def is_first(*keys: str | pl.Expr) -> pl.Expr:
-    """Whether a row begins a stretch of rows that agree in all the keys."""
-    return _differs(keys, 1)
-
-
-def is_last(*keys: str | pl.Expr) -> pl.Expr:
-    return _differs(keys, -1)
-
-
-def run_ids(*keys: str | pl.Expr) -> pl.Expr:
-    """Numbers those stretches from 0."""
-    return is_first(*keys).cum_sum() - 1
-
-
-def running_sums(cumulative: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """From the cumulative sum of a whole column: the sum so far in each run, and the sum still to come.
-
-    This equals `cum_sum().over(run)`, and is many times quicker where runs are short. A cumulative sum of
-    integers may wrap round, but the differences are exact all the same.
-    """
-    at_end = cumulative.filter(ends_run)
-    return cumulative - at_end.shift(fill_value=0).gather(run), at_end.gather(run) - cumulative
-
-
-def run_total(column: pl.Expr, run: pl.Expr, ends_run: pl.Expr) -> pl.Expr:
-    """`column.sum().over(run)`, for integers."""
-    at_end = column.cum_sum().filter(ends_run)
-    return (at_end - at_end.shift(fill_value=0)).gather(run)
-
-
-def sweep(counts: pl.LazyFrame, /, objective: "Objective", **more: pl.Expr) -> pl.LazyFrame:
+def sweep(
+    objective: Objective, kept: Sequence[str], sums: Mapping[str, pl.Expr], bound: Bound | None = None
+) -> Steps:
     """One row for each `value` of each `run`, with the sums, costs and `gain` of the cut that follows it.
 
-    `counts` has the columns of its node too. `more` names further integers to be summed on each side.
+    The columns `kept` are passed on, and `sums` names further integers to add up on each side. With a
+    `bound`, its columns are added too.
     """
-    run, ends_run = pl.col("run"), pl.col("ends_run")
-    both = {"n": pl.col("n"), "w": pl.col("w"), **more}
-    left = {f"left_{name}": each for name, each in (both | objective.left_sums()).items()}
-    right = {f"right_{name}": each for name, each in (both | objective.right_sums()).items()}
+    sums = {"n": pl.col("n"), "w": pl.col("w"), **objective.sums(), **sums}
+    own_sums = {} if bound is None else bound.bin_sums
+    sides = {}
+    for side, of_side in ("left", sum_so_far), ("right", sum_to_come):
+        for name in sums:
+            if not name.startswith(("left_", "right_")):
+                sides[f"{side}_{name}"] = of_side(pl.col(f"sum_{name}"), _run, _ends_run)
+            elif name.startswith(side):
+                sides[name] = of_side(pl.col(f"sum_{name}"), _run, _ends_run)
+    totals = {f"bin_{name}": increase(pl.col(f"sum_{name}")) for name in own_sums}
+    cumulative = {f"sum_{name}": each.cum_sum() for name, each in {**sums, **own_sums}.items()}
+    passed_on = "node", "feature", "value", "run", "ends_run", *kept, *(bound.kept if bound else ())
     return (
-        counts.with_columns(ends_run=is_last(run))
-        .with_columns(ends_value=ends_run | is_last("value"))
-        .pipe(objective.prepare)
-        .with_columns(**{name: each.cum_sum() for name, each in (left | right).items()})
+        Steps()
+        .with_columns(ends_run=is_last(_run), ends_value=is_last(_run, "value"))
+        .then(objective.prepare())
+        .then(bound.prepare if bound else Steps())
+        .select(*passed_on, "ends_value", **cumulative)
         .filter("ends_value")
-        .with_columns(
-            *(running_sums(pl.col(name), run, ends_run)[0].alias(name) for name in left),
-            *(running_sums(pl.col(name), run, ends_run)[1].alias(name) for name in right),
-        )
+        .select(*passed_on, **sides, **totals)
+        .with_nodes("node_cost", "least_rows", *objective.node_columns)
         .with_columns(
             left_cost=objective.cost("left"),
-            right_cost=pl.when(ends_run).then(0.0).otherwise(objective.cost("right")),
+            right_cost=pl.when(_ends_run).then(0.0).otherwise(objective.cost("right")),
         )
-        .with_columns(whole_cost=pl.col("left_cost").filter(ends_run).gather(run))
+        .with_columns(whole_cost=at_end(pl.col("left_cost"), _run, _ends_run))
         .with_columns(gain=gain(pl.col("left_cost") + pl.col("right_cost")))
     )
 
@@ -78,9 +61,3 @@ def sweep(counts: pl.LazyFrame, /, objective: "Objective", **more: pl.Expr) -> p
 def gain(cost_after: pl.Expr) -> pl.Expr:
     """The cost that a split removes, as a share of its node's cost."""
     return (pl.col("whole_cost") - cost_after) / pl.col("node_cost")
-
-
-def _differs(keys: tuple[str | pl.Expr, ...], step: int) -> pl.Expr:
-    """The first key must not be null, or the frame's first and last rows would equal the null beyond."""
-    columns = [pl.col(key) if isinstance(key, str) else key for key in keys]
-    return pl.any_horizontal(column.ne_missing(column.shift(step)) for column in columns)

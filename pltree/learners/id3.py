@@ -13,6 +13,7 @@ from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
 from pltree.engine.rows import Rows
 from pltree.engine.splitter import Splitter
+from pltree.engine.steps import Nodes
 from pltree.learners.base import TreeLearner
 from pltree.learners.options import check_choice, check_number
 from pltree.measures import ratio_of
@@ -27,7 +28,7 @@ class MultiwaySplitter(Splitter):
     score: Literal["gain", "gain_ratio"] | None  # None takes the first feature that has two values or more.
     least_score: float = 0.0
 
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
         return self.scores(with_shares(counts, nodes))
 
     def scores(self, shares: pl.LazyFrame) -> pl.LazyFrame:
@@ -37,12 +38,12 @@ class MultiwaySplitter(Splitter):
             "node", "feature", "categories", "n_branches", "gain", "split_information", gain_ratio=ratio
         )
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         if self.score is not None:
             reaches = pl.col("gain").max().over("node") >= self.least_score - TIE
             is_best = plan.is_near_best(pl.col("node"), tolerance=TIE)
             candidates = candidates.with_columns(gain=self.score).filter(is_best, reaches)
-        return plan.first_of_each_node(candidates, "feature")
+        return candidates.pipe(plan.FIRST_FEATURE, nodes)
 
 
 @dataclass(frozen=True, kw_only=True)

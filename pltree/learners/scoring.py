@@ -159,7 +159,7 @@ def _branch_at_best_cuts(node: OneNode, objective: Objective) -> pl.LazyFrame:
     )
     known = node.counts.filter(~is_nominal).drop_nulls("value").sort(plan.KEYS)
     best = (
-        plan.score_cuts(known, nodes, TwoWaySplitter(objective, node.is_nominal))
+        known.pipe(plan.score_cuts(TwoWaySplitter(objective, node.is_nominal), has_missing=False), nodes)
         .filter("is_admissible")
         .filter(plan.is_near_best(pl.col("feature")))
         .group_by("feature")

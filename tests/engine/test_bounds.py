@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pltree.engine import plan
-from pltree.engine.accelerations.bin_layout import BIN, FeatureBins
-from pltree.engine.accelerations.bins.bounds import sweep_bins
-from pltree.engine.objectives.classes import Entropy, Gini
+from pltree.engine.accelerations.bin_layout import FeatureBins
+from pltree.engine.objectives.classes import Entropy, Gini, TwoClassGini
 from pltree.engine.objectives.squared_error import SquaredError
 from tests.oracles import cart as oracle
+from tests.support.bounds import bounds_of_counts
 
 UNIT = 2**40
 OBJECTIVES = {"gini": Gini(3), "entropy": Entropy(3), "squared_error": SquaredError()}
@@ -21,6 +21,8 @@ ROW = st.fixed_dictionaries({"y": st.integers(0, 2), "w": st.sampled_from([1.0, 
 
 def bounds_of(bins, criterion):
     objective, rows = OBJECTIVES[criterion], [row for rows in bins for row in rows]
+    if criterion == "gini" and {row["y"] for row in rows} <= {0, 1}:
+        objective = TwoClassGini(2)
     counts = pl.DataFrame(
         [
             {"node": 0, "feature": 0, "value": position, "label": 0 if objective.is_numeric else row["y"]}
@@ -30,16 +32,9 @@ def bounds_of(bins, criterion):
             for row in own
         ]
     )
-    nodes = pl.DataFrame(
-        {
-            "total_w": float(oracle.weight(rows) * UNIT),
-            "node_cost": float(oracle.cost(rows, criterion) * UNIT),
-        }
-    )
-    counts = (
-        counts.group_by(plan.KEYS).sum().sort(plan.KEYS).with_columns(code=pl.col("value") + 1, extent=BIN)
-    )
-    return sweep_bins(counts, nodes, objective, skips_missing=False, bounded=True).bound
+    counts = counts.group_by(plan.KEYS).sum().sort(plan.KEYS)
+    total_w, cost = (float(each * UNIT) for each in (oracle.weight(rows), oracle.cost(rows, criterion)))
+    return bounds_of_counts(counts, objective, total_w, cost)
 
 
 @pytest.mark.parametrize("criterion", OBJECTIVES)

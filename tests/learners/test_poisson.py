@@ -12,13 +12,12 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.tree import DecisionTreeRegressor
 
 import pltree
-from pltree.engine.accelerations.bin_layout import BIN
-from pltree.engine.accelerations.bins.bounds import sweep_bins
 from pltree.engine.objectives.poisson import Poisson
 from pltree.runtime.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from tests.engine.test_exactness import SCHEMA, check_every_node, tables
 from tests.oracles import cart as oracle
 from tests.support.all_learners import nodes_of, predictions, reloaded
+from tests.support.bounds import bounds_of_counts
 from tests.support.budgets import BUDGETS, COUNTING, budget
 from tests.support.comparing import assert_same_tree
 
@@ -100,13 +99,8 @@ def test_no_order_of_a_bins_rows_has_a_cut_above_its_bound(bins):
     share = table["w"] / table["w"].sum()
     sums = {name: to_fixed_point(each) for name, each in Poisson().moments(share, table["y"] / mean)}
     counts = table.select("value", n=1, w=weight_in_fixed_point(share), **sums).group_by("value").sum()
-    counts = counts.sort("value").with_columns(
-        node=0, feature=0, label=0, code=pl.col("value") + 1, extent=BIN
-    )
-    nodes = pl.DataFrame({"total_w": ONE, "node_cost": ONE * cost / table["w"].sum() / mean})
-    for place, bound in enumerate(
-        sweep_bins(counts, nodes, Poisson(), skips_missing=False, bounded=True).bound
-    ):
+    node_cost = ONE * cost / table["w"].sum() / mean
+    for place, bound in enumerate(bounds_of_counts(counts.sort("value"), Poisson(), ONE, node_cost)):
         before, after = [row for row in rows if row["value"] < place], [r for r in rows if r["value"] > place]
         for order in permutations(bins[place]):
             for taken in range(len(order) + 1):

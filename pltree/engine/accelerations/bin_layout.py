@@ -13,12 +13,12 @@ import polars as pl
 
 from pltree.dataset.dataset import Dataset
 from pltree.dataset.encoding import Codes, Encoding
-from pltree.engine.splitter import CutRule
+from pltree.engine.admissible import CutRule
 from pltree.runtime.kernels import Columns, cast_unchecked, joined, or_else, positions, take_rows
 from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.runs import Runs
 
-# These are COUNTS, in order, with two more columns. Their `value` is that of `code`, and 0 if missing.
+# These are COUNTS, in order, with two more columns. Their `value` is that of `code`, and null if missing.
 BINNED = pl.Schema(
     {
         "code": pl.UInt32,  # The last code of the bin. It is 0 for the missing values.
@@ -129,7 +129,7 @@ class BinLayout:
         extent = self._extents[feature].set(code == 0, VALUE)
         if self._single_keys:
             extent = extent.set((feature.cast(pl.Int64) * 2**32 + code).is_in(self._single_keys), VALUE)
-        value = or_else(self.encoding.value_of(feature, code), 0)
+        value = self.encoding.value_of(feature, code)
         return {"feature": feature, "code": code, "value": value, "extent": extent}
 
     def describe_places(self, place: pl.Series) -> Columns:

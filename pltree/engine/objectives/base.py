@@ -1,16 +1,18 @@
 """An `Objective` says what is summed for each count, what those sums cost, and what a node answers."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 import polars as pl
 
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.run_expressions import previous
+from pltree.engine.steps import Steps
 from pltree.measures import Column
-from pltree.runtime.kernels import Columns, larger, repeated
-from pltree.runtime.runs import Runs
+from pltree.runtime.kernels import Columns, repeated
 
 Side = Literal["left", "right"]
 
@@ -44,51 +46,18 @@ class Summary:
     classes: pl.DataFrame  # CLASSES. It is empty for a numeric target.
 
 
-class Sums(NamedTuple):
-    """Of some rows whose target is a number, or one of the two classes 0 and 1."""
-
-    w: pl.Series  # Their weight.
-    s: pl.Series  # The weighted sum of their target.
-
-
 @dataclass(frozen=True)
-class Bins:
-    """Counts in order of run, bin and class. Unless it says otherwise, a column has a value for each bin."""
+class Bound:
+    """How much cost a cut inside a bin can remove at most, as further columns of a sweep over bins.
 
-    counts: Columns  # `label`, `n`, `w` and the objective's sums, for each count.
-    by_bin: Runs  # The counts of each bin.
-    runs: Runs  # The bins of each feature at each node.
-    total_w: pl.Series  # As in NODES.
+    docs/architecture.md shows why each objective's bound is safe.
+    """
 
-    def total(self, by_count: pl.Series) -> pl.Series:
-        return by_count if self.by_bin.count == len(by_count) else self.by_bin.sum(by_count)
-
-    @cached_property
-    def w(self) -> pl.Series:
-        return self.total(self.counts["w"])
-
-    @cached_property
-    def sides(self) -> tuple[pl.Series, pl.Series]:
-        """The weight to the left and to the right of the cut that ends the bin."""
-        return self.runs.split_sums(self.w)
-
-
-@dataclass(frozen=True)
-class CutCosts:
-    """Of the cut that ends each bin."""
-
-    left: pl.Series
-    right: pl.Series
-    whole: pl.Series
-    removed: pl.Series  # The whole less the two sides.
-    kept: Columns  # What the objective's `most_removed` needs besides.
-    is_barred: pl.Series | None = None  # Where the objective does not admit the cut, whatever it removes.
-
-    @classmethod
-    def of(cls, bins: Bins, left: pl.Series, right: pl.Series, **kept: pl.Series) -> "CutCosts":
-        last = bins.runs.ends - 1
-        right, whole = right.scatter(last, 0.0), bins.runs.spread(left[last])
-        return cls(left, right, whole, whole - left - right, kept)
+    bin_sums: Mapping[str, pl.Expr]  # Integers to add up over the counts of a bin, as `bin_` and their name.
+    most_removed: Steps  # These add that column. It may be infinite, NaN or null in a run's end bins.
+    omitted_cost: pl.Expr | float = 0.0  # The bin's part of the term that `Objective.cost` leaves out.
+    prepare: Steps = field(default_factory=Steps)  # These add any columns that `bin_sums` need.
+    kept: tuple[str, ...] = ()  # Those of them that `most_removed` reads too.
 
 
 @dataclass(frozen=True)
@@ -96,6 +65,7 @@ class Objective(ABC):
     n_classes: int | None  # 1 for a numeric target. None in a plan that has yet to read its rows.
 
     is_numeric: ClassVar[bool] = False
+    node_columns: ClassVar[tuple[str, ...]] = ()  # The columns of NODES that `cost` reads.
 
     @property
     def is_variance(self) -> bool:
@@ -122,60 +92,62 @@ class Objective(ABC):
         """What a row with a numeric target adds to its count, by name."""
         return []
 
-    def prepare(self, counts: pl.LazyFrame) -> pl.LazyFrame:
+    def prepare(self) -> Steps:
         """Add to the counts of a sweep any columns that the sums need."""
-        return counts
-
-    def categories_charged(self) -> pl.Expr:
-        """Over subsets, with the columns of their nodes: for how many categories each pays the penalty."""
-        return pl.col("n_categories")
+        return Steps()
 
     @abstractmethod
-    def left_sums(self) -> dict[str, pl.Expr]:
-        """The integers to add up over the counts to the left of a cut, besides `n` and `w`."""
+    def sums(self) -> dict[str, pl.Expr]:
+        """The integers to add up over the counts on each side of a cut, besides `n` and `w`.
 
-    def right_sums(self) -> dict[str, pl.Expr]:
-        return self.left_sums()
+        A name that begins with `left_` or `right_` is added up on that side alone.
+        """
 
     @abstractmethod
     def cost(self, side: Side) -> pl.Expr:
-        """Weight times impurity on one side of a cut, from that side's sums."""
+        """Weight times impurity on one side of a cut, from that side's sums.
 
-    # Bins and sorted lists need the three methods below. Boosting uses neither, and so does without them.
-
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        """The cost that a cut removes, for a number or for two classes."""
-        raise NotImplementedError
-
-    def costs(self, bins: Bins) -> CutCosts:
-        """What `cost` gives in a plan, for the cut that ends each bin."""
-        raise NotImplementedError
-
-    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
-        """No cut inside a bin removes more cost than this. It may be infinite or NaN in a run's end bins.
-
-        docs/architecture.md shows why each bound is safe.
+        It may leave out a term that is a plain sum over the rows, since no cut changes the total of that.
         """
+
+    def admits(self) -> pl.Expr | bool:
+        """Whether both sides of a cut can be answered for."""
+        return True
+
+    def charge_categories(self) -> Steps:
+        """Set each subset's `n_charged`: for how many of its `n_categories` it pays the category penalty."""
+        return Steps().with_columns(n_charged=pl.col("n_categories"))
+
+    def bound(self) -> Bound:
+        """Boosting never opens a bin, and so its objective does without this."""
         raise NotImplementedError
 
 
-def squared_error_removed(left: Sums, right: Sums) -> pl.Series:
-    """What `squared_error` gives for the whole less its two sides. The sums of squares cancel."""
-    left_w, left_s, right_w, right_s = (each.cast(pl.Float64) for each in (*left, *right))
-    apart = left_s * right_w - right_s * left_w
-    return apart * apart / (left_w * right_w * (left_w + right_w))
+def floats(*names: str) -> list[pl.Expr]:
+    return [pl.col(name).cast(pl.Float64) for name in names]
 
 
-def most_removed_in_band(bins: Bins, costs: CutCosts, reach: pl.Series) -> pl.Series:
-    """For a cut that removes a squared sum of deviations times (1 / left weight + 1 / right weight).
+def greater_or_nan(one: pl.Expr, other: pl.Expr) -> pl.Expr:
+    """The greater of two bounds. Unlike `max_horizontal`, it does not pass over one that is NaN."""
+    return pl.when(other > one).then(other).otherwise(one)
+
+
+def most_removed_in_band(reach: pl.Expr) -> Steps:
+    """Bound a cut that removes a squared sum of deviations times (1 / left weight + 1 / right weight).
 
     Inside a bin, that sum strays by at most `reach` from the straight line between the bin's ends. What the
     cut removes is convex, so over that band it is largest at one of the ends.
     """
-    left_w, right_w = (w.cast(pl.Float64) for w in bins.sides)
-    root = (costs.removed.abs() + costs.whole * 1e-13).sqrt()  # Rounded up.
-    factor = ((left_w + right_w) / (left_w * right_w)).sqrt()
-    most = larger(
-        root + reach * factor, bins.runs.previous(root, 0) + reach * bins.runs.previous(factor, float("inf"))
+    left_w, right_w = floats("left_w", "right_w")
+    ends_run, root, factor, most = (pl.col(name) for name in ("ends_run", "root", "factor", "most"))
+    rounded_up = (pl.col("gain").abs() + 1e-13) * pl.col("node_cost") + pl.col("whole_cost").abs() * 1e-13
+    return (
+        Steps()
+        .with_columns(reach=reach, root=rounded_up.sqrt(), factor=(1.0 / left_w + 1.0 / right_w).sqrt())
+        .with_columns(
+            at_start=previous(root, 0.0, ends_run) + pl.col("reach") * previous(factor, math.inf, ends_run),
+            at_end=root + pl.col("reach") * factor,
+        )
+        .with_columns(most=greater_or_nan(pl.col("at_start"), pl.col("at_end")))
+        .with_columns(most_removed=most * most)
     )
-    return most * most

@@ -9,25 +9,34 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from math import sqrt
+from typing import ClassVar, Literal
 
 import polars as pl
 
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key
 from pltree.engine.category_penalty import within_two_branches
-from pltree.engine.objectives.base import (
-    Bins,
-    CutCosts,
-    Objective,
-    Side,
-    Summary,
-    Sums,
-    most_removed_in_band,
-    squared_error_removed,
-)
+from pltree.engine.objectives.base import Bound, Objective, Side, Summary, most_removed_in_band
 from pltree.engine.rows import NodeRows, Rows
-from pltree.engine.sweep import is_last, run_ids, running_sums
-from pltree.measures import Column, entropy_cost, entropy_of_weights, gini_cost, gini_of_weights, x_log_x
-from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positions, repeated, stable_order
+from pltree.engine.run_expressions import (
+    at_end,
+    is_last,
+    previous,
+    run_ids,
+    run_total,
+    sum_so_far,
+    sum_to_come,
+)
+from pltree.engine.steps import Steps
+from pltree.measures import (
+    Column,
+    entropy_cost,
+    entropy_of_weights,
+    gini_cost,
+    gini_of_weights,
+    squared_error,
+    x_log_x,
+)
+from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positions, repeated
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
@@ -37,11 +46,13 @@ _LARGEST_TO_SQUARE = 2**31
 _LEAST_VARIANCE = 2.0**-50  # Below this, a variance worked out from the impurity may be only rounding.
 
 _w, _total_w = pl.col("w"), pl.col("total_w")
-_so_far, _to_come = pl.col("so_far"), pl.col("to_come")
+_run, _ends_run = pl.col("run"), pl.col("ends_run")
 
 
 @dataclass(frozen=True)
 class Classes(Objective):
+    criterion: ClassVar[str]
+
     @abstractmethod
     def term(self, weight: Column, total: Column) -> Column:
         """One class's term, as an integer. `total` is the weight of the node."""
@@ -84,61 +95,63 @@ class Classes(Objective):
             summary["spread"] = (summary["impurity"] / 2 + _LEAST_VARIANCE).sqrt()
         return Summary(frame_of(summary), classes)
 
-    def prepare(self, counts: pl.LazyFrame) -> pl.LazyFrame:
-        """Adds the weight of each count's own class in its run: `so_far`, with itself, and `to_come`."""
-        by_class, label, run = pl.col("by_class"), pl.col("sorted_label"), pl.col("sorted_run")
-        sums = running_sums(_w.gather(by_class).cum_sum(), pl.col("class_run"), pl.col("ends_class_run"))
+    def prepare(self) -> Steps:
+        """Add the `left_change` and `right_change` that each count makes to its class's term as it crosses.
+
+        They are worked out in order of class, where the counts of one class in one run are adjacent.
+        """
+        by_class, run, ends_run = (pl.col(name) for name in ("by_class", "class_run", "ends_class_run"))
+        weight, left, right = pl.col("class_w"), pl.col("left_term"), pl.col("right_term")
+        changes = {
+            "left_change": left - previous(left, 0, ends_run),
+            "right_change": previous(right, at_end(left, run, ends_run), ends_run) - right,
+        }
+        total, back = pl.col("class_total"), pl.col("back")
         return (
-            counts.with_columns(by_class=pl.arg_sort_by("label", maintain_order=True))
+            Steps()
+            .with_nodes(*self.node_columns)
+            .with_columns(by_class=pl.arg_sort_by("label", maintain_order=True, multithreaded=False))
             .with_columns(
-                sorted_label=pl.col("label").gather(by_class), sorted_run=pl.col("run").gather(by_class)
+                class_run=run_ids(pl.col("label").gather(by_class), _run.gather(by_class)),
+                class_w=_w.gather(by_class).cum_sum(),
+                class_total=_total_w.gather(by_class) if self.node_columns else pl.lit(1.0),
+                back=by_class.arg_sort(),
             )
-            .with_columns(class_run=run_ids(label, run), ends_class_run=is_last(label, run))
-            .with_columns(so_far=sums[0], to_come=sums[1], back=by_class.arg_sort())
-            .with_columns(pl.col("so_far", "to_come").gather(pl.col("back")))
+            .with_columns(ends_class_run=is_last(run))
             .with_columns(
-                left_change=self.term(_so_far, _total_w) - self.term(_so_far - _w, _total_w),
-                right_change=self.term(_to_come + _w, _total_w) - self.term(_to_come, _total_w),
+                so_far=sum_so_far(weight, run, ends_run), to_come=sum_to_come(weight, run, ends_run)
             )
+            .with_columns(
+                left_term=self.term(pl.col("so_far"), total), right_term=self.term(pl.col("to_come"), total)
+            )
+            .with_columns(**{name: change.gather(back) for name, change in changes.items()})
         )
 
-    def changes_in_runs(self, w: pl.Series, classes: Runs, total: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The `left_change` and `right_change` of `prepare`, where `classes` has a run for each class."""
-        so_far, to_come = (self.term(side, total) for side in classes.split_sums(w))
-        whole = so_far[classes.ends - 1]
-        return so_far - classes.previous(so_far, 0), classes.previous(to_come, whole) - to_come
-
-    def left_sums(self) -> dict[str, pl.Expr]:
-        return {"terms": pl.col("left_change")}
-
-    def right_sums(self) -> dict[str, pl.Expr]:
-        return {"terms": pl.col("right_change")}
+    def sums(self) -> dict[str, pl.Expr]:
+        return {"left_terms": pl.col("left_change"), "right_terms": pl.col("right_change")}
 
     def cost(self, side: Side) -> pl.Expr:
         return self.cost_of_terms(pl.col(f"{side}_w"), pl.col(f"{side}_terms"), _total_w)
 
-    def costs(self, bins: Bins) -> CutCosts:
-        by_class = stable_order(bins.counts["label"])
-        bin_id, w, back = bins.by_bin.ids[by_class], bins.counts["w"][by_class], inverse(by_class)
-        classes = Runs.of_equal(bins.counts["label"][by_class], bins.runs.ids[bin_id])
-        left, right = (change[back] for change in self.changes_in_runs(w, classes, bins.total_w[bin_id]))
-        terms = bins.runs.sum_so_far(bins.total(left)), bins.runs.sum_to_come(bins.total(right))
-        sides = (self.cost_of_terms(*side, bins.total_w) for side in zip(bins.sides, terms, strict=True))
-        return CutCosts.of(bins, *sides, left_terms=terms[0], right_terms=terms[1], crossing=left - right)
+    def charge_categories(self) -> Steps:
+        if self.n_classes == 2:
+            return super().charge_categories()
+        n_charged = within_two_branches(
+            pl.col("n_categories"), pl.col("impurity"), pl.col("top_share"), self.criterion
+        )
+        return Steps().with_nodes("impurity", "top_share").with_columns(n_charged=n_charged)
 
 
 @dataclass(frozen=True)
 class Gini(Classes):
     is_wide: bool = True  # Whether the squares of the weights need 128 bits.
 
-    @classmethod
-    def of(cls, rows: Rows) -> "Gini":
-        return cls(rows.n_classes, rows.is_weighted or rows.dataset.n_rows > _LARGEST_TO_SQUARE)
+    criterion = "gini"
 
-    @property
-    def is_variance(self) -> bool:
-        """The Gini impurity of two classes is twice the variance of their labels 0 and 1."""
-        return self.n_classes == 2
+    @staticmethod
+    def of(rows: Rows) -> "Gini":
+        kind = TwoClassGini if rows.n_classes == 2 else Gini
+        return kind(rows.n_classes, rows.is_weighted or rows.dataset.n_rows > _LARGEST_TO_SQUARE)
 
     def term(self, weight: Column, total: Column) -> Column:
         weight = weight.cast(pl.Int128) if self.is_wide else weight
@@ -150,33 +163,51 @@ class Gini(Classes):
     def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
         return gini_cost(_ones(nodes), nodes.sum(shares * shares))
 
-    def categories_charged(self) -> pl.Expr:
-        return within_two_branches(pl.col("n_categories"), pl.col("impurity"), pl.col("top_share"), "gini")
-
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return gini_of_weights(weights)
 
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        return 2.0 * squared_error_removed(left, right)
+    def bound(self) -> Bound:
+        w = pl.col("bin_w").cast(pl.Float64)
+        cost = self.cost_of_terms(pl.col("bin_w"), pl.col("bin_terms"), _total_w)
+        return Bound({"w": _w, "terms": self.term(_w, _total_w)}, _gini_band(w, cost))
 
-    def costs(self, bins: Bins) -> CutCosts:
-        """Two classes need only the running sum of one of them, which takes a third of the time."""
-        if self.n_classes != 2:
-            return super().costs(bins)
-        ones = bins.runs.split_sums(bins.total(bins.counts["w"] * bins.counts["label"]))
-        sides = zip(bins.sides, ones, strict=True)
-        return CutCosts.of(bins, *(2.0 * one.cast(pl.Float64) * (w - one) / w for w, one in sides))
 
-    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
-        by_count, w = bins.counts["w"].cast(pl.Float64), bins.w.cast(pl.Float64)
-        squares = bins.total(by_count * by_count if self.is_wide else bins.counts["w"] * bins.counts["w"])
-        cost = gini_cost(w, squares.cast(pl.Float64)).abs() + w * 1e-13  # Rounded up.
-        by_classes, by_variance = cost / sqrt(2), (w * cost).sqrt() / 2
-        return most_removed_in_band(bins, costs, by_classes.zip_with(by_classes < by_variance, by_variance))
+@dataclass(frozen=True)
+class TwoClassGini(Gini):
+    """The Gini impurity of two classes is twice the variance of their labels, which needs only one sum."""
+
+    @property
+    def is_variance(self) -> bool:
+        return True
+
+    def prepare(self) -> Steps:
+        return Steps()
+
+    def sums(self) -> dict[str, pl.Expr]:
+        return {"s": _w * pl.col("label")}
+
+    def cost(self, side: Side | Literal["bin"]) -> pl.Expr:
+        """The lighter class is the one counted as 1, since a mean near 1 would lose the cost's digits."""
+        w, s = pl.col(f"{side}_w"), pl.col(f"{side}_s")
+        lighter = pl.min_horizontal(s, w - s).cast(pl.Float64)
+        return 2.0 * squared_error(w.cast(pl.Float64), lighter, lighter)
+
+    def bound(self) -> Bound:
+        return Bound({"w": _w, **self.sums()}, _gini_band(pl.col("bin_w").cast(pl.Float64), self.cost("bin")))
+
+
+def _gini_band(w: pl.Expr, cost: pl.Expr) -> Steps:
+    """The bound for a bin of this weight and cost."""
+    rounded_up = pl.col("bin_cost")
+    reach = pl.min_horizontal(rounded_up / sqrt(2), (w * rounded_up).sqrt() / 2)
+    return Steps().with_columns(bin_cost=cost.abs() + w * 1e-13).then(most_removed_in_band(reach))
 
 
 @dataclass(frozen=True)
 class Entropy(Classes):
+    criterion = "entropy"
+    node_columns = ("total_w",)
+
     @classmethod
     def of(cls, rows: Rows) -> "Entropy":
         return cls(rows.n_classes)
@@ -190,38 +221,37 @@ class Entropy(Classes):
     def impurity(self, shares: pl.Series, nodes: Runs) -> pl.Series:
         return entropy_cost(_ones(nodes), nodes.sum(x_log_x(shares)))
 
-    def categories_charged(self) -> pl.Expr:
-        return within_two_branches(pl.col("n_categories"), pl.col("impurity"), pl.col("top_share"), "entropy")
-
     def impurity_of_weights(self, weights: pl.Expr) -> pl.Expr:
         return entropy_of_weights(weights)
 
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        whole = Sums(left.w + right.w, left.s + right.s)
-        total = whole.w.cast(pl.Float64)
-
-        def cost(side: Sums) -> pl.Series:
-            terms = self.term(side.s, total) + self.term(side.w - side.s, total)
-            return self.cost_of_terms(side.w, terms, total)
-
-        return cost(whole) - cost(left) - cost(right)
-
-    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
+    def bound(self) -> Bound:
         """The cost of a cut is x log x of each side's weight, which is convex, less that of each class.
 
         With the convex part replaced by its tangent at the middle of the bin, the classes are independent,
         and each does best by crossing the cut wholly or not at all.
         """
-        total, (left_w, right_w), kept = bins.total_w, bins.sides, costs.kept
-        half = bins.w / total / 2
-        left, right = left_w / total - half, right_w / total + half
-        slope = (left / right).log(2)
+        own, ends_bin, weight = pl.col("own_bin"), pl.col("ends_value"), pl.col("cumulative_w")
+        left, right, half, slope = (pl.col(name) for name in ("left_middle", "right_middle", "half", "slope"))
+        at_bins_end = {
+            "left_middle": at_end(sum_so_far(weight, _run, _ends_run), own, ends_bin) / _total_w - half,
+            "right_middle": at_end(sum_to_come(weight, _run, _ends_run), own, ends_bin) / _total_w + half,
+        }
+        prepare = (
+            Steps()
+            .with_columns(own_bin=run_ids(_run, "value"), cumulative_w=_w.cum_sum())
+            .with_columns(half=run_total(weight, own, ends_bin) / _total_w / 2)
+            .with_columns(**at_bins_end)
+            .with_columns(slope=(left / right).log(2))
+        )
+        saving = pl.col("left_change") - pl.col("right_change") - slope / _total_w * _w * ONE_BIT
+        saved = (saving.clip(0.0) + 64).cast(pl.Int64, strict=False)  # Each term was rounded.
         tangent_at_start = x_log_x(left) + x_log_x(right) - half * slope
-        saving = kept["crossing"] / ONE_BIT - bins.by_bin.spread(slope / total) * bins.counts["w"]
-        saved = bins.total(saving.set(saving < 0, 0.0) + 64 / ONE_BIT)  # Each term was rounded.
-        whole_terms = kept["left_terms"][bins.runs.ends - 1]
-        terms_at_start = bins.runs.previous(kept["left_terms"] + kept["right_terms"], whole_terms)
-        return costs.whole - (tangent_at_start - terms_at_start / ONE_BIT - saved - 1e-14) * total
+        terms = pl.col("left_terms") + pl.col("right_terms")
+        terms_at_start = previous(terms, at_end(pl.col("left_terms"), _run, _ends_run), _ends_run)
+        least_cost = tangent_at_start - terms_at_start / ONE_BIT - pl.col("bin_saved") / ONE_BIT - 1e-14
+        most_removed = Steps().with_columns(most_removed=pl.col("whole_cost") - least_cost * _total_w)
+        kept = "left_middle", "right_middle", "half", "slope"
+        return Bound({"saved": saved}, most_removed, prepare=prepare, kept=kept)
 
 
 def _ones(nodes: Runs) -> pl.Series:

@@ -13,8 +13,10 @@ import polars as pl
 from pltree.engine.category_penalty import by_share_of_gain
 from pltree.engine.objectives.base import NO_CLASSES, Objective, Side, Summary
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.run_expressions import at_end, previous
 from pltree.engine.scale import Scale
-from pltree.measures import Column
+from pltree.engine.steps import Steps
+from pltree.measures import Column, squared_error
 from pltree.runtime.fixed_point import from_halves, sum_in_halves
 from pltree.runtime.kernels import Columns, add_columns, frame_of, larger, positions
 
@@ -25,8 +27,8 @@ _LEAST_COST = 1e-4  # Gains are divided by a node's cost, so that is at least th
 
 
 def loss_removed(s: Column, w: Column, l2: Column) -> Column:
-    s = s.cast(pl.Float64)
-    return s * s / (w.cast(pl.Float64) + l2)
+    """What one step removes from the loss of some rows: their squared error about 0, less that about it."""
+    return -squared_error(w.cast(pl.Float64) + l2, s.cast(pl.Float64), 0.0)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Newton(Objective):
     n_classes: int | None = 1
 
     is_numeric = True
+    node_columns = ("l2",)
 
     def summarize(self, rows: Rows) -> Summary:
         """The `node_cost` is the number of rows times what one cut gains by chance.
@@ -56,14 +59,20 @@ class Newton(Objective):
         }
         return Summary(frame_of(summary), NO_CLASSES)
 
-    def categories_charged(self) -> pl.Expr:
-        s, w, run, no_l2 = pl.col("s"), pl.col("w"), pl.col("run"), pl.lit(0.0)
-        between = loss_removed(s, w, no_l2).sum() - loss_removed(s.sum(), w.sum(), no_l2)
-        return by_share_of_gain(
-            pl.col("n_categories"), pl.col("gain"), between.over(run) / pl.col("node_cost")
+    def charge_categories(self) -> Steps:
+        run, ends_run, no_l2 = pl.col("run"), pl.col("ends_run"), pl.lit(0.0)
+        s, w = (pl.col(f"left_{name}") - previous(pl.col(f"left_{name}"), 0, ends_run) for name in "sw")
+        of_whole = at_end(loss_removed(pl.col("left_s"), pl.col("left_w"), no_l2), run, ends_run)
+        between = pl.col("of_category").sum().over(run) - of_whole
+        return (
+            Steps()
+            .with_columns(own_s=s, own_w=w)
+            .with_columns(of_category=loss_removed(pl.col("own_s"), pl.col("own_w"), no_l2))
+            .with_columns(gain_of_all=between / pl.col("node_cost"))
+            .with_columns(n_charged=by_share_of_gain(*map(pl.col, ("n_categories", "gain", "gain_of_all"))))
         )
 
-    def left_sums(self) -> dict[str, pl.Expr]:
+    def sums(self) -> dict[str, pl.Expr]:
         return {"s": pl.col("s")}
 
     def cost(self, side: Side) -> pl.Expr:

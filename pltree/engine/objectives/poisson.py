@@ -8,16 +8,16 @@ A side whose targets are all 0 would predict 0, under which any other value is i
 is not admissible.
 """
 
-import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
 import polars as pl
 
 from pltree.engine.objectives.averages import Averages
-from pltree.engine.objectives.base import NO_CLASSES, Bins, CutCosts, Objective, Side, Summary, Sums
+from pltree.engine.objectives.base import NO_CLASSES, Bound, Objective, Side, Summary, floats, greater_or_nan
 from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.steps import Steps
 from pltree.measures import Column, deviance_of_ratio, poisson_deviance
 from pltree.runtime.kernels import Columns, frame_of, larger, power_of_two_above
 
@@ -61,61 +61,54 @@ class Poisson(Objective):
     def first_moment(self, share: Column, ratio: Column) -> Column:
         return share * ratio + ratio.sign() * _STEP
 
-    def left_sums(self) -> dict[str, pl.Expr]:
-        return {"s": pl.col("s"), "q": pl.col("q")}
+    def sums(self) -> dict[str, pl.Expr]:
+        return {"s": pl.col("s")}
 
     def cost(self, side: Side) -> pl.Expr:
-        """NaN for a side that is not admissible, since a gain of NaN never wins."""
-        w, s, q = (pl.col(f"{side}_{name}") for name in "wsq")
-        return pl.when(s > 0).then(_cost(w, s, q)).otherwise(math.nan)
+        """The sum `q` is left out."""
+        return -deviance_of_mean(pl.col(f"{side}_w"), pl.col(f"{side}_s"))
 
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        removed = (
-            deviance_of_mean(*left)
-            + deviance_of_mean(*right)
-            - deviance_of_mean(left.w + right.w, left.s + right.s)
-        )
-        return removed.set((left.s == 0) | (right.s == 0), -math.inf)
+    def admits(self) -> pl.Expr:
+        return both_have_events(pl.col("left_s"), pl.col("right_s"))
 
-    def costs(self, bins: Bins) -> CutCosts:
-        s, q = (bins.total(bins.counts[name]) for name in "sq")
-        left_s, right_s = bins.runs.split_sums(s)
-        sides = map(_cost, bins.sides, (left_s, right_s), bins.runs.split_sums(q))
-        costs = CutCosts.of(bins, *sides, s=s, q=q, left_s=left_s, right_s=right_s)
-        return replace(costs, is_barred=(left_s == 0) | (right_s == 0))
-
-    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
+    def bound(self) -> Bound:
         """What a cut removes is convex in the left side's `w` and `s`, so it peaks at a corner of their band.
 
         The band's reach is that of Pinsker's inequality. A corner with a negative sum gives NaN.
         """
-        (left_w, right_w), kept = bins.sides, costs.kept
-        left_s, right_s, s = kept["left_s"], kept["right_s"], kept["s"].cast(pl.Float64)
+        (n, w, s, q), reach = floats("bin_n", "bin_w", "bin_s", "bin_q"), pl.col("reach")
         # Rounded up: each row's `w` and `s` are out by up to a step, and each logarithm by its last bits.
-        n = bins.total(bins.counts["n"]).cast(pl.Float64)
-        cost = _cost(bins.w, kept["s"], kept["q"]).abs() + n * _Q_UNIT + (s + bins.w) * 1e-14
-        by_pinsker = (s * cost / 2).sqrt()
-        reach = by_pinsker.zip_with(by_pinsker < s, s)
+        cost = (q * _Q_UNIT - deviance_of_mean(w, s)).abs() + n * _Q_UNIT + (s + w) * 1e-14
+        left_w, left_s, right_w, right_s, own_w, own_s = (
+            pl.col(f"{side}_{name}") for side in ("left", "right", "bin") for name in "ws"
+        )
         ends = [
             (left_w, left_s, right_w, right_s),
-            (left_w - bins.w, left_s - kept["s"], right_w + bins.w, right_s + kept["s"]),
+            (left_w - own_w, left_s - own_s, right_w + own_w, right_s + own_s),
         ]
-        corners = (
+        corners = [
             deviance_of_mean(one_w, one_s + moved) + deviance_of_mean(other_w, other_s - moved)
             for one_w, one_s, other_w, other_s in ends
-            for moved in (reach, 0.0 - reach)
+            for moved in (reach, -reach)
+        ]
+        named = {f"corner{index}": corner for index, corner in enumerate(corners)}
+        steps = (
+            Steps()
+            .with_columns(reach=pl.min_horizontal((s * cost / 2).sqrt(), s))
+            .with_columns(**named)
+            .with_columns(most_removed=reduce(greater_or_nan, map(pl.col, named)) + pl.col("whole_cost"))
         )
-        return reduce(larger, corners) - deviance_of_mean(left_w + right_w, left_s + right_s)
+        return Bound({name: pl.col(name) for name in "nwsq"}, steps, omitted_cost=q * _Q_UNIT)
+
+
+def both_have_events(left_s: Column, right_s: Column) -> Column:
+    return (left_s > 0) & (right_s > 0)
 
 
 def deviance_of_mean(w: Column, s: Column) -> Column:
     """The weight of some rows times the deviance of their mean ratio."""
     weight = w.cast(pl.Float64)
     return weight * deviance_of_ratio(s.cast(pl.Float64) / weight)
-
-
-def _cost(w: Column, s: Column, q: Column) -> Column:
-    return q.cast(pl.Float64) * _Q_UNIT - deviance_of_mean(w, s)
 
 
 def _deviances(mean: pl.Series, unit: pl.Series, rows: NodeRows) -> list[pl.Series]:

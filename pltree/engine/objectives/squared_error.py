@@ -7,14 +7,12 @@ import polars as pl
 from pltree.engine.objectives.averages import Averages
 from pltree.engine.objectives.base import (
     NO_CLASSES,
-    Bins,
-    CutCosts,
+    Bound,
     Objective,
     Side,
     Summary,
-    Sums,
+    floats,
     most_removed_in_band,
-    squared_error_removed,
 )
 from pltree.engine.rows import Rows
 from pltree.measures import Column, squared_error
@@ -41,24 +39,17 @@ class SquaredError(Objective):
         first = share * deviation
         return [("s", first), ("q", first * deviation)]
 
-    def left_sums(self) -> dict[str, pl.Expr]:
-        return {"s": pl.col("s"), "q": pl.col("q")}
+    def sums(self) -> dict[str, pl.Expr]:
+        return {"s": pl.col("s")}
 
     def cost(self, side: Side) -> pl.Expr:
-        return squared_error(*(pl.col(f"{side}_{name}").cast(pl.Float64) for name in "wsq"))
+        """The sum of squares is left out."""
+        w, s = floats(f"{side}_w", f"{side}_s")
+        return squared_error(w, s, 0.0)
 
-    def removed(self, left: Sums, right: Sums) -> pl.Series:
-        return squared_error_removed(left, right)
-
-    def costs(self, bins: Bins) -> CutCosts:
-        s, q = (bins.total(bins.counts[name]) for name in "sq")
-        sides = zip(bins.sides, bins.runs.split_sums(s), bins.runs.split_sums(q), strict=True)
-        left, right = (squared_error(*(each.cast(pl.Float64) for each in side)) for side in sides)
-        return CutCosts.of(bins, left, right, s=s, q=q)
-
-    def most_removed(self, bins: Bins, costs: CutCosts) -> pl.Series:
+    def bound(self) -> Bound:
         """The reach is that of the Cauchy-Schwarz inequality."""
-        sums = bins.total(bins.counts["n"]), bins.w, costs.kept["s"], costs.kept["q"]
-        n, w, s, q = (each.cast(pl.Float64) for each in sums)
+        n, w, s, q = floats("bin_n", "bin_w", "bin_s", "bin_q")
         cost = squared_error(w, s, q).abs() + n + q * 1e-13  # Each row's sums were rounded, by less than 1.
-        return most_removed_in_band(bins, costs, (w * cost).sqrt() / 2)
+        sums = {name: pl.col(name) for name in "nwsq"}
+        return Bound(sums, most_removed_in_band((w * cost).sqrt() / 2), omitted_cost=q)

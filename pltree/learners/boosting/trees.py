@@ -19,7 +19,7 @@ class GradientSplitter(TwoWaySplitter):
 
     reads_state = ("l2",)
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         return super().best(candidates.filter(pl.col("gain") > TIE), nodes)
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import polars as pl
 
 from pltree.engine import plan
+from pltree.engine.admissible import CutRule
 from pltree.engine.multiway import score_multiway, with_shares
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import OneNode
-from pltree.engine.splitter import CutRule, Splits, Splitter
-from pltree.engine.sweep import is_first
+from pltree.engine.run_expressions import is_first
+from pltree.engine.splitter import Splits, Splitter
+from pltree.engine.steps import Nodes, with_nodes
 from pltree.learners.c45.thresholds import gap_for
 from pltree.measures import entropy_cost, x_log_x
 
@@ -52,7 +54,7 @@ class DividingSplitter(Splitter):
         }
     )
 
-    def with_ratios(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame, n_choices: pl.Expr) -> pl.LazyFrame:
+    def with_ratios(self, candidates: pl.LazyFrame, nodes: Nodes, n_choices: pl.Expr) -> pl.LazyFrame:
         """Add `gain` and `split_information` in bits, the `gain_ratio`, and `is_first`.
 
         A candidate `is_first` if it is the best of its feature at its node. A cut is charged the bits that it
@@ -66,7 +68,7 @@ class DividingSplitter(Splitter):
         of_missing = entropy_cost(pl.lit(1.0), x_log_x(_known) + x_log_x((1.0 - _known).clip(0.0)))
         charge = n_choices.log(2) / _node_weight
         return (
-            candidates.pipe(plan.with_nodes, nodes.select("node", "node_weight", "impurity", "tolerance"))
+            candidates.pipe(with_nodes, nodes, ["node_weight", "impurity", "tolerance"])
             .with_columns(is_near_best=is_near_best, known=_known.fill_null(_left + _right))
             .sort(*table, ~pl.col("is_near_best"), "value")
             .with_columns(
@@ -97,9 +99,8 @@ class DividingSplitter(Splitter):
         )
         return Splits(splits.tests, splits.categories, shares.collect(engine="in-memory"))
 
-    def _least_share(self, known: Any, of_node: Any) -> Any:
-        weight = of_node("node_weight")
-        least = (known * weight * _LEAST_SIDE_SHARE / of_node("n_classes")).clip(None, _LEAST_SIDE_CAP)
+    def _least_share(self, known: Any, weight: Any, n_classes: Any) -> Any:
+        least = (known * weight * _LEAST_SIDE_SHARE / n_classes).clip(None, _LEAST_SIDE_CAP)
         return (least.clip(self.least_weight) - SLACK) / weight
 
 
@@ -116,25 +117,25 @@ class RatioSplitter(DividingSplitter):
     def tolerance(self) -> pl.Expr:
         return SLACK / pl.col("impurity")  # The gain of a cut comes as a share of the node's entropy.
 
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
         """A nominal feature is a candidate if at least two of its branches have `least_weight`."""
         second_heaviest = (
             pl.col("shares").list.sort(descending=True).list.get(1, null_on_oob=True) * _node_weight
         )
         return (
             score_multiway(with_shares(counts.drop_nulls("value"), nodes))
-            .pipe(plan.with_nodes, nodes.select("node", "node_weight"))
+            .pipe(with_nodes, nodes, ["node_weight"])
             .filter(second_heaviest > self.least_weight - SLACK)
             .select(
                 "node", "feature", "gain", "categories", "shares", "n_branches", "known", "split_information"
             )
         )
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         eligible = self.judged(candidates, nodes).filter("is_eligible").with_columns(gain=_ratio)
-        return plan.first_of_each_node(eligible.filter(plan.is_near_best(_node, tolerance=SLACK)), "feature")
+        return eligible.filter(plan.is_near_best(_node, tolerance=SLACK)).pipe(plan.FIRST_FEATURE, nodes)
 
-    def judged(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def judged(self, candidates: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
         """Add the columns of `with_ratios`, and whether each candidate `is_eligible`."""
         is_valid = pl.col("is_first") & (~_is_cut | (_gain >= SLACK))
         average = pl.when(is_valid & pl.col("counts_in_average")).then(_gain).mean().over("node")

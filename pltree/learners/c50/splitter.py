@@ -11,10 +11,12 @@ import polars as pl
 
 from pltree.dataset.ordinals import to_floats
 from pltree.engine import plan
+from pltree.engine.admissible import CutRule
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import OneNode
-from pltree.engine.splitter import SPLITS, CutRule, Splits
-from pltree.engine.sweep import is_first
+from pltree.engine.run_expressions import is_first
+from pltree.engine.splitter import SPLITS, Splits
+from pltree.engine.steps import Nodes, with_nodes
 from pltree.learners.c45.splitter import SLACK, DividingSplitter, every_candidate
 from pltree.learners.c50.grouping.candidates import PARTITIONS, TIE, Grouping
 
@@ -58,17 +60,17 @@ class GroupingSplitter(DividingSplitter):
             return pl.lit(float("inf"))
         return (weight * self.leaves_per_weight + 0.5).floor()
 
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
         """Grouping takes many rounds, so this step of the plan runs in Python."""
         return plan.in_python(self._in_users_units(counts, nodes), self._partitions, PARTITIONS)
 
-    def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
+    def category_plans(self, counts: pl.DataFrame, nodes: pl.DataFrame) -> Iterable[pl.LazyFrame]:
         """Each round of grouping serves all nodes at once, so the counts are not divided."""
         return [
             self._partitions(self._in_users_units(counts.lazy(), nodes).collect(engine="in-memory")).lazy()
         ]
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         """C5.0 goes through the features in order, and holds the best candidate so far.
 
         Another takes over if its ratio is larger, or is nearly as large and it has fewer branches, or as many
@@ -88,7 +90,7 @@ class GroupingSplitter(DividingSplitter):
             left = marked.filter(so_far | ~pl.col("takes_over").any().over("node"))
         return left.lazy().filter(is_first("node")).with_columns(gain=_ratio)
 
-    def judged(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def judged(self, candidates: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
         """Add `with_ratios`' columns, `is_eligible`, and `all_branches`, which counts an empty one too."""
         table, n_categories = ("node", "feature"), pl.col("n_categories")
         span = self._distance(pl.col("lowest"), pl.col("highest"))
@@ -104,7 +106,7 @@ class GroupingSplitter(DividingSplitter):
             .pipe(self.with_ratios, nodes, pl.min_horizontal(pl.sum("n_cuts").over(table), by_width))
             .with_columns(all_branches=all_branches.cast(pl.UInt32))
             .with_columns(is_valid=is_valid)
-            .pipe(plan.with_nodes, nodes.select("node", "n_classes"))
+            .pipe(with_nodes, nodes, ["n_classes"])
             .with_columns(
                 is_eligible=(pl.col("is_valid") & (_gain >= _NEARLY * self._bar())).fill_null(False)
             )
@@ -137,9 +139,9 @@ class GroupingSplitter(DividingSplitter):
         whole = (high // 2 - low // 2).cast(pl.Float64) * 2 + (high % 2 - low % 2)
         return pl.when(is_float).then(as_floats).otherwise(whole)
 
-    def _in_users_units(self, counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def _in_users_units(self, counts: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
         return (
-            plan.with_nodes(counts.drop_nulls("value"), nodes.select("node", "node_weight", "total_w"))
+            with_nodes(counts.drop_nulls("value"), nodes, ["node_weight", "total_w"])
             .join(self.features, on="feature", how="left", maintain_order="left")
             .select(
                 "node",

@@ -7,11 +7,13 @@ import polars as pl
 
 from pltree.dataset.ordinals import midpoint
 from pltree.engine import plan
+from pltree.engine.admissible import CutRule
 from pltree.engine.category_penalty import penalized, within_two_branches
 from pltree.engine.objectives.base import Objective
 from pltree.engine.one_node import OneNode
 from pltree.engine.output.grown import Grown
-from pltree.engine.splitter import SPLITS, CutRule, Splits, Splitter, listed_categories
+from pltree.engine.splitter import SPLITS, Splits, Splitter, built_once, listed_categories
+from pltree.engine.steps import Nodes, Steps, with_nodes
 from pltree.learners.cart import subsets
 from pltree.runtime.kernels import cast_unchecked, frame_of, scattered
 from pltree.runtime.runs import Runs
@@ -34,34 +36,22 @@ class TwoWaySplitter(Splitter):
 
     @property
     def cut_rule(self) -> CutRule:
-        return CutRule(
-            cuts_categories=True, category_penalty=self.category_penalty, directions=self.directions
-        )
+        return CutRule(directions=self.directions)
 
     @property
     def tolerance(self) -> pl.Expr:
         return pl.lit(TIE)
 
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
-        orders = subsets.list_orders(counts, nodes, self.objective)
-        return subsets.score_subsets(
-            orders, counts, nodes, self.objective, self.category_penalty, shortlist=shortlist
-        )
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
+        return subsets.score_subsets(counts, nodes, self, self.category_penalty, shortlist=shortlist)
 
-    def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
-        return subsets.in_several_plans(counts, nodes, self.objective, self.category_penalty)
+    def category_plans(self, counts: pl.DataFrame, nodes: pl.DataFrame) -> Iterable[pl.LazyFrame]:
+        if subsets.is_in_one_order(self.objective):
+            return super().category_plans(counts, nodes)
+        return subsets.in_several_plans(counts, nodes, self, self.category_penalty)
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
-        order = _TIE_ORDER if self.sampler is None else ("priority", *_TIE_ORDER)
-        best = plan.first_of_each_node(
-            candidates.filter(plan.is_near_best(pl.col("node"), tolerance=TIE)), *order
-        )
-        if self.least_decrease > 0:
-            decrease = (_gain + TIE) * pl.col("impurity") * (pl.col("node_weight") / pl.col("root_weight"))
-            best = plan.with_nodes(best, nodes).filter(decrease >= self.least_decrease)
-        return best.with_columns(
-            gain=pl.when(_gain > TIE).then(_gain).otherwise(0.0), n_branches=pl.lit(2, pl.UInt32)
-        )
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
+        return candidates.pipe(_first_of_the_best(self), nodes)
 
     def splits(self, best: pl.DataFrame) -> Splits:
         owner, code, place = listed_categories(best)
@@ -69,6 +59,21 @@ class TwoWaySplitter(Splitter):
         return Splits(
             best[SPLITS.names()], frame_of({"node": best["node"][owner], "code": code, "branch": branch})
         )
+
+
+@built_once
+def _first_of_the_best(splitter: TwoWaySplitter) -> Steps:
+    order = _TIE_ORDER if splitter.sampler is None else ("priority", *_TIE_ORDER)
+    steps = (
+        Steps().filter(plan.is_near_best(pl.col("node"), tolerance=TIE)).then(plan.first_of_each_node(*order))
+    )
+    if splitter.least_decrease > 0:
+        decrease = (_gain + TIE) * pl.col("impurity") * (pl.col("node_weight") / pl.col("root_weight"))
+        steps = steps.with_nodes("impurity", "node_weight", "root_weight")
+        steps = steps.filter(decrease >= splitter.least_decrease)
+    return steps.with_columns(
+        gain=pl.when(_gain > TIE).then(_gain).otherwise(0.0), n_branches=pl.lit(2, pl.UInt32)
+    )
 
 
 def with_decreases(grown: Grown, category_penalty: float, criterion: str) -> Grown:
@@ -119,7 +124,7 @@ def list_candidates(
         .then(on_left.list.contains(0))
         .otherwise(pl.col("missing_branch") == 0),
     )
-    described = plan.with_nodes(described.drop("impurity", strict=False), nodes.select("node", "impurity"))
+    described = with_nodes(described, nodes, ["impurity"])
     return node.with_labels(described).select(
         node.feature_name(),
         "threshold",

@@ -15,6 +15,7 @@ from pltree.engine import plan
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import OneNode
 from pltree.engine.splitter import CATEGORIES, SPLITS, Splits, Splitter
+from pltree.engine.steps import Nodes, with_nodes
 from pltree.learners.chaid.deciles import decile
 from pltree.learners.chaid.grouping import MOST_VALUES, TESTS, Grouping, is_ordinal
 from pltree.learners.chaid.merging import TIE, log_of
@@ -29,19 +30,17 @@ class GroupSplitter(Splitter):
     grouping: Grouping
     alpha_split: float
 
-    def by_category(self, counts: pl.LazyFrame, nodes: pl.LazyFrame, *, shortlist: bool) -> pl.LazyFrame:
+    def by_category(self, counts: pl.LazyFrame, nodes: Nodes, *, shortlist: bool) -> pl.LazyFrame:
         return plan.in_python(_in_users_units(counts, nodes), self.grouping.score, TESTS)
 
-    def category_plans(self, counts: pl.DataFrame, nodes: pl.LazyFrame) -> Iterable[pl.LazyFrame]:
+    def category_plans(self, counts: pl.DataFrame, nodes: pl.DataFrame) -> Iterable[pl.LazyFrame]:
         """Each round of merging serves all nodes at once, so the counts are not divided."""
         return [self.grouping.score(_in_users_units(counts.lazy(), nodes).collect(engine="in-memory")).lazy()]
 
-    def best(self, candidates: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+    def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         top = pl.col("gain").max().over("node")
         is_best = plan.is_near_best(pl.col("node"), tolerance=TIE * top.abs().clip(1.0))
-        return plan.first_of_each_node(
-            candidates.filter(is_best, -top <= log_of(self.alpha_split)), "feature"
-        )
+        return candidates.filter(is_best, -top <= log_of(self.alpha_split)).pipe(plan.FIRST_FEATURE, nodes)
 
     def splits(self, best: pl.DataFrame) -> Splits:
         chosen = best.select("node", "feature", code="categories", branch="branches").explode(
@@ -69,9 +68,9 @@ class GroupSplitter(Splitter):
         )
 
 
-def _in_users_units(counts: pl.LazyFrame, nodes: pl.LazyFrame) -> pl.LazyFrame:
+def _in_users_units(counts: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
     code = _value.fill_null(0).cast(pl.UInt32)
-    return plan.with_nodes(counts, nodes).select(
+    return with_nodes(counts, nodes, ["least_rows", "node_weight", "total_w"]).select(
         "node", "feature", "label", "n", "least_rows", code=code, weight=plan.users_weight()
     )
 

@@ -73,7 +73,7 @@ def _choose_tests(
         .lazy()
         .with_columns(value=pl.when(code > 0).then(code), share=weight / weight.sum().over("node", "feature"))
     )
-    tests = rule.splitter.best(rule.splitter.scores(shares), nodes.lazy()).collect(engine="in-memory")
+    tests = rule.splitter.best(rule.splitter.scores(shares), nodes).collect(engine="in-memory")
     return nodes.with_columns(
         scattered(nodes.height, tests["node"], tests[name], None).zip_with(is_passed, nodes[name]).alias(name)
         for name in ("feature", "gain")

@@ -1,83 +1,73 @@
-"""Sweeping counts in bins: the gain of the cut after each bin, and a bound on that of any cut inside it."""
+"""The plan's sweep, on counts in bins.
 
-from dataclasses import dataclass
+A bound on the gain of any cut inside a bin is one more column of it.
+"""
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import Cuts
-from pltree.engine.objectives.base import Bins, Objective, Sums
-from pltree.runtime.kernels import Columns, joined, larger, positions, repeated, take_rows, true_positions
-from pltree.runtime.runs import Runs
+from pltree.engine import plan
+from pltree.engine.accelerations.bin_layout import VALUE
+from pltree.engine.admissible import NO_CUT, has_enough_rows
+from pltree.engine.objectives.base import greater_or_nan
+from pltree.engine.run_expressions import previous
+from pltree.engine.splitter import Splitter, built_once
+from pltree.engine.steps import Steps
+from pltree.engine.sweep import gain
+
+SLACK = 3  # A bin is opened if its bound comes within this many tolerances of the best gain.
+
+_gain, _extent, _ends_run = pl.col("gain"), pl.col("extent"), pl.col("ends_run")
+_is_between_values = (_extent == VALUE) & (_extent.shift(-1, fill_value=VALUE) == VALUE)
 
 
-@dataclass(frozen=True)
-class Swept:
-    """Each column has a value for each bin of each run."""
-
-    cuts: Cuts
-    first_count: pl.Series  # Where the bin begins in the counts that were swept.
-    missing_branch: pl.Series  # As in CUTS, but by run.
-    n: pl.Series
-    left_n: pl.Series
-    right_n: pl.Series
-    bound: pl.Series  # No cut inside the bin or at either of its ends gains more than this.
-    bins: Bins
-
-    def sides(self) -> tuple[Sums, Sums]:
-        """For a number, or for two classes."""
-        counts = self.bins.counts
-        amount = self.bins.total(counts["s"] if "s" in counts else counts["w"] * counts["label"])
-        left, right = map(Sums, self.bins.sides, self.bins.runs.split_sums(amount))
-        return left, right
-
-
-def sweep_bins(
-    counts: pl.DataFrame, nodes: pl.DataFrame, objective: Objective, *, skips_missing: bool, bounded: bool
-) -> Swept:
-    """`counts` is BINNED, and `nodes` is NODES. Unless `bounded`, the `bound` is just the gain."""
-    order, by_run, missing_branch = _arrangement(counts, skips_missing)
-    columns: Columns = counts.drop("node", "feature", "extent").to_dict()
-    columns = columns if order is None else take_rows(columns, order)
-    by_bin = Runs.of_equal(by_run.ids, columns["code"], columns["value"])
-    runs = Runs.of_equal(by_run.ids[by_bin.starts])
-    first_count = by_bin.starts if order is None else order[by_bin.starts]
-    node = counts["node"][first_count[runs.starts]]
-    bins = Bins(columns, by_bin, runs, runs.spread(nodes["total_w"][node]))
-    costs, node_cost = objective.costs(bins), runs.spread(nodes["node_cost"][node])
-
-    gain = bound = costs.removed / node_cost
-    if bounded:
-        # Adding rows to a side never lowers its cost, so no cut costs less than the rows outside the bin do.
-        outside = costs.whole - runs.previous(costs.left, 0) - costs.right
-        closer = objective.most_removed(bins, costs)
-        bound = closer.zip_with(closer < outside, outside) / node_cost  # NaN is never the lesser.
-        bound = larger(bound, larger(gain, runs.previous(gain, 0)))
-    if costs.is_barred is not None:
-        gain = gain.set(costs.is_barred, float("nan"))  # As in the plan, such a gain never wins.
-    n = bins.total(columns["n"])
-    cuts = Cuts(runs, lambda name: nodes[name][node], gain, *bins.sides)
-    return Swept(cuts, first_count, missing_branch, n, *runs.split_sums(n), bound, bins)
-
-
-def _arrangement(counts: pl.DataFrame, skips_missing: bool) -> tuple[pl.Series | None, Runs, pl.Series]:
-    """The order to sweep the counts in, if it is not their own; its runs; and their `missing_branch`.
-
-    As in the plan, missing values are either left out, or tried first in one run and last in another.
-    """
-    tables, is_missing = Runs.of_equal(counts["node"], counts["feature"]), counts["code"] == 0
-    if not is_missing.any():
-        return None, tables, repeated(None, tables.count, pl.UInt32)
-    n_missing = tables.count_true(is_missing)
-    if skips_missing:
-        sizes = tables.sizes - n_missing
-        runs = Runs.of_sizes(sizes.filter(sizes > 0))
-        return true_positions(~is_missing), runs, repeated(None, runs.count, pl.UInt32)
-    twice = true_positions(n_missing > 0)
-    again = tables.select(twice)
-    spread, firsts = again.runs.spread, repeated(0, tables.count, pl.UInt32)
-    rotated = (again.runs.ranks + spread(n_missing[twice])) % spread(again.runs.sizes) + spread(again.sources)
+def bound_cuts(splitter: Splitter, *, has_missing: bool) -> Steps:
+    """`plan.score_cuts`, and a `bound` on the gain of any cut inside a bin or at either of its ends."""
+    bound = splitter.objective.bound()
+    # Adding rows to a side never lowers its cost, so no cut costs less than the rows outside the bin do.
+    outside = previous(pl.col("left_cost"), 0.0, _ends_run) + pl.col("right_cost") - bound.omitted_cost
+    loose, close = pl.col("loose_bound"), pl.col("most_removed") / pl.col("node_cost")
+    at_ends = greater_or_nan(_gain, pl.col("gain_before"))
     return (
-        joined([positions(tables.n_rows), rotated]),
-        Runs.of_sizes(joined([tables.sizes, again.runs.sizes])),
-        joined([firsts.set(n_missing == 0, None), repeated(1, len(twice), pl.UInt32)]),
+        plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "bin"], bound=bound)
+        .then(bound.most_removed)
+        .with_columns(loose_bound=gain(outside), bound=close, gain_before=previous(_gain, 0.0, _ends_run))
+        # NaN is never the lesser, so where the objective has no bound of its own, the loose one holds.
+        .with_columns(bound=pl.when(pl.col("bound") < loose).then("bound").otherwise(loose), at_ends=at_ends)
+        .with_columns(bound=greater_or_nan(pl.col("bound"), pl.col("at_ends")))
     )
+
+
+@built_once
+def hopeful_bins(splitter: Splitter, *, has_missing: bool, may_open: bool) -> Steps:
+    """The bins whose bound reaches the best gain of their node, which is at least its `known_gain`.
+
+    They are CUTS with their `bin` and its `bound`. Each says whether its cut `is_final`, that is, admissible
+    and between single values, and whether the bin `may_be_cut` inside.
+    """
+    if may_open:
+        scored = bound_cuts(splitter, has_missing=has_missing)
+    else:
+        scored = plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "bin"])
+        scored = scored.with_columns(bound=_gain)
+    best = pl.max_horizontal("known_gain", _gain.max().over("node"))
+    left_n, right_n = pl.col("left_n"), pl.col("right_n")
+    with_own_rows = left_n + right_n - previous(left_n, 0, _ends_run)
+    return (
+        scored.with_nodes("known_gain")
+        .select(
+            *(name for name in plan.CUTS if name != "gain"),
+            *("bin", "bound", "known_gain", "tolerance"),
+            gain=pl.when("is_admissible").then(_gain).otherwise(NO_CUT),
+            is_final=pl.col("is_admissible") & _is_between_values,
+            may_be_cut=(_extent > VALUE) & has_enough_rows(left_n, with_own_rows, pl.col("least_rows")),
+        )
+        .filter(pl.col("bound") >= best - pl.col("tolerance") * SLACK)
+    )
+
+
+@built_once
+def cuts_between_values(splitter: Splitter, *, has_missing: bool) -> Steps:
+    """`plan.cuts`, for counts of which only some are single values, and only those that are `own` count."""
+    is_admissible = pl.col("is_admissible") & pl.col("is_own") & _is_between_values
+    scored = plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "is_own"])
+    return scored.with_columns(is_admissible=is_admissible).then(plan.shortlist_cuts(splitter))

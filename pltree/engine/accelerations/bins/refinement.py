@@ -5,22 +5,20 @@ from functools import partial
 
 import polars as pl
 
+from pltree.engine import plan
 from pltree.engine.accelerations.bin_layout import BIN, SHUT, VALUE
-from pltree.engine.accelerations.bins.bounds import Swept, sweep_bins
+from pltree.engine.accelerations.bins.bounds import SLACK, cuts_between_values, hopeful_bins
 from pltree.engine.accelerations.bins.opening import count_codes_in, count_values_in
-from pltree.engine.accelerations.cuts import NO_CUT, best_by_node, is_gap_wide_enough
 from pltree.engine.accelerations.histograms import Histograms
-from pltree.engine.splitter import Splitter, in_plan_sizes, keeps_order
+from pltree.engine.admissible import NO_CUT
+from pltree.engine.splitter import Splitter, best_by_node, in_plan_sizes
 from pltree.runtime.kernels import (
-    Columns,
-    join_rows,
     joined,
     keep_rows,
     larger,
     repeated,
     scattered,
     stable_order,
-    successors,
     take_rows,
     true_positions,
 )
@@ -38,8 +36,6 @@ TO_OPEN = pl.Schema(
     }
 )
 
-_SLACK = 3  # A bin is opened if its bound comes within this many tolerances of the best gain.
-
 
 class Refinement:
     """Finds the best cuts of one depth from its binned counts, and reads the rows again to open bins."""
@@ -50,8 +46,7 @@ class Refinement:
         """`nodes` is NODES, and `known` holds the candidates of the nominal features."""
         assert splitter.cut_rule is not None
         self._histograms, self._nodes, self._rule = histograms, nodes, splitter.cut_rule
-        self._objective, self._budget = splitter.objective, histograms.rows.dataset.budget
-        self._gaps = splitter.gap_by_feature
+        self._splitter, self._budget = splitter, histograms.rows.dataset.budget
         self._best = repeated(NO_CUT, nodes.height, pl.Float64)  # Each node's best gain so far.
         self.n_counts = 0  # How many counts of single codes it has made.
         for candidates in [] if self._rule.by_feature else known:
@@ -61,20 +56,20 @@ class Refinement:
         """The shortlisted CUTS of BINNED counts. Those after the `shared` code belong to another batch."""
         by_bin = Runs.of_equal(counts["node"], counts["feature"], counts["code"])
         if not self._rule.by_feature:
-            found, first_counts = self._hopeful_cuts(counts)
+            found, number = self._hopeful_cuts(counts.hstack([by_bin.ids.alias("bin")]))
             yield found
         else:  # A splitter that compares features needs the number of cuts, so no bin can stay shut.
-            first_counts = by_bin.starts.filter(counts["extent"][by_bin.starts] > VALUE)
+            number = true_positions(counts["extent"][by_bin.starts] > VALUE)
             tables = Runs.of_equal(counts["node"], counts["feature"])
-            is_ready = ~tables.spread(_flags(tables.count, tables.ids[first_counts]))
-            ready = counts if first_counts.is_empty() else counts[true_positions(is_ready)]
+            is_ready = ~tables.spread(_flags(tables.count, tables.ids[by_bin.starts[number]]))
+            ready = counts if number.is_empty() else counts[true_positions(is_ready)]
             best_cuts = partial(self._best_of_each_feature, shared)
             yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
             if self._rule.with_range:
-                yield _ranges(ready)
-        if first_counts.is_empty():
+                yield plan.collect(ready.lazy().filter(extent=VALUE).pipe(plan.RANGES, self._nodes))
+        if number.is_empty():
             return
-        number = by_bin.ids[first_counts]
+        first_counts = by_bin.starts[number]
         to_open = counts["node", "feature", "code", "extent"][first_counts]
         to_open = to_open.hstack([by_bin.sum(counts["n"])[number].alias("n"), number.alias("bin")])
         limit = self._budget.counts_in_one_run if self._rule.by_feature else self._budget.counts
@@ -85,68 +80,30 @@ class Refinement:
             yield from self.cuts(opened, to_open[batch.stop] if batch.stop < to_open.height else None)
 
     def _hopeful_cuts(self, counts: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-        """The best cuts between single values, and the first count of each bin that may hold one as good."""
-        slices = in_plan_sizes(counts)
-        firsts = Runs.of_sizes(pl.Series([some.height for some in slices])).starts
-        hopeful = join_rows(
-            list(in_threads(self._hopeful, zip(slices, firsts, strict=True), self._budget.threads))
-        )
-        node = hopeful["node"]
-        self._raise_best(node, hopeful["gain"])
-        best, tolerance = self._best[node], self._nodes["tolerance"][node]
-        is_final = hopeful.pop("is_final") & (hopeful["gain"] >= best - tolerance)
-        opens = hopeful.pop("may_be_cut") & (hopeful.pop("bound") >= best - tolerance * _SLACK)
-        first_counts = hopeful.pop("first_count").filter(opens).unique().sort()
-        return pl.DataFrame(keep_rows(hopeful, is_final)), first_counts
+        """The best cuts between single values, and the number of each bin that may hold one as good."""
+        nodes = self._nodes.hstack([self._best.alias("known_gain")])
 
-    def _hopeful(self, slice_and_first: tuple[pl.DataFrame, int]) -> Columns:
-        """The bins whose bound reaches the best gain that is known within a slice of the counts."""
-        counts, first = slice_and_first
-        bounded = bool((counts["extent"] > VALUE).any())
-        swept = sweep_bins(counts, self._nodes, self._objective, skips_missing=False, bounded=bounded)
-        cuts, is_admissible = swept.cuts, self._is_admissible(counts, swept)
-        gain, node = cuts.gain.set(~is_admissible, NO_CUT), cuts.of_node("node")
-        best = larger(self._best, best_by_node(self._nodes.height, node, cuts.runs.max(gain)))[node]
-        at = true_positions(swept.bound >= cuts.runs.spread(best - cuts.of_node("tolerance") * _SLACK))
-        run, first_count = cuts.runs.ids[at], swept.first_count[at]
-        least_rows = cuts.of_node("least_rows")[run]
-        has_room = (swept.left_n[at] >= least_rows) & ((swept.right_n[at] + swept.n[at]) >= least_rows)
-        return _described(counts, swept, at) | {
-            "gain": gain[at],
-            "is_final": (is_admissible & _is_between_values(counts, swept))[at],
-            "may_be_cut": has_room & (counts["extent"][first_count] > VALUE),
-            "bound": swept.bound[at],
-            "first_count": first_count + first,
-        }
+        def of_slice(some: pl.DataFrame) -> pl.DataFrame:
+            has_missing, may_open = some["value"].has_nulls(), bool((some["extent"] > VALUE).any())
+            steps = hopeful_bins(self._splitter, has_missing=has_missing, may_open=may_open)
+            return plan.collect(some.lazy().pipe(steps, nodes))
+
+        hopeful = pl.concat(in_threads(of_slice, in_plan_sizes(counts), self._budget.threads), rechunk=True)
+        self._raise_best(hopeful["node"], hopeful["gain"])
+        best, tolerance = self._best[hopeful["node"]], hopeful["tolerance"]
+        is_final = hopeful["is_final"] & (hopeful["gain"] >= best - tolerance)
+        opens = hopeful["may_be_cut"] & (hopeful["bound"] >= best - tolerance * SLACK)
+        return hopeful[true_positions(is_final), plan.CUTS.names()], hopeful["bin"].filter(
+            opens
+        ).unique().sort()
 
     def _best_of_each_feature(self, shared: pl.DataFrame | None, counts: pl.DataFrame) -> pl.DataFrame:
-        if (counts["code"] == 0).all():
-            return pl.DataFrame()
-        swept = sweep_bins(counts, self._nodes, self._objective, skips_missing=True, bounded=False)
-        is_own = self._is_admissible(counts, swept) & _is_between_values(counts, swept)
+        is_own = repeated(True, counts.height, pl.Boolean)
         if shared is not None:
             node, feature, code = (counts[name] != shared[name] for name in ("node", "feature", "code"))
-            is_own &= (node | feature | code)[swept.first_count]
-        best = swept.cuts.best_of_each_run(is_own)
-        del best["run"]
-        return pl.DataFrame(_described(counts, swept, best.pop("at")) | best)
-
-    def _is_admissible(self, counts: pl.DataFrame, swept: Swept) -> pl.Series:
-        """As in `plan.score_cuts`."""
-        cuts, first_count = swept.cuts, swept.first_count
-        least_rows = cuts.runs.spread(cuts.of_node("least_rows"))
-        is_admissible = (swept.left_n >= least_rows) & (swept.right_n >= least_rows)
-        is_admissible &= (counts["code"] > 0)[first_count] & (cuts.gain < float("inf"))
-        if self._rule.least_share is not None:
-            is_admissible &= cuts.has_least_share(self._rule)
-        if self._gaps is not None:
-            gap = self._gaps[counts["feature"][first_count]]
-            is_admissible &= is_gap_wide_enough(counts["value"][first_count], gap)
-        if self._rule.directions is not None:
-            direction = self._rule.directions[counts["feature"][first_count]]
-            parts_missing = successors(counts["code"][first_count]) == 0
-            is_admissible &= keeps_order(direction, *swept.sides(), cuts.gain) | parts_missing
-        return is_admissible
+            is_own = node | feature | code
+        steps = cuts_between_values(self._splitter, has_missing=counts["value"].has_nulls())
+        return plan.collect(counts.hstack([is_own.alias("is_own")]).lazy().pipe(steps, self._nodes))
 
     def _raise_best(self, node: pl.Series, gain: pl.Series) -> None:
         self._best = larger(self._best, best_by_node(self._nodes.height, node, gain))
@@ -172,31 +129,6 @@ class Refinement:
         kept = keep_rows(kept, kept["extent"] != widest)
         order = stable_order(joined([kept.pop("bin"), finer["bin"]]))
         return pl.DataFrame({name: joined([column, finer[name]])[order] for name, column in kept.items()})
-
-
-def _described(counts: pl.DataFrame, swept: Swept, at: pl.Series) -> Columns:
-    """CUTS, but for their gain, after some bins."""
-    own, following = swept.first_count[at], successors(swept.first_count)[at]
-    return {
-        **take_rows(counts["node", "feature", "value"].to_dict(), own),
-        "next_value": counts["value"][following].set(counts["code"][following] == 0, None),
-        "missing_branch": swept.missing_branch[swept.cuts.runs.ids[at]],
-    }
-
-
-def _ranges(counts: pl.DataFrame) -> pl.DataFrame:
-    """The RANGE of the single values among some counts. Other batches may have more of a feature's."""
-    single = counts["node", "feature", "value"].filter((counts["extent"] == VALUE) & (counts["code"] > 0))
-    tables, value = Runs.of_equal(single["node"], single["feature"]), single.drop_in_place("value")
-    no_gain = repeated(None, tables.count, pl.Float64)
-    return single[tables.starts].with_columns(
-        gain=no_gain, lowest=value[tables.starts], highest=value[tables.ends - 1]
-    )
-
-
-def _is_between_values(counts: pl.DataFrame, swept: Swept) -> pl.Series:
-    is_value = (counts["extent"] == VALUE)[swept.first_count]
-    return is_value & successors(is_value)
 
 
 def _flags(size: int, at: pl.Series) -> pl.Series:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.engine import plan
-from pltree.engine.accelerations.gradients.cuts import Layout, Sweep
-from pltree.engine.accelerations.gradients.histograms import sum_gradients
+from pltree.engine.accelerations.gradients.histograms import Places, sum_gradients
 from pltree.engine.objectives.newton import RootScale
 from pltree.engine.rows import Rows
 from pltree.engine.scale import Scale
-from pltree.engine.search import Search, collect, count_values
-from pltree.engine.splitter import Splits, Splitter
-from pltree.runtime.kernels import Columns, joined, positions, scattered, true_positions
+from pltree.engine.search import Search, category_candidates, count_values
+from pltree.engine.splitter import Splitter, in_plan_sizes
+from pltree.runtime.kernels import Columns, frame_of, joined, positions, scattered, take_rows, true_positions
+from pltree.runtime.keys import unpack
 from pltree.runtime.runs import Runs
 
 
@@ -21,8 +21,7 @@ class Gradients(Search):
 
     def __init__(self, splitter: Splitter, rows: Rows) -> None:
         super().__init__(splitter)
-        self._layout = Layout.of(rows.dataset.encoding)
-        self._places = self._layout.places
+        self._places = Places(tuple(rows.dataset.encoding.n_codes))
         self._kept: tuple[pl.Series, Columns] | None = None  # The open nodes of a depth, and their sums.
         self._parent = pl.Series(dtype=pl.UInt32)
 
@@ -38,19 +37,13 @@ class Gradients(Search):
     def candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        """The plan itself, for when the acceleration is switched off."""
-        features = range(len(self.splitter.is_nominal))
-        counts = count_values(rows, true_positions(nodes["is_open"]), features, scale)
-        yield collect(plan.candidates(counts.lazy(), for_plan.lazy(), self.splitter))
-
-    def best_splits(self, rows: Rows, nodes: pl.DataFrame) -> Splits:
+        open_nodes, places = true_positions(nodes["is_open"]), self._places.runs
         if not rows.accelerates("dense_counting"):
-            return super().best_splits(rows, nodes)
-        assert self.splitter.cut_rule is not None
-        open_nodes = true_positions(nodes["is_open"])
-        for_plan = self.scale(rows, nodes).for_plan(nodes, ["l2"])
-        parents, self._kept, found = self._kept, None, []
-        together = max(1, rows.dataset.budget.counts // self._layout.runs.n_rows)
+            counts = count_values(rows, open_nodes, range(places.count), scale)
+            yield plan.collect(plan.candidates(counts.lazy(), for_plan, self.splitter))
+            return
+        parents, self._kept = self._kept, None
+        together = max(1, rows.dataset.budget.counts // places.n_rows)
         is_one_batch = len(open_nodes) <= together
         for first in range(0, len(open_nodes), together):
             some = open_nodes.slice(first, together)
@@ -59,12 +52,19 @@ class Gradients(Search):
             else:
                 sums = sum_gradients(rows, some, self._places)
             self._kept = (some, sums) if is_one_batch else None
-            sweep = Sweep(sums, for_plan[some], self._layout, self.splitter.cut_rule)
-            found.append(sweep.splits())
-        if is_one_batch:
-            return found[0]
-        tests, categories = zip(*((each.tests, each.categories) for each in found), strict=True)
-        return Splits(pl.concat(tests, rechunk=True), pl.concat(categories, rechunk=True))
+            at = true_positions(sums["n"] > 0)
+            slot, place = unpack(at, [len(some), places.n_rows])
+            code = places.ranks[place].cast(pl.Int64)
+            counts = frame_of(
+                {"node": some[slot], "feature": places.ids[place], "value": code.set(code == 0, None)}
+                | take_rows(sums, at)
+            )
+            is_nominal = self.splitter.is_nominal[counts["feature"]]
+            yield from category_candidates(counts[true_positions(is_nominal)], for_plan, self.splitter, 1)
+            for own in in_plan_sizes(counts[true_positions(~is_nominal)]):
+                yield plan.collect(
+                    own.lazy().pipe(plan.cuts(self.splitter, has_missing=own["value"].has_nulls()), for_plan)
+                )
 
     def _by_subtraction(self, rows: Rows, nodes: pl.DataFrame, parents: pl.Series, kept: Columns) -> Columns:
         """Of two children, only the one with fewer rows is summed. All first children come first."""

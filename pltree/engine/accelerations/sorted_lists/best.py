@@ -6,12 +6,10 @@ from functools import partial, reduce
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import NO_CUT, best_by_node
-from pltree.engine.accelerations.ordered_categories import OrderedCategories
-from pltree.engine.accelerations.sorted_lists.categories import order_categories
 from pltree.engine.accelerations.sorted_lists.depth import Depth
-from pltree.engine.accelerations.sorted_lists.gains import VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block
+from pltree.engine.admissible import NO_CUT
+from pltree.engine.splitter import best_by_node
 from pltree.runtime.kernels import (
     Columns,
     frame_of,
@@ -34,41 +32,30 @@ class Contenders:
     block: Block
     best: pl.Series  # By open node.
     cuts: Columns  # The position `at`, the `run`, the open `node` and the `gain` of each.
-    categories: OrderedCategories | None
 
 
 def best_of_nodes(
-    depth: Depth, ordered: list[Block], nominal: list[Block], known: list[pl.DataFrame], threads: int
+    depth: Depth, blocks: list[Block], known: list[pl.DataFrame], threads: int
 ) -> Iterator[pl.DataFrame]:
     """The first cuts that tie with the best of their node, which may be a `known` candidate."""
-    found = list(in_threads(partial(contenders, depth), nominal + ordered, threads))
+    found = list(in_threads(partial(contenders, depth), blocks, threads))
     best = reduce(larger, (each.best for each in found))
     for candidates in known:
         by_node = best_by_node(depth.for_plan.height, candidates["node"], candidates["gain"])
         best = larger(best, by_node[depth.open_nodes.nodes])
-    for kind in found[len(nominal) :], found[: len(nominal)]:
-        if chosen := list(first_to_reach(depth, kind, best - depth.tolerance)):
-            yield frame_of(join_rows(chosen))
+    if chosen := list(first_to_reach(depth, found, best - depth.tolerance)):
+        yield frame_of(join_rows(chosen))
 
 
 def contenders(depth: Depth, block: Block) -> Contenders:
-    n_lists, n_nodes, categories = block.n_lists, depth.open_nodes.count, None
-    if depth.is_nominal(block):
-        assert isinstance(depth.gains, VarianceGains)
-        least_rows = depth.gains.by_run("least_rows", n_lists) if depth.has_least_rows else None
-        categories = order_categories(
-            block, depth.gains, least_rows, depth.rule.category_penalty, depth.encoding
-        )
-        runs, gain = categories.runs, categories.gain
-    else:
-        swept = depth.gains.sweep(block)
-        runs, gain = swept.runs, swept.gain.set(~depth.is_admissible(block, swept), NO_CUT)
+    n_lists, n_nodes, swept = block.n_lists, depth.open_nodes.count, depth.gains.sweep(block)
+    runs, gain = swept.runs, swept.gain.set(~depth.is_admissible(block, swept), NO_CUT)
     best = _best_of_lists(runs.max(gain), n_nodes)
     floor = (best - depth.tolerance).set(best == NO_CUT, 0.0)
     at = true_positions(gain >= runs.spread(tiled(floor, n_lists)))
     run = runs.ids[at]
     node = run if n_lists == 1 else tiled(positions(n_nodes), n_lists)[run]
-    return Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]}, categories)
+    return Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]})
 
 
 def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> Iterator[Columns]:
@@ -77,7 +64,7 @@ def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> I
         cuts = keep_rows(each.cuts, each.cuts["gain"] >= floor[each.cuts["node"]])
         if len(cuts["at"]):
             cuts = take_rows(cuts, Runs.of_equal(cuts["run"]).starts)
-            yield depth.described(each.block, cuts, each.categories)
+            yield depth.described(each.block, cuts)
             floor.scatter(cuts["node"], float("inf"))  # Later features lose a tie.
 
 

@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import Cuts
-from pltree.engine.accelerations.sorted_lists.gains import Gains
+from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
 from pltree.engine.objectives.classes import ONE_BIT, Classes
 from pltree.engine.scale import Scale
@@ -48,7 +47,13 @@ class ClassGains(Gains):
         """The weight on each side of each cut; and by class, each row's change to each side's terms."""
         runs, total = self.open_nodes.runs(n_lists), self.by_position("total_w", n_lists)
         classes = Runs.of_equal(labels[by_class], runs.ids[by_class])
-        return *runs.split_sums(w), *self.objective.changes_in_runs(w[by_class], classes, total[by_class])
+        total = total[by_class]
+        so_far, to_come = (self.objective.term(side, total) for side in classes.split_sums(w[by_class]))
+        changes = (
+            so_far - classes.previous(so_far, 0),
+            classes.previous(to_come, so_far[classes.ends - 1]) - to_come,
+        )
+        return *runs.split_sums(w), *changes
 
     def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
         """`back` takes what is in order of class to the order of the lists."""

@@ -7,20 +7,19 @@ from functools import cached_property, partial
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
-from pltree.engine.accelerations.cuts import Cuts, is_gap_wide_enough, list_sweeps
-from pltree.engine.accelerations.ordered_categories import OrderedCategories
+from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.accelerations.sorted_lists.categories import count_categories
 from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains, TwoCountsGains
-from pltree.engine.accelerations.sorted_lists.gains import Gains, PoissonGains, VarianceGains
-from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
-from pltree.engine.objectives.base import Sums
+from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains, PoissonGains, VarianceGains
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, list_sweeps
+from pltree.engine.admissible import CutRule, has_enough_rows, is_gap_wide_enough, keeps_order
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
 from pltree.engine.scale import Scale
 from pltree.engine.search import category_candidates
-from pltree.engine.splitter import CutRule, Splitter, keeps_order
+from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import Columns, joined, positions, repeated, successors
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
@@ -53,15 +52,9 @@ class Depth:
         return self.gains.by_run("tolerance", 1)
 
     @property
-    def orders_categories(self) -> bool:
-        """Whether categories are put in order straight from the running sums, with no table of counts."""
-        return self.splitter.orders_categories and self.splitter.objective.is_variance
-
-    @property
     def labels(self) -> pl.Series | None:
         """The class of each row, if categories are to be counted by class."""
-        is_wanted = not (self.orders_categories or self.splitter.objective.is_numeric)
-        return self.open_nodes.rows.columns["y"] if is_wanted else None
+        return None if self.splitter.objective.is_numeric else self.open_nodes.rows.columns["y"]
 
     def is_nominal(self, block: Block) -> bool:
         return bool(self.splitter.is_nominal[block.features[0]])
@@ -87,7 +80,7 @@ class Depth:
     def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
         cuts = self.gains.sweep(block)
         best = cuts.best_of_each_run(self.is_admissible(block, cuts))
-        described = self.described(block, best | {"node": best["run"] % self.open_nodes.count}, None)
+        described = self.described(block, best | {"node": best["run"] % self.open_nodes.count})
         if self.rule.with_range:
             runs, run = cuts.runs, best["run"]
             first = runs.starts + runs.count_true(block.ranks == 0) if block.has_missing else runs.starts
@@ -107,15 +100,14 @@ class Depth:
         if block.has_missing:
             is_admissible &= ranks > 0
         if self.has_least_rows:
-            least_rows = gains.by_position("least_rows", n_lists)
-            is_admissible &= (left_n >= least_rows) & (right_n >= least_rows)
+            is_admissible &= has_enough_rows(left_n, right_n, gains.by_position("least_rows", n_lists))
         if self.rule.least_share is not None:
             is_admissible &= cuts.has_least_share(self.rule)
         gaps = self.splitter.gap_by_feature
         if gaps is not None and (gap := gaps[block.features]).null_count() < n_lists:
             by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
-            ordinals = self.open_nodes.values(by_list.spread(block.features), block.entries)
-            is_admissible &= is_gap_wide_enough(ordinals, by_list.spread(gap))
+            values = floats_of_ordinals(self.open_nodes.values(by_list.spread(block.features), block.entries))
+            is_admissible &= is_gap_wide_enough(values, successors(values), by_list.spread(gap))
         if self.rule.directions is not None and (self.rule.directions[block.features] != 0).any():
             is_admissible &= self._keeps_order(block, cuts)
         return is_admissible
@@ -123,26 +115,24 @@ class Depth:
     def _keeps_order(self, block: Block, cuts: Cuts) -> pl.Series:
         assert self.rule.directions is not None
         runs, (w, s) = cuts.runs, self._row_sums
-        left, right = map(Sums, runs.split_sums(w[block.entries]), runs.split_sums(s[block.entries]))
+        left, right = zip(runs.split_sums(w[block.entries]), runs.split_sums(s[block.entries]), strict=True)
         feature = block.features[block.list_of(positions(runs.count), self.open_nodes.count)]
         direction = runs.spread(self.rule.directions[feature])
         return keeps_order(direction, left, right, cuts.gain) | (successors(block.ranks) == 0)
 
     @cached_property
-    def _row_sums(self) -> Sums:
+    def _row_sums(self) -> tuple[pl.Series, pl.Series]:
         rows = self.open_nodes.rows
         sums = self.scale.row_sums(rows)
         w = sums["w"] if "w" in sums else repeated(1, rows.runs.n_rows, pl.Int64)
-        return Sums(w, sums["s"] if "s" in sums else w * rows.columns["y"])
+        return w, sums["s"] if "s" in sums else w * rows.columns["y"]
 
-    def described(self, block: Block, cuts: Columns, categories: OrderedCategories | None) -> Columns:
+    def described(self, block: Block, cuts: Columns) -> Columns:
         """The candidates, as the plan would give them, of the cuts after some positions."""
         open_nodes, at, run = self.open_nodes, cuts["at"], cuts["run"]
         which = block.list_of(run, open_nodes.count)
         feature = block.features[which]
         described = {"node": open_nodes.nodes[cuts["node"]], "feature": feature, "gain": cuts["gain"]}
-        if categories is not None:
-            return described | categories.described(at)
         side = block.missing_last[which]
         is_missing = repeated(False, len(at), pl.Boolean)
         if block.has_missing and not self.rule.skips_missing:

@@ -11,10 +11,16 @@ from functools import partial
 import polars as pl
 
 from pltree.dataset.encoding import Encoding
-from pltree.engine.accelerations.cuts import NO_CUT, n_sweeps
 from pltree.engine.accelerations.sorted_lists.best import contenders, first_to_reach
 from pltree.engine.accelerations.sorted_lists.depth import Depth
-from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, category_keys, ranks_in_order
+from pltree.engine.accelerations.sorted_lists.lists import (
+    Block,
+    OpenNodes,
+    category_keys,
+    n_sweeps,
+    ranks_in_order,
+)
+from pltree.engine.admissible import NO_CUT
 from pltree.engine.rows import Rows
 from pltree.engine.scale import Scale
 from pltree.engine.search import Search
@@ -106,7 +112,7 @@ class DrawnLists(Search):
         """Each run is treated as an open node of its own, so that `Depth` can score the block as one list."""
         depth = replace(whole, open_nodes=OpenNodes(whole.open_nodes.rows, drawn["node"]))
         block = self._sorted(depth, drawn)
-        if depth.is_nominal(block) and not depth.orders_categories:
+        if depth.is_nominal(block):
             return list(depth.by_category([block], rows, 1))
         tied, by_node = contenders(depth, block), Runs.of_equal(drawn["node"])
         best = by_node.spread(by_node.max(tied.best))

@@ -5,23 +5,63 @@ therefore worked out once, and shared by all blocks of one size.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import NO_CUT, Cuts
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
-from pltree.engine.objectives.poisson import Poisson, deviance_of_mean
+from pltree.engine.admissible import NO_CUT, CutRule, has_enough_weight
+from pltree.engine.objectives.poisson import Poisson, both_have_events, deviance_of_mean
 from pltree.engine.scale import Scale
+from pltree.measures import squared_error
 from pltree.runtime.fixed_point import ONE, to_fixed_point, weight_in_fixed_point
 from pltree.runtime.kernels import (
+    Columns,
     cast_unchecked,
     cumulative_sum,
+    repeated,
     sums_before,
     tiled,
+    true_positions,
 )
+from pltree.runtime.runs import Runs
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """The cut after each position of some runs. At the end of a run the gain is meaningless."""
+
+    runs: Runs
+    of_node: Callable[[str], pl.Series]  # A column of NODES, with a value for each run.
+    gain: pl.Series
+    left_w: pl.Series
+    right_w: pl.Series
+
+    def has_least_share(self, rule: CutRule) -> pl.Series:
+        least_w = rule.least_weight(self.left_w[self.runs.ends - 1], self.of_node)
+        return has_enough_weight(
+            self.left_w, self.right_w, self.runs.spread(cast_unchecked(least_w, self.left_w.dtype))
+        )
+
+    def best_of_each_run(self, is_admissible: pl.Series) -> Columns:
+        """The position `at`, `run`, `gain` and CUTS_BY_FEATURE of the cuts that tie with their run's best."""
+        runs, gain = self.runs, self.gain.set(~is_admissible, NO_CUT)
+        at = true_positions(is_admissible & (gain >= runs.spread(runs.max(gain) - self.of_node("tolerance"))))
+        run = runs.ids[at]
+        total, ties = self.of_node("total_w")[run], Runs.of_equal(run)
+        n_cuts = runs.count_true(is_admissible)[run].cast(pl.Int64)
+        return {
+            "at": at,
+            "run": run,
+            "gain": gain[at],
+            "left_share": self.left_w[at] / total,
+            "right_share": self.right_w[at] / total,
+            "n_cuts": n_cuts.set(ties.ranks > 0, 0),
+        }
 
 
 class Gains(ABC):
@@ -117,11 +157,12 @@ class VarianceGains(Gains):
 
 def variance_factor(left_w: pl.Series, right_w: pl.Series) -> pl.Series:
     """What turns a squared sum of deviations into a share of the node's cost, which is ONE."""
-    return (left_w + right_w) / (left_w * right_w * ONE)
+    one = repeated(1.0, 1, pl.Float64)
+    return (squared_error(left_w, one, 0.0) + squared_error(right_w, one, 0.0)) * (-1 / ONE)
 
 
 class PoissonGains(Gains):
-    """As in `Poisson.removed`, with the whole node's part worked out once."""
+    """What `Poisson.cost` gives for the whole less its two sides, with the whole's part worked out once."""
 
     def __init__(
         self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
@@ -141,5 +182,7 @@ class PoissonGains(Gains):
         left_w, right_w = unweighted or runs.split_sums(self.weights(block))
         left_s, right_s = runs.split_sums(self.s[block.entries])
         removed = deviance_of_mean(left_w, left_s) + deviance_of_mean(right_w, right_s) - of_whole
-        gain = (removed / self.by_position("node_cost", n_lists)).set((left_s == 0) | (right_s == 0), NO_CUT)
+        gain = (removed / self.by_position("node_cost", n_lists)).set(
+            ~both_have_events(left_s, right_s), NO_CUT
+        )
         return self.cuts(n_lists, gain, left_w, right_w)

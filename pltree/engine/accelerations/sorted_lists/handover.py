@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pltree.engine.accelerations.cuts import n_sweeps
+from pltree.engine.accelerations.sorted_lists.lists import n_sweeps
 from pltree.engine.rows import Rows
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter

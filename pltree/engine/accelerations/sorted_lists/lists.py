@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from pltree.dataset.encoding import Encoding
+from pltree.dataset.encoding import Codes, Encoding
 from pltree.engine.rows import NodeRows
 from pltree.runtime.kernels import (
     cast_unchecked,
@@ -74,6 +74,20 @@ class OpenNodes:
     def values(self, features: pl.Series, entries: pl.Series) -> pl.Series:
         assert isinstance(self.rows.table, Matrix)
         return self.rows.table.at(features, self.rows.columns["row"][entries])
+
+
+def n_sweeps(codes: Codes, *, skips_missing: bool = False) -> int:
+    """How often a feature is swept: once, or twice if its missing values are tried on each side of a cut."""
+    return 2 if codes.has_missing and codes.kind != "category" and not skips_missing else 1
+
+
+def list_sweeps(encoding: Encoding, *, skips_missing: bool = False) -> list[tuple[int, int]]:
+    """The feature of each sweep, and 1 if the sweep has the missing values last, or 0 if first."""
+    return [
+        (feature, missing_last)
+        for feature, codes in enumerate(encoding.features)
+        for missing_last in range(n_sweeps(codes, skips_missing=skips_missing))
+    ]
 
 
 def plan_blocks(lists: Sequence[tuple[int, int]], n_rows: int) -> Iterator[list[tuple[int, int]]]:
