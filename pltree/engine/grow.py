@@ -15,17 +15,15 @@ from functools import partial
 import polars as pl
 
 from pltree.dataset.dataset import Dataset
-from pltree.engine.accelerations.gradients.search import Gradients
 from pltree.engine.accelerations.sorted_lists import handover, in_memory
 from pltree.engine.accelerations.sorted_lists.drawn import DrawnLists
 from pltree.engine.accelerations.sorted_lists.search import SortedLists
-from pltree.engine.objectives.newton import Newton
 from pltree.engine.output.grown import Grown, GrownParts
 from pltree.engine.routing import route
 from pltree.engine.rows import Rows
 from pltree.engine.search import Counting, Search
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import Columns, frame_of, positions, repeated, take_rows, true_positions
+from pltree.runtime.kernels import Columns, frame_of, positions, repeated, rows_at, take_rows, true_positions
 from pltree.runtime.progress import Report
 
 
@@ -64,9 +62,7 @@ def grow(
 
 
 def _search_for(rows: Rows, splitter: Splitter) -> Search:
-    if isinstance(splitter.objective, Newton):
-        return Gradients(splitter, rows)
-    if not rows.is_in_matrix:
+    if splitter.objective.has_root_scale or not rows.is_in_matrix:
         return Counting(splitter, rows.dataset)
     return SortedLists(splitter) if splitter.sampler is None else DrawnLists(splitter, rows)
 
@@ -104,7 +100,9 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
 
         rows, test, branch = route(rows, splits, n_rows)
         splitting = splits.tests["node"]
-        inherited = take_rows(state, splitting) | rule.stopping.pass_down(nodes[splitting], splits.tests)
+        inherited = take_rows(state, splitting) | rule.stopping.pass_down(
+            rows_at(nodes, splitting), splits.tests
+        )
         state = take_rows(inherited | {"depth": inherited["depth"] + 1}, test)
         if rule.splitter.sampler is not None:
             state["seed"] = rule.splitter.sampler.child_seeds(state["seed"], branch)

@@ -77,6 +77,8 @@ RANGE = pl.Schema(
     }
 )
 
+_SHARED_FRAMES_ONLY = pl.QueryOptFlags.none(comm_subplan_elim=True)
+
 KEYS = ("node", "feature", "value", "label")
 
 _node, _feature, _value, _gain = pl.col("node"), pl.col("feature"), pl.col("value"), pl.col("gain")
@@ -211,11 +213,12 @@ FIRST_FEATURE = first_of_each_node("feature")
 
 
 def collect(steps: pl.LazyFrame) -> pl.DataFrame:
-    """Run a plan on counts.
+    """Run a plan on counts. They are small and in memory, so the streaming engine would only cost its start.
 
-    They are small and in memory, so the streaming engine would only cost its start.
+    `collect_all` runs the whole plan in one of polars' threads, where `collect` would wake one for each step.
+    The steps are written in their best order, so the optimizer only looks for a frame that is used twice.
     """
-    return steps.collect(engine="in-memory")
+    return pl.collect_all([steps], engine="in-memory", optimizations=_SHARED_FRAMES_ONLY)[0]
 
 
 def in_python(

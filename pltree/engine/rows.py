@@ -35,8 +35,9 @@ ROWS = pl.Schema(
 class CodeMatrix(Matrix):
     """For a dataset whose values are its codes. As in a shard, 0 marks a missing value."""
 
-    def codes(self, feature: int, row: pl.Series) -> pl.Series:
-        return self.values(feature, row)
+    def codes(self, feature: int, row: pl.Series | None) -> pl.Series:
+        codes = self.stacked.slice(feature * self.height, self.height)
+        return codes if row is None else codes[row]
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class Scale:
 
     @classmethod
     def of(cls, nodes: pl.DataFrame, objective: Objective, is_weighted: bool) -> "Scale":
+        if objective.has_root_scale:
+            return RootScale(objective, True, {})
         return cls(objective, is_weighted, {name: nodes[name] for name in SCALE if name in nodes.columns})
 
     @property
@@ -97,3 +99,20 @@ class Scale:
                 **{name: nodes[name] for name in state},
             }
         )
+
+
+@dataclass(frozen=True)
+class RootScale(Scale):
+    """For rows whose `y` and `w` are integers already, as in boosting. Every node keeps its root's scale."""
+
+    def only(self, nodes: pl.Series) -> "RootScale":
+        return self
+
+    def row_sums(self, rows: NodeRows) -> Columns:
+        return {"w": rows.columns["w"], "s": rows.columns["y"]}
+
+    def for_plan(self, nodes: pl.DataFrame, state: Iterable[str]) -> pl.DataFrame:
+        weight, number = nodes["weight"], positions(nodes.height)
+        own = {"node": number, "node_weight": weight, "total_w": weight, "n_classes": number * 0 + 1}
+        kept = {name: nodes[name] for name in ("impurity", "node_cost", "least_rows", "tolerance", *state)}
+        return frame_of(own | kept)

@@ -7,7 +7,6 @@ cluster. Where the counts would not fit the budget, a few nodes or features are 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import ClassVar
 
 import polars as pl
 
@@ -15,22 +14,21 @@ from pltree.dataset.dataset import Dataset
 from pltree.engine import plan
 from pltree.engine.accelerations.bin_layout import BinLayout
 from pltree.engine.accelerations.bins.refinement import Refinement
+from pltree.engine.accelerations.category_bounds import hopeful_categories
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.accelerations.subtraction import Subtraction
 from pltree.engine.category_penalty import LAST_RESORT
 from pltree.engine.feature_sampling import DRAWN
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.scale import Scale
-from pltree.engine.splitter import SPLITS, Splits, Splitter
-from pltree.runtime.kernels import frame_of, true_positions
+from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
+from pltree.runtime.kernels import frame_of, rows_where, true_positions
 from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
 
 
 class Search(ABC):
     """Finds the splits of one depth after another, and may keep what helps with the next."""
-
-    hands_over: ClassVar[bool] = True  # Whether small nodes may be finished in sorted lists.
 
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
@@ -92,7 +90,7 @@ class Counting(Search):
 
     def __init__(self, splitter: Splitter, dataset: Dataset) -> None:
         super().__init__(splitter)
-        self._layout = BinLayout.of(dataset, splitter.cut_rule)
+        self._layout = BinLayout.of(dataset, splitter.cut_rule, has_bounds=splitter.objective.has_bounds)
         self._subtraction, self._n_counts = Subtraction(), 0
 
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
@@ -143,26 +141,32 @@ class Counting(Search):
             yield plan.collect(plan.candidates(counts.lazy(), nodes, splitter))
             return
         is_nominal = splitter.is_nominal[counts["feature"]]
-        nominal, ordered = counts[true_positions(is_nominal)], counts[true_positions(~is_nominal)]
-        known = list(category_candidates(nominal, nodes, splitter, threads))
-        yield from known
-        if ordered.height:
-            refinement = Refinement(histograms, splitter, nodes, known)
-            yield from refinement.cuts(ordered)
+        nominal, ordered = rows_where(counts, is_nominal), rows_where(counts, ~is_nominal)
+        by_category = partial(category_candidates, nominal, splitter=splitter, threads=threads)
+        if ordered.is_empty():
+            yield from by_category(nodes)
+        elif splitter.objective.has_bounds:
+            refinement = Refinement(histograms, splitter, nodes)
+            yield from refinement.candidates(ordered, by_category)
             self._n_counts += refinement.n_counts
+        else:
+            steps = plan.cuts(splitter, has_missing=ordered["value"].has_nulls())
+            plans = [some.lazy().pipe(steps, nodes) for some in in_plan_sizes(ordered)]
+            plans += splitter.category_plans(nominal, nodes) if nominal.height else []
+            yield from in_threads(plan.collect, plans, threads)
 
 
 def _without_last_resorts(candidates: pl.DataFrame) -> pl.DataFrame:
     """A forest's node has other features to try, and its tree need not fit every row."""
-    return (
-        candidates[true_positions(candidates["gain"] > LAST_RESORT / 2)] if candidates.height else candidates
-    )
+    return rows_where(candidates, candidates["gain"] > LAST_RESORT / 2) if candidates.height else candidates
 
 
 def category_candidates(
     counts: pl.DataFrame, nodes: pl.DataFrame, splitter: Splitter, threads: int
 ) -> Iterator[pl.DataFrame]:
-    """The shortlisted candidates of nominal features, from their COUNTS."""
+    """The shortlisted candidates of nominal features, from their COUNTS. `nodes` may have what is KNOWN."""
+    if "known_gain" in nodes.columns and counts.height:
+        counts = hopeful_categories(counts, nodes, splitter)
     return in_threads(plan.collect, splitter.category_plans(counts, nodes) if counts.height else [], threads)
 
 

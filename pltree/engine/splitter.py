@@ -41,6 +41,9 @@ SHARES = pl.Schema(
     }
 )
 
+# Gives the candidates of nominal features for NODES, which may say what is known of their best cuts.
+ByCategory = Callable[[pl.DataFrame], Iterable[pl.DataFrame]]
+
 PLAN_ROWS = 120_000  # Counts scored by one plan: few enough for the cache, and enough to repay the planning.
 
 
@@ -94,6 +97,12 @@ class Splitter(ABC):
     @abstractmethod
     def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         """At most one candidate for each node, in order of node, with its `n_branches`."""
+
+    def less_penalty(
+        self, gain: pl.Series, n_categories: pl.Series, n_rows: pl.Series, of_node: Callable[[str], pl.Series]
+    ) -> pl.Series:
+        """What `by_category` would leave of a subset's gain. `of_node` reads a column of NODES."""
+        return gain
 
     def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
         """An empty frame with every column that `best` reads, since a depth may lack a kind of candidate."""

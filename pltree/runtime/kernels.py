@@ -211,5 +211,15 @@ def take_rows(columns: Columns, at: pl.Series) -> Columns:
     return {name: column[at] for name, column in columns.items()}
 
 
+def rows_at(frame: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
+    """`frame[at]` in this thread. Waking polars' own threads would take longer than a short gather does."""
+    return pl.DataFrame([column[at] for column in frame.get_columns()])
+
+
+def rows_where(frame: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:
+    """`frame.filter(mask)` in this thread, for the same reason."""
+    return frame if mask.all() else pl.DataFrame([column.filter(mask) for column in frame.get_columns()])
+
+
 def join_rows(pieces: list[Columns]) -> Columns:
     return {name: joined(piece[name] for piece in pieces) for name in pieces[0]}

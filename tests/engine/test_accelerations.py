@@ -30,7 +30,7 @@ FITS = {
 }
 # What each acceleration calls, so that a test can tell that it ran.
 STEPS = {
-    "dense_counting": (dense_counting, "_count_by_sorting"),
+    "dense_counting": (dense_counting, "least_and_span"),
     "subtraction": (subtraction.Subtraction, "_subtract"),
     "bins": (refinement.Refinement, "_open"),
     "sorted_lists": (lists.Partition, "apply"),

@@ -31,6 +31,7 @@ CODE = 1  # Those of one quantile code.
 BIN = 2  # Those of several codes.
 
 _LEAST_BINS, _ROWS_PER_BIN = 32, 1_500  # In a short table, more bins would cost more than they rule out.
+_FEW_PLACES = 20_000  # Describing so many takes no longer than the calls for it do.
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ class BinLayout:
     opens_every_code: bool  # If so, no quantile code is taken for a value, even if it holds only one.
 
     @classmethod
-    def of(cls, dataset: Dataset, rule: CutRule | None) -> "BinLayout":
+    def of(cls, dataset: Dataset, rule: CutRule | None, *, has_bounds: bool) -> "BinLayout":
+        """Without an objective that `has_bounds`, each code is a bin of its own."""
         every, accelerations = dataset.encoding.features, dataset.budget.accelerations
         has_bins = "bins" in accelerations
         is_wanted = has_bins or "dense_counting" in accelerations or "subtraction" in accelerations
@@ -95,7 +97,7 @@ class BinLayout:
             i for i, codes in enumerate(every) if is_wanted and (has_bins or codes.kind != "quantile")
         ]
         # Where each feature's cuts must all be counted, wide bins could rule nothing out.
-        is_wide = has_bins and rule is not None and not rule.by_feature
+        is_wide = has_bins and has_bounds and rule is not None and not rule.by_feature
         most_bins = min(dataset.budget.bins, max(_LEAST_BINS, dataset.n_rows // _ROWS_PER_BIN))
         bins = [
             FeatureBins.at_most(most_bins, codes)
@@ -134,8 +136,11 @@ class BinLayout:
 
     def describe_places(self, place: pl.Series) -> Columns:
         """The same for bins. Each is described once, unless that is more work than describing each count."""
-        if len(place) > self.places.n_rows:
-            return take_rows(self.describe_places(positions(self.places.n_rows)), place)
+        if self.places.n_rows <= max(len(place), _FEW_PLACES):
+            return take_rows(self._every_place, place)
+        return self._described(place)
+
+    def _described(self, place: pl.Series) -> Columns:
         feature = cast_unchecked(self.places.ends.search_sorted(place, "right"), pl.UInt32)
         own = place - self.places.starts[feature]
         if self.widest == 1:
@@ -144,6 +149,10 @@ class BinLayout:
         at = first_bins[feature] + own  # It is null where each bin is one code.
         columns = self.describe_codes(feature, or_else(wide["last_code"][at], own))
         return columns | {"extent": columns["extent"].set(or_else(wide["n_codes"][at], 1) > 1, BIN)}
+
+    @cached_property
+    def _every_place(self) -> Columns:
+        return self._described(positions(self.places.n_rows))
 
     @cached_property
     def _extents(self) -> pl.Series:

@@ -13,18 +13,19 @@ import polars as pl
 from pltree.dataset.dataset import Shard
 from pltree.engine.accelerations.bin_layout import BinLayout, FeatureBins
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key, count_by_node_and_key
-from pltree.engine.rows import NodeRows, Rows
+from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
+    chained,
+    frame_of,
     joined,
+    least_and_span,
     positions,
     repeated,
-    tiled,
 )
 from pltree.runtime.keys import unpack, unsigned_dtype
-from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
 HISTOGRAMS = pl.Schema(
@@ -36,6 +37,7 @@ HISTOGRAMS = pl.Schema(
 
 _FEW_ROWS = 16_000  # With no more, counting a feature costs less than the calls that it takes.
 _VALUES_TOGETHER = 100_000
+_WITH_SUMS = 3  # Both limits are so many times as high where there are sums, whose calls cost more.
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,21 @@ class Histograms:
     def most_counts(self, n_rows: pl.Series) -> pl.Series:
         """For nodes of so many rows, how many rows their counts can have at most."""
         n_bins, features = self.layout.n_bins, self.layout.features
-        by_bins = sum(n_bins[feature] for feature in features) * self.rows.n_classes
+        by_bins = sum(n_bins[feature] for feature in features) * self.n_classes
         return (n_rows * len(features)).clip(None, by_bins)
 
     def most_counts_by_feature(self, n_rows: int, n_nodes: int) -> pl.Series:
-        n_bins, per_bin = self.layout.n_bins, n_nodes * self.rows.n_classes
+        n_bins, per_bin = self.layout.n_bins, n_nodes * self.n_classes
         return pl.Series([min(n_rows, n_bins[feature] * per_bin) for feature in self.layout.features])
 
     @property
+    def n_classes(self) -> int:
+        """Boosting counts by no class, even where its dataset has some."""
+        return self.scale.objective.n_classes or 1
+
+    @property
     def keys_per_node(self) -> int:
-        return self.layout.places.n_rows * self.rows.n_classes
+        return self.layout.places.n_rows * self.n_classes
 
     @property
     def is_dense(self) -> bool:
@@ -74,7 +81,7 @@ class Histograms:
         return count_all_shards(self.rows, partial(_in_steps, steps, self.rows.dataset.budget.threads))
 
     def _step(self, nodes: pl.Series) -> "_Count":
-        first_keys = (self.layout.places.starts.cast(pl.UInt64) * self.rows.n_classes).to_list()
+        first_keys = (self.layout.places.starts.cast(pl.UInt64) * self.n_classes).to_list()
         return _Count(
             nodes,
             self.scale.only(nodes),
@@ -88,10 +95,10 @@ class Histograms:
         """BINNED, from HISTOGRAMS."""
         sums = histograms.to_dict()
         node, place, label = unpack(
-            sums.pop("key"), [self.rows.n_nodes, self.layout.places.n_rows, self.rows.n_classes]
+            sums.pop("key"), [self.rows.n_nodes, self.layout.places.n_rows, self.n_classes]
         )
         counts = {"node": node, **self.layout.describe_places(place), "label": label, **sums}
-        return self.scale.with_weight(pl.DataFrame(counts))
+        return self.scale.with_weight(frame_of(counts))
 
 
 @dataclass(frozen=True)
@@ -108,11 +115,11 @@ class _Count:
     def in_shard(self, features: Sequence[int], threads: int, rows: NodeRows) -> pl.DataFrame:
         rows = rows.only(self.nodes)
         shard, runs, objective = rows.table, rows.runs, self.scale.objective
-        assert isinstance(shard, Shard) and objective.n_classes is not None
+        assert isinstance(shard, Shard | CodeMatrix) and objective.n_classes is not None
         sums, n_classes = self.scale.row_sums(rows), objective.n_classes
         row = rows.columns["row"]
-        if len(row) <= _FEW_ROWS:
-            step = _VALUES_TOGETHER // max(1, len(row))
+        if len(row) <= _FEW_ROWS * (_WITH_SUMS if sums else 1):
+            step = _VALUES_TOGETHER * (_WITH_SUMS if sums else 1) // max(1, len(row))
             groups = [features[start : start + step] for start in range(0, len(features), step)]
             return pl.concat(in_threads(partial(self._together, rows, sums), groups, threads), rechunk=True)
         is_every_row = runs.count == 1 and len(row) == shard.height and row.is_sorted()
@@ -144,15 +151,24 @@ class _Count:
     def _together(self, rows: NodeRows, sums: Columns, features: Sequence[int]) -> pl.DataFrame:
         """Counts several features in one step, by the key of HISTOGRAMS itself."""
         shard, objective, times = rows.table, self.scale.objective, len(features)
-        assert isinstance(shard, Shard) and objective.n_classes is not None
-        bins = joined(self._bins(shard, each, rows.columns["row"]).cast(pl.UInt64) for each in features)
-        first_keys = pl.Series([self.first_keys[each] for each in features], dtype=pl.UInt64)
-        of_row = rows.runs.spread(self.nodes.cast(pl.UInt64) * self.keys_per_node) + objective.labels(rows)
-        of_feature = Runs.of_one_size(times, rows.runs.n_rows).spread(first_keys)
-        keys = tiled(of_row, times) + of_feature + bins * objective.n_classes
-        return count_by_key(keys, {name: tiled(c, times) for name, c in sums.items()}, is_dense=self.is_dense)
+        assert isinstance(shard, Shard | CodeMatrix) and objective.n_classes is not None
+        dtype = unsigned_dtype(sum(least_and_span(self.nodes)) * self.keys_per_node)
+        of_row = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
+        if (n_classes := objective.n_classes) > 1:
+            of_row += cast_unchecked(objective.labels(rows), dtype)
 
-    def _bins(self, shard: Shard, feature: int, row: pl.Series | None) -> pl.Series:
+        def keys_of(feature: int) -> pl.Series:
+            bins = cast_unchecked(self._bins(shard, feature, rows.columns["row"]), dtype)
+            return (bins * n_classes if n_classes > 1 else bins) + of_row + self.first_keys[feature]
+
+        # Arrow adds up the chunks of a column where they lie, so sums are not copied for each feature.
+        keys = (chained if sums else joined)(map(keys_of, features))
+        counts = count_by_key(
+            keys, {k: chained([c] * times) for k, c in sums.items()}, is_dense=self.is_dense
+        )
+        return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64))
+
+    def _bins(self, shard: Shard | CodeMatrix, feature: int, row: pl.Series | None) -> pl.Series:
         return self.bins[feature].of(shard.codes(feature, row))
 
 

@@ -11,7 +11,15 @@ import polars as pl
 from pltree.engine.accelerations.dense_counting import add_up
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.scale import Scale
-from pltree.runtime.kernels import Columns, positions, scattered, stable_order, true_positions
+from pltree.runtime.kernels import (
+    Columns,
+    frame_of,
+    least_and_span,
+    positions,
+    scattered,
+    stable_order,
+    true_positions,
+)
 from pltree.runtime.runs import Runs
 
 _MOST_SCALE_RATIO = 256  # A child may keep its parent's scale while that loses at most 8 bits of precision.
@@ -46,32 +54,28 @@ class Subtraction:
         self._parents, self._kept = self._kept, None
         if (parents := self._parents) is None:
             return own
-        parent = self._parent
+        parent, is_open = self._parent, nodes["is_open"]
+        order = stable_order(parent)
+        families, n_rows = Runs.of_equal(parent[order]), nodes["n_rows"][order]
+        most_rows = families.max(n_rows)
+        largest = order[families.first_true(n_rows == families.spread(most_rows))]
+        parent_rows, parent_counts = parents.n_rows[parent[largest]], parents.by_node.sizes[parent[largest]]
+        subtracts = (
+            is_open[largest]
+            & (families.sum(n_rows) == parent_rows)  # Not so where rows were divided.
+            & (families.sizes <= _MOST_SIBLINGS + 1)
+            & (most_rows * 3 > parent_rows)
+            & (most_rows * parents.n_features > parent_counts.cast(pl.Int64) * _ROWS_PER_COUNT)
+        )
         inherited = parents.scale.only(parent).by_node
-        share = nodes["weight"] / inherited["weight"]
-        if own.objective.is_numeric:
-            share *= (nodes["spread"] / inherited["spread"]).clip(None, 1.0) ** 2
-        families = nodes["n_rows", "is_open"].with_columns(
-            node=positions(nodes.height),
-            parent=parent,
-            suits=(share * _MOST_SCALE_RATIO >= 1) | ~nodes["is_open"] | own.is_plain_count,
-            parent_rows=parents.n_rows[parent],
-            parent_counts=parents.by_node.sizes[parent].cast(pl.Int64),
-        )
-        n_rows = pl.col("n_rows")
-        is_largest = (
-            (pl.col("node") == pl.col("node").get(n_rows.arg_max()).over("parent"))
-            & pl.col("is_open")
-            & pl.col("suits").all().over("parent")
-            & (n_rows.sum().over("parent") == pl.col("parent_rows"))  # Not so where rows were divided.
-            & (pl.len().over("parent") <= _MOST_SIBLINGS + 1)
-            & (3 * n_rows > pl.col("parent_rows"))
-            & (n_rows * parents.n_features > _ROWS_PER_COUNT * pl.col("parent_counts"))
-        )
-        largest, in_family = families.with_columns(is_largest=is_largest).select(
-            "is_largest", in_family=pl.col("is_largest").any().over("parent")
-        )
-        self._largest, self._siblings = true_positions(largest), true_positions(in_family & ~largest)
+        if inherited and not own.is_plain_count:
+            share = nodes["weight"] / inherited["weight"]
+            if own.objective.is_numeric:
+                share *= (nodes["spread"] / inherited["spread"]).clip(None, 1.0) ** 2
+            subtracts &= families.count_true((is_open & ~(share * _MOST_SCALE_RATIO >= 1))[order]) == 0
+        in_family = scattered(nodes.height, order, families.spread(subtracts), False)
+        self._largest = largest.filter(subtracts)
+        self._siblings = true_positions(in_family.clone().scatter(self._largest, False))
         return replace(own, by_node={k: inherited[k].zip_with(in_family, c) for k, c in own.by_node.items()})
 
     def count(self, histograms: Histograms, nodes: pl.DataFrame) -> pl.DataFrame:
@@ -107,10 +111,10 @@ class Subtraction:
         order = stable_order(largest)
         siblings, largest = self._siblings[order], largest[order]
         turn = Runs.of_equal(largest).ranks  # `add_up` takes a key only once from each piece.
-        for is_due in (turn == each for each in turn.unique()):
+        for is_due in (turn == each for each in range(sum(least_and_span(turn)))):
             piece = moved(counted, by_node, siblings.filter(is_due), largest.filter(is_due))
             pieces.append({name: column if name == "key" else column * -1 for name, column in piece.items()})
-        return add_up(list(map(pl.DataFrame, pieces)), is_dense=histograms.is_dense)
+        return add_up(list(map(frame_of, pieces)), is_dense=histograms.is_dense)
 
 
 def _by_node(counts: pl.DataFrame, histograms: Histograms) -> Runs:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -13,6 +13,7 @@ from pltree.engine.run_expressions import previous
 from pltree.engine.steps import Steps
 from pltree.measures import Column
 from pltree.runtime.kernels import Columns, repeated
+from pltree.runtime.runs import Runs
 
 Side = Literal["left", "right"]
 
@@ -65,6 +66,8 @@ class Objective(ABC):
     n_classes: int | None  # 1 for a numeric target. None in a plan that has yet to read its rows.
 
     is_numeric: ClassVar[bool] = False
+    has_root_scale: ClassVar[bool] = False  # Whether its rows come as integers: see `RootScale`.
+    has_bounds: ClassVar[bool] = True  # Whether it has `bound` and `most_removed_by_categories`.
     node_columns: ClassVar[tuple[str, ...]] = ()  # The columns of NODES that `cost` reads.
 
     @property
@@ -96,31 +99,49 @@ class Objective(ABC):
         """Add to the counts of a sweep any columns that the sums need."""
         return Steps()
 
-    @abstractmethod
     def sums(self) -> dict[str, pl.Expr]:
         """The integers to add up over the counts on each side of a cut, besides `n` and `w`.
 
         A name that begins with `left_` or `right_` is added up on that side alone.
         """
+        return {"s": pl.col("s")}
 
-    @abstractmethod
     def cost(self, side: Side) -> pl.Expr:
         """Weight times impurity on one side of a cut, from that side's sums.
 
         It may leave out a term that is a plain sum over the rows, since no cut changes the total of that.
         """
+        return self.cost_of_sums(pl.col(f"{side}_w"), pl.col(f"{side}_s"))
+
+    def cost_of_sums(self, w: Column, s: Column) -> Column:
+        """The same from a weight and a weighted sum, which is all that a numeric target needs."""
+        raise NotImplementedError
 
     def admits(self) -> pl.Expr | bool:
         """Whether both sides of a cut can be answered for."""
         return True
 
+    def charged_categories(self, n_categories: Column, of_node: Callable[[str], Column]) -> Column:
+        """For how many of its categories a subset pays the category penalty. `of_node` reads NODES."""
+        return n_categories
+
     def charge_categories(self) -> Steps:
-        """Set each subset's `n_charged`: for how many of its `n_categories` it pays the category penalty."""
-        return Steps().with_columns(n_charged=pl.col("n_categories"))
+        """Give each subset that number as `n_charged`."""
+        return Steps().with_columns(n_charged=self.charged_categories(pl.col("n_categories"), pl.col))
 
     def bound(self) -> Bound:
-        """Boosting never opens a bin, and so its objective does without this."""
         raise NotImplementedError
+
+    def most_removed_by_categories(
+        self, counts: pl.DataFrame, categories: Runs, tables: Runs, of_node: Callable[[str], pl.Series]
+    ) -> pl.Series:
+        """The cost that a branch for each category would remove, which no subset of them can exceed.
+
+        `categories` are runs of the counts, and `tables` are runs of those: one for each node and feature.
+        `of_node` gives a column of NODES for each table.
+        """
+        w, s = counts["w"], counts["s"]
+        return self.cost_of_sums(tables.sum(w), tables.sum(s)) - tables.sum(self.cost_of_sums(w, s))
 
 
 def floats(*names: str) -> list[pl.Expr]:

@@ -6,6 +6,7 @@ sweep costs the same for two classes as for thousands.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import sqrt
@@ -133,13 +134,21 @@ class Classes(Objective):
     def cost(self, side: Side) -> pl.Expr:
         return self.cost_of_terms(pl.col(f"{side}_w"), pl.col(f"{side}_terms"), _total_w)
 
-    def charge_categories(self) -> Steps:
+    def charged_categories(self, n_categories: Column, of_node: Callable[[str], Column]) -> Column:
         if self.n_classes == 2:
-            return super().charge_categories()
-        n_charged = within_two_branches(
-            pl.col("n_categories"), pl.col("impurity"), pl.col("top_share"), self.criterion
-        )
-        return Steps().with_nodes("impurity", "top_share").with_columns(n_charged=n_charged)
+            return n_categories
+        return within_two_branches(n_categories, of_node("impurity"), of_node("top_share"), self.criterion)
+
+    def charge_categories(self) -> Steps:
+        reads = Steps() if self.n_classes == 2 else Steps().with_nodes("impurity", "top_share")
+        return reads.then(super().charge_categories())
+
+    def most_removed_by_categories(
+        self, counts: pl.DataFrame, categories: Runs, tables: Runs, of_node: Callable[[str], pl.Series]
+    ) -> pl.Series:
+        w, total = counts["w"], tables.spread(of_node("total_w"))
+        terms = categories.sum(self.term(w, categories.spread(total) if self.node_columns else total))
+        return of_node("node_cost") - tables.sum(self.cost_of_terms(categories.sum(w), terms, total))
 
 
 @dataclass(frozen=True)

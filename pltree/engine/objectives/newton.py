@@ -5,7 +5,6 @@ already: under each root they add up, in size, to about ROOT_SUM. A leaf's best 
 `s` and `w` are their sums, and it lowers twice the loss by s ** 2 / (w + l2).
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -14,11 +13,10 @@ from pltree.engine.category_penalty import by_share_of_gain
 from pltree.engine.objectives.base import NO_CLASSES, Objective, Side, Summary
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.run_expressions import at_end, previous
-from pltree.engine.scale import Scale
 from pltree.engine.steps import Steps
 from pltree.measures import Column, squared_error
 from pltree.runtime.fixed_point import from_halves, sum_in_halves
-from pltree.runtime.kernels import Columns, add_columns, frame_of, larger, positions
+from pltree.runtime.kernels import Columns, add_columns, frame_of, larger
 
 ROOT_SUM = 2.0**46  # Fine enough for billions of rows, with room in an Int64 for a sample's heavier ones.
 
@@ -37,7 +35,8 @@ class Newton(Objective):
 
     n_classes: int | None = 1
 
-    is_numeric = True
+    is_numeric = has_root_scale = True
+    has_bounds = False
     node_columns = ("l2",)
 
     def summarize(self, rows: Rows) -> Summary:
@@ -72,28 +71,8 @@ class Newton(Objective):
             .with_columns(n_charged=by_share_of_gain(*map(pl.col, ("n_categories", "gain", "gain_of_all"))))
         )
 
-    def sums(self) -> dict[str, pl.Expr]:
-        return {"s": pl.col("s")}
-
     def cost(self, side: Side) -> pl.Expr:
         return -loss_removed(pl.col(f"{side}_s"), pl.col(f"{side}_w"), pl.col("l2"))
-
-
-@dataclass(frozen=True)
-class RootScale(Scale):
-    """The rows' integers as they are. Every node keeps the scale of its root."""
-
-    def only(self, nodes: pl.Series) -> "RootScale":
-        return self
-
-    def row_sums(self, rows: NodeRows) -> Columns:
-        return {"w": rows.columns["w"], "s": rows.columns["y"]}
-
-    def for_plan(self, nodes: pl.DataFrame, state: Iterable[str]) -> pl.DataFrame:
-        weight, number = nodes["weight"], positions(nodes.height)
-        own = {"node": number, "node_weight": weight, "total_w": weight, "n_classes": number * 0 + 1}
-        kept = {name: nodes[name] for name in ("impurity", "node_cost", "least_rows", "tolerance", *state)}
-        return frame_of(own | kept)
 
 
 def _sums(rows: NodeRows) -> Columns:

@@ -15,7 +15,7 @@ from functools import partial, reduce
 import polars as pl
 
 from pltree.engine.objectives.averages import Averages
-from pltree.engine.objectives.base import NO_CLASSES, Bound, Objective, Side, Summary, floats, greater_or_nan
+from pltree.engine.objectives.base import NO_CLASSES, Bound, Objective, Summary, floats, greater_or_nan
 from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.steps import Steps
 from pltree.measures import Column, deviance_of_ratio, poisson_deviance
@@ -61,12 +61,9 @@ class Poisson(Objective):
     def first_moment(self, share: Column, ratio: Column) -> Column:
         return share * ratio + ratio.sign() * _STEP
 
-    def sums(self) -> dict[str, pl.Expr]:
-        return {"s": pl.col("s")}
-
-    def cost(self, side: Side) -> pl.Expr:
+    def cost_of_sums(self, w: Column, s: Column) -> Column:
         """The sum `q` is left out."""
-        return -deviance_of_mean(pl.col(f"{side}_w"), pl.col(f"{side}_s"))
+        return deviance_of_mean(w, s) * -1.0
 
     def admits(self) -> pl.Expr:
         return both_have_events(pl.col("left_s"), pl.col("right_s"))

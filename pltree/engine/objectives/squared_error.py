@@ -9,7 +9,6 @@ from pltree.engine.objectives.base import (
     NO_CLASSES,
     Bound,
     Objective,
-    Side,
     Summary,
     floats,
     most_removed_in_band,
@@ -39,13 +38,9 @@ class SquaredError(Objective):
         first = share * deviation
         return [("s", first), ("q", first * deviation)]
 
-    def sums(self) -> dict[str, pl.Expr]:
-        return {"s": pl.col("s")}
-
-    def cost(self, side: Side) -> pl.Expr:
+    def cost_of_sums(self, w: Column, s: Column) -> Column:
         """The sum of squares is left out."""
-        w, s = floats(f"{side}_w", f"{side}_s")
-        return squared_error(w, s, 0.0)
+        return squared_error(w.cast(pl.Float64), s.cast(pl.Float64), 0.0)
 
     def bound(self) -> Bound:
         """The reach is that of the Cauchy-Schwarz inequality."""

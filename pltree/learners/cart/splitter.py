@@ -1,6 +1,6 @@
 """CART's kind of split: the best cut of an ordered feature, or the best subset of a nominal one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -49,6 +49,14 @@ class TwoWaySplitter(Splitter):
         if subsets.is_in_one_order(self.objective):
             return super().category_plans(counts, nodes)
         return subsets.in_several_plans(counts, nodes, self, self.category_penalty)
+
+    def less_penalty(
+        self, gain: pl.Series, n_categories: pl.Series, n_rows: pl.Series, of_node: Callable[[str], pl.Series]
+    ) -> pl.Series:
+        if not self.category_penalty:
+            return gain
+        n_charged = self.objective.charged_categories(n_categories, of_node)
+        return penalized(gain, self.category_penalty, n_charged, n_rows)
 
     def best(self, candidates: pl.LazyFrame, nodes: pl.DataFrame) -> pl.LazyFrame:
         return candidates.pipe(_first_of_the_best(self), nodes)

@@ -11,12 +11,15 @@ from pltree.engine.accelerations.bins.bounds import SLACK, cuts_between_values, 
 from pltree.engine.accelerations.bins.opening import count_codes_in, count_values_in
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.admissible import NO_CUT
-from pltree.engine.splitter import Splitter, best_by_node, in_plan_sizes
+from pltree.engine.splitter import ByCategory, Splitter, best_by_node, in_plan_sizes
 from pltree.runtime.kernels import (
+    frame_of,
     joined,
     keep_rows,
     larger,
     repeated,
+    rows_at,
+    rows_where,
     scattered,
     stable_order,
     take_rows,
@@ -40,48 +43,74 @@ TO_OPEN = pl.Schema(
 class Refinement:
     """Finds the best cuts of one depth from its binned counts, and reads the rows again to open bins."""
 
-    def __init__(
-        self, histograms: Histograms, splitter: Splitter, nodes: pl.DataFrame, known: list[pl.DataFrame]
-    ) -> None:
-        """`nodes` is NODES, and `known` holds the candidates of the nominal features."""
+    def __init__(self, histograms: Histograms, splitter: Splitter, nodes: pl.DataFrame) -> None:
         assert splitter.cut_rule is not None
         self._histograms, self._nodes, self._rule = histograms, nodes, splitter.cut_rule
         self._splitter, self._budget = splitter, histograms.rows.dataset.budget
         self._best = repeated(NO_CUT, nodes.height, pl.Float64)  # Each node's best gain so far.
         self.n_counts = 0  # How many counts of single codes it has made.
-        for candidates in [] if self._rule.by_feature else known:
-            self._raise_best(candidates["node"], candidates["gain"])
 
-    def cuts(self, counts: pl.DataFrame, shared: pl.DataFrame | None = None) -> Iterator[pl.DataFrame]:
-        """The shortlisted CUTS of BINNED counts. Those after the `shared` code belong to another batch."""
-        by_bin = Runs.of_equal(counts["node"], counts["feature"], counts["code"])
-        if not self._rule.by_feature:
-            found, number = self._hopeful_cuts(counts.hstack([by_bin.ids.alias("bin")]))
+    def candidates(self, counts: pl.DataFrame, by_category: ByCategory) -> Iterator[pl.DataFrame]:
+        """The shortlisted CUTS of BINNED counts, and the candidates of nominal features.
+
+        The cuts between bins rule out most nominal features, and those that are left may rule out bins.
+        """
+        if self._rule.by_feature:
+            yield from by_category(self._nodes)
+            yield from self._cuts(counts)
+            return
+        hopeful = self._hopeful_bins(counts, by_bin := _by_bin(counts))
+        for found in by_category(self._with_known_gain()):
+            self._raise_best(found["node"], found["gain"])
             yield found
-        else:  # A splitter that compares features needs the number of cuts, so no bin can stay shut.
-            number = true_positions(counts["extent"][by_bin.starts] > VALUE)
-            tables = Runs.of_equal(counts["node"], counts["feature"])
-            is_ready = ~tables.spread(_flags(tables.count, tables.ids[by_bin.starts[number]]))
-            ready = counts if number.is_empty() else counts[true_positions(is_ready)]
-            best_cuts = partial(self._best_of_each_feature, shared)
-            yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
-            if self._rule.with_range:
-                yield plan.collect(ready.lazy().filter(extent=VALUE).pipe(plan.RANGES, self._nodes))
+        yield from self._refined(counts, by_bin, hopeful)
+
+    def _cuts(self, counts: pl.DataFrame, shared: pl.DataFrame | None = None) -> Iterator[pl.DataFrame]:
+        """The cuts after the `shared` code belong to another batch."""
+        by_bin = _by_bin(counts)
+        if not self._rule.by_feature:
+            yield from self._refined(counts, by_bin, self._hopeful_bins(counts, by_bin))
+            return
+        # A splitter that compares features needs the number of cuts, so no bin can stay shut.
+        number = true_positions(counts["extent"][by_bin.starts] > VALUE)
+        tables = Runs.of_equal(counts["node"], counts["feature"])
+        ready = rows_where(counts, ~tables.spread(_flags(tables.count, tables.ids[by_bin.starts[number]])))
+        best_cuts = partial(self._best_of_each_feature, shared)
+        yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
+        if self._rule.with_range:
+            yield plan.collect(ready.lazy().filter(extent=VALUE).pipe(plan.RANGES, self._nodes))
+        yield from self._cuts_inside(counts, by_bin, number)
+
+    def _refined(self, counts: pl.DataFrame, by_bin: Runs, hopeful: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """The best cuts between single values, and then those inside each bin that may hold one as good."""
+        best, tolerance = self._best[hopeful["node"]], hopeful["tolerance"]
+        yield rows_where(
+            hopeful[plan.CUTS.names()], hopeful["is_final"] & (hopeful["gain"] >= best - tolerance)
+        )
+        opens = hopeful["may_be_cut"] & (hopeful["bound"] >= best - tolerance * SLACK)
+        yield from self._cuts_inside(
+            counts, by_bin, true_positions(_flags(by_bin.count, hopeful["bin"].filter(opens)))
+        )
+
+    def _cuts_inside(self, counts: pl.DataFrame, by_bin: Runs, number: pl.Series) -> Iterator[pl.DataFrame]:
+        """Open the bins that have these numbers, as many at a time as the budget has room for."""
         if number.is_empty():
             return
         first_counts = by_bin.starts[number]
-        to_open = counts["node", "feature", "code", "extent"][first_counts]
+        to_open = rows_at(counts["node", "feature", "code", "extent"], first_counts)
         to_open = to_open.hstack([by_bin.sum(counts["n"])[number].alias("n"), number.alias("bin")])
         limit = self._budget.counts_in_one_run if self._rule.by_feature else self._budget.counts
         for batch in batches(self._most_counts(to_open), limit):
             # A batch also opens the first bin of the next, so that the cut between the two is seen whole.
             opened = self._open(counts, by_bin, to_open[batch.start : batch.stop + 1])
             self.n_counts += opened.height if (opened["extent"] > VALUE).any() else 0
-            yield from self.cuts(opened, to_open[batch.stop] if batch.stop < to_open.height else None)
+            yield from self._cuts(opened, to_open[batch.stop] if batch.stop < to_open.height else None)
 
-    def _hopeful_cuts(self, counts: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-        """The best cuts between single values, and the number of each bin that may hold one as good."""
-        nodes = self._nodes.hstack([self._best.alias("known_gain")])
+    def _with_known_gain(self) -> pl.DataFrame:
+        return self._nodes.hstack([self._best.alias("known_gain")])
+
+    def _hopeful_bins(self, counts: pl.DataFrame, by_bin: Runs) -> pl.DataFrame:
+        counts, nodes = counts.hstack([by_bin.ids.alias("bin")]), self._with_known_gain()
 
         def of_slice(some: pl.DataFrame) -> pl.DataFrame:
             has_missing, may_open = some["value"].has_nulls(), bool((some["extent"] > VALUE).any())
@@ -90,12 +119,7 @@ class Refinement:
 
         hopeful = pl.concat(in_threads(of_slice, in_plan_sizes(counts), self._budget.threads), rechunk=True)
         self._raise_best(hopeful["node"], hopeful["gain"])
-        best, tolerance = self._best[hopeful["node"]], hopeful["tolerance"]
-        is_final = hopeful["is_final"] & (hopeful["gain"] >= best - tolerance)
-        opens = hopeful["may_be_cut"] & (hopeful["bound"] >= best - tolerance * SLACK)
-        return hopeful[true_positions(is_final), plan.CUTS.names()], hopeful["bin"].filter(
-            opens
-        ).unique().sort()
+        return hopeful
 
     def _best_of_each_feature(self, shared: pl.DataFrame | None, counts: pl.DataFrame) -> pl.DataFrame:
         is_own = repeated(True, counts.height, pl.Boolean)
@@ -115,7 +139,7 @@ class Refinement:
     def _open(self, counts: pl.DataFrame, by_bin: Runs, batch: pl.DataFrame) -> pl.DataFrame:
         """The counts of the batch's nodes and features, with its widest bins replaced by finer ones."""
         widest = batch["extent"].max()
-        opened = batch[true_positions(batch["extent"] == widest)]
+        opened = rows_where(batch, batch["extent"] == widest)
         finer = (count_codes_in if widest == BIN else count_values_in)(self._histograms, opened)
 
         tables = Runs.of_equal(counts["node"], counts["feature"])
@@ -128,7 +152,11 @@ class Refinement:
         kept["extent"] = kept["extent"].set(is_shut, SHUT)
         kept = keep_rows(kept, kept["extent"] != widest)
         order = stable_order(joined([kept.pop("bin"), finer["bin"]]))
-        return pl.DataFrame({name: joined([column, finer[name]])[order] for name, column in kept.items()})
+        return frame_of({name: joined([column, finer[name]])[order] for name, column in kept.items()})
+
+
+def _by_bin(counts: pl.DataFrame) -> Runs:
+    return Runs.of_equal(counts["node"], counts["feature"], counts["code"])
 
 
 def _flags(size: int, at: pl.Series) -> pl.Series:

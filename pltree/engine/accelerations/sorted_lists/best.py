@@ -9,7 +9,7 @@ import polars as pl
 from pltree.engine.accelerations.sorted_lists.depth import Depth
 from pltree.engine.accelerations.sorted_lists.lists import Block
 from pltree.engine.admissible import NO_CUT
-from pltree.engine.splitter import best_by_node
+from pltree.engine.splitter import ByCategory, best_by_node
 from pltree.runtime.kernels import (
     Columns,
     frame_of,
@@ -17,6 +17,7 @@ from pltree.runtime.kernels import (
     keep_rows,
     larger,
     positions,
+    scattered,
     take_rows,
     tiled,
     true_positions,
@@ -35,16 +36,26 @@ class Contenders:
 
 
 def best_of_nodes(
-    depth: Depth, blocks: list[Block], known: list[pl.DataFrame], threads: int
+    depth: Depth, blocks: list[Block], by_category: ByCategory | None, threads: int
 ) -> Iterator[pl.DataFrame]:
-    """The first cuts that tie with the best of their node, which may be a `known` candidate."""
+    """The first cuts that tie with the best of their node, and the subsets that may beat them."""
     found = list(in_threads(partial(contenders, depth), blocks, threads))
     best = reduce(larger, (each.best for each in found))
-    for candidates in known:
-        by_node = best_by_node(depth.for_plan.height, candidates["node"], candidates["gain"])
-        best = larger(best, by_node[depth.open_nodes.nodes])
-    if chosen := list(first_to_reach(depth, found, best - depth.tolerance)):
-        yield frame_of(join_rows(chosen))
+    cuts = first_to_reach(depth, found, best - depth.tolerance)
+    if by_category is not None:
+        nodes, open_nodes, best_subset = depth.for_plan, depth.open_nodes.nodes, best
+        for subsets in by_category(nodes.hstack(_known(nodes.height, cuts)) if cuts.height else nodes):
+            best_subset = larger(
+                best_subset, best_by_node(nodes.height, subsets["node"], subsets["gain"])[open_nodes]
+            )
+            yield subsets
+        # A subset that gains a hair more than the best cut may tie with it, but not with an earlier cut.
+        floor = best_subset - depth.tolerance
+        if cuts.height:
+            in_doubt = scattered(nodes.height, open_nodes, floor.set(floor > best, NO_CUT), NO_CUT)
+            if (cuts["gain"] < in_doubt[cuts["node"]]).any():
+                cuts = first_to_reach(depth, found, floor)
+    yield cuts
 
 
 def contenders(depth: Depth, block: Block) -> Contenders:
@@ -58,14 +69,30 @@ def contenders(depth: Depth, block: Block) -> Contenders:
     return Contenders(block, best, {"at": at, "run": run, "node": node, "gain": gain[at]})
 
 
-def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> Iterator[Columns]:
-    """The first cut of each run whose gain reaches its node's `floor`. `floor` is changed in place."""
+def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> pl.DataFrame:
+    """Each run's first cut that reaches its node's `floor`, in the first feature that has such a cut."""
+    floor, chosen = floor.clone(), []
     for each in found:
         cuts = keep_rows(each.cuts, each.cuts["gain"] >= floor[each.cuts["node"]])
-        if len(cuts["at"]):
-            cuts = take_rows(cuts, Runs.of_equal(cuts["run"]).starts)
-            yield depth.described(each.block, cuts)
-            floor.scatter(cuts["node"], float("inf"))  # Later features lose a tie.
+        if not len(cuts["at"]):
+            continue
+        cuts = take_rows(cuts, Runs.of_equal(cuts["run"]).starts)
+        if each.block.n_lists > 1:
+            feature = each.block.features[each.block.list_of(cuts["run"], len(floor))]
+            first = scattered(len(floor), cuts["node"].reverse(), feature.reverse(), 0)  # The last one stays.
+            cuts = keep_rows(cuts, feature == first[cuts["node"]])
+        chosen.append(depth.described(each.block, cuts))
+        floor.scatter(cuts["node"], float("inf"))
+    return frame_of(join_rows(chosen) if chosen else {})
+
+
+def _known(n_nodes: int, cuts: pl.DataFrame) -> list[pl.Series]:
+    """The KNOWN columns. Where a node has two cuts, either will do."""
+    gain = scattered(n_nodes, cuts["node"], cuts["gain"], NO_CUT)
+    return [
+        gain.alias("known_gain"),
+        scattered(n_nodes, cuts["node"], cuts["feature"], 0).alias("known_feature"),
+    ]
 
 
 def _best_of_lists(by_run: pl.Series, n_nodes: int) -> pl.Series:

@@ -20,7 +20,7 @@ from pltree.engine.rows import Rows
 from pltree.engine.scale import Scale
 from pltree.engine.search import category_candidates
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import Columns, joined, positions, repeated, successors
+from pltree.runtime.kernels import Columns, frame_of, join_rows, joined, positions, repeated, successors
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
@@ -64,9 +64,12 @@ class Depth:
         sweeps = list_sweeps(self.encoding, skips_missing=self.rule.skips_missing)
         return [each for each in sweeps if (self.encoding.features[each[0]].kind == "category") == nominal]
 
-    def by_category(self, blocks: list[Block], rows: Rows, threads: int) -> Iterator[pl.DataFrame]:
+    def by_category(
+        self, blocks: list[Block], rows: Rows, threads: int, nodes: pl.DataFrame
+    ) -> Iterator[pl.DataFrame]:
         """The candidates of nominal features, from counts that the lists give."""
         sums = self.scale.row_sums(self.open_nodes.rows) if blocks else {}
+        sums.pop("q", None)  # Only the bounds of bins need the squares.
         count = partial(
             count_categories, open_nodes=self.open_nodes, sums=sums, scale=self.scale, encoding=self.encoding
         )
@@ -74,8 +77,8 @@ class Depth:
         for index, counts in enumerate(in_threads(count, blocks, threads), start=1):
             waiting.append(counts)
             if index == len(blocks) or 4 * sum(map(len, waiting)) > rows.dataset.budget.counts:
-                counts, waiting = pl.concat(waiting, rechunk=True), []
-                yield from category_candidates(counts, self.for_plan, self.splitter, threads)
+                counts, waiting = frame_of(join_rows([each.to_dict() for each in waiting])), []
+                yield from category_candidates(counts, nodes, self.splitter, threads)
 
     def best_cuts_of_features(self, block: Block) -> pl.DataFrame:
         cuts = self.gains.sweep(block)

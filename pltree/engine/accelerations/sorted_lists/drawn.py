@@ -7,6 +7,7 @@ each depth a list is sorted afresh, with a run for each drawn feature of each no
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -28,9 +29,9 @@ from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
-    frame_of,
     inverse,
     or_else,
+    repeated,
     stable_order,
     take_rows,
     true_positions,
@@ -97,27 +98,31 @@ class DrawnLists(Search):
         if self._n_runs.max() == 2:
             copies = Runs.of_sizes(self._n_runs[drawn["feature"]])
             drawn = take_rows(drawn, copies.ids) | {"missing_last": copies.ranks}
-        is_nominal, blocks = self.splitter.is_nominal[drawn["feature"]], []
         # The budget has room for each thread to score one list of all the rows.
-        most = min(_BLOCK_VALUES, max(here.runs.n_rows, rows.dataset.budget.shard_rows // 4))
-        for at in true_positions(~is_nominal), true_positions(is_nominal):
-            sizes = nodes["n_rows"][drawn["node"][at]]
-            blocks += [take_rows(drawn, at[batch]) for batch in batches(sizes, most)]
+        budget, is_nominal = rows.dataset.budget, self.splitter.is_nominal[drawn["feature"]]
+        most = min(_BLOCK_VALUES, max(here.runs.n_rows, budget.shard_rows // 4))
         whole = Depth(self.splitter, self._encoding, OpenNodes(here, drawn["node"].head(1)), scale, for_plan)
-        search = partial(self._of_block, rows, replace(whole, of_all_nodes=whole.gains))
-        for found in in_threads(search, blocks, rows.dataset.budget.threads):
-            yield from found
+        whole, known = replace(whole, of_all_nodes=whole.gains), repeated(NO_CUT, nodes.height, pl.Float64)
+        for at in true_positions(~is_nominal), true_positions(is_nominal):
+            blocks = (
+                take_rows(drawn, at[each]) for each in batches(nodes["n_rows"][drawn["node"][at]], most)
+            )
+            search = partial(
+                self._of_block, rows, whole, for_plan.hstack([known.clone().alias("known_gain")])
+            )
+            for found in filter(len, chain.from_iterable(in_threads(search, blocks, budget.threads))):
+                known.scatter(found["node"], found["gain"])  # Any one of a node's candidates will do.
+                yield found
 
-    def _of_block(self, rows: Rows, whole: Depth, drawn: Columns) -> list[pl.DataFrame]:
+    def _of_block(self, rows: Rows, whole: Depth, nodes: pl.DataFrame, drawn: Columns) -> list[pl.DataFrame]:
         """Each run is treated as an open node of its own, so that `Depth` can score the block as one list."""
         depth = replace(whole, open_nodes=OpenNodes(whole.open_nodes.rows, drawn["node"]))
         block = self._sorted(depth, drawn)
         if depth.is_nominal(block):
-            return list(depth.by_category([block], rows, 1))
+            return list(depth.by_category([block], rows, 1, nodes))
         tied, by_node = contenders(depth, block), Runs.of_equal(drawn["node"])
         best = by_node.spread(by_node.max(tied.best))
-        floor = (best - depth.tolerance).set(best == NO_CUT, 0.0)
-        return list(map(frame_of, first_to_reach(depth, [tied], floor)))
+        return [first_to_reach(depth, [tied], (best - depth.tolerance).set(best == NO_CUT, 0.0))]
 
     def _sorted(self, depth: Depth, drawn: Columns) -> Block:
         open_nodes, encoding = depth.open_nodes, self._encoding

@@ -26,7 +26,8 @@ _DEPTHS_TO_REPAY = 4  # With fewer depths left, lists have too little time to re
 
 def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: int | None) -> list[pl.Series]:
     """Groups of open nodes, each of which is to be finished in memory. There may be none."""
-    if not (search.hands_over and rows.accelerates("sorted_lists")):
+    # Boosting's trees are too shallow to repay the sorting of lists.
+    if search.splitter.objective.has_root_scale or not rows.accelerates("sorted_lists"):
         return []
     capacity, open_nodes = rows_that_fit(rows), true_positions(nodes["is_open"])
     n_rows = nodes["n_rows"][open_nodes]

@@ -42,12 +42,12 @@ class SortedLists(Search):
         nominal = [block for block in self._blocks if depth.is_nominal(block)]
         ordered = [block for block in self._blocks if not depth.is_nominal(block)]
 
-        by_category = list(depth.by_category(nominal, rows, threads))
-        yield from by_category
-        if depth.rule.by_feature:
+        by_category = partial(depth.by_category, nominal, rows, threads)
+        if ordered and not depth.rule.by_feature:
+            yield from best_of_nodes(depth, ordered, by_category if nominal else None, threads)
+        else:
+            yield from by_category(for_plan)
             yield from in_threads(depth.best_cuts_of_features, ordered, threads)
-        elif ordered:
-            yield from best_of_nodes(depth, ordered, by_category, threads)
 
     def _arrange(self, depth: Depth, threads: int) -> None:
         """Bring the lists to this depth. The nominal features' blocks come first."""
