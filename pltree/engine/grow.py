@@ -70,6 +70,7 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
 def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
     grown, search = GrownParts(), _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
+    derived = rule.stopping.is_open().alias("is_open"), rule.splitter.tolerance.alias("tolerance")
     while True:
         # A node's sums come from a pass over its rows, and not from its parent's winning cut. Its mean, its
         # variance and the gain are then the same to the last bit, however the cut was found.
@@ -78,7 +79,7 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
             initial = {"least_rows": pl.lit(1, pl.Int64), **rule.state}
             state = state | summary.nodes.with_columns(**initial)[list(initial)].to_dict()
         nodes = frame_of(state | summary.nodes.to_dict() | {"parent": parent, "branch": branch})
-        nodes = nodes.with_columns(is_open=rule.stopping.is_open(), tolerance=rule.splitter.tolerance)
+        nodes = nodes.with_columns_seq(derived)
         first_id = grown.add_nodes(nodes, summary.classes)
 
         groups = handover.choose_groups(rows, nodes, search, rule.stopping.max_depth)

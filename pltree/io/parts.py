@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -62,6 +63,7 @@ def bytes_per_row(dtypes: Iterable[pl.DataType]) -> int:
     return sum(_width(dtype) for dtype in dtypes)
 
 
+@lru_cache(maxsize=256)
 def _width(dtype: pl.DataType) -> int:
     if dtype.is_numeric() or dtype.is_temporal():
         return int(pl.Series(dtype=dtype).clear(8).estimated_size()) // 8

@@ -4,7 +4,7 @@ The engine gathers with `values[positions]`, which checks every position and ski
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import polars as pl
 import pyarrow as pa
@@ -14,6 +14,7 @@ Columns = dict[str, pl.Series]  # Like a frame, but with no cost for adding or d
 
 COUNTING_SORT_KEYS = 4096  # Arrow sorts integers by counting if they span no more than this.
 _SHORT = 1024  # For so few values, the fixed cost of a call matters more than its method.
+_WORTH_A_PLAN = 50_000  # Starting a query plan takes as long as dividing so many values.
 _POSITIONS = pl.int_range(2**18, dtype=pl.UInt32, eager=True)
 
 
@@ -71,7 +72,7 @@ def cast_unchecked(numbers: pl.Series, dtype: pl.DataType | type[pl.DataType]) -
 
 def is_plain_number(dtype: pl.DataType) -> bool:
     """Whether polars and Arrow can share a column of this type as it is."""
-    return (dtype.is_integer() or dtype.is_float()) and dtype not in (pl.Int128, pl.UInt128)
+    return (dtype.is_integer() or dtype.is_float()) and not isinstance(dtype, pl.Int128 | pl.UInt128)
 
 
 def cumulative_sum(integers: pl.Series, *, may_wrap: bool = False) -> pl.Series:
@@ -88,18 +89,33 @@ def sums_before(integers: pl.Series) -> pl.Series:
     >>> sums_before(pl.Series([3, 4])).to_list()
     [0, 3, 7]
     """
-    zero = _single(0, integers.dtype)
     if integers.dtype == pl.Int128:
-        return joined([zero, integers]).cum_sum()
-    return pl.Series(pc.cumulative_sum(pa.chunked_array([zero.to_arrow(), integers.to_arrow()])))
+        return joined([_single(0, pl.Int128), integers]).cum_sum()
+    sums = pc.cumulative_sum(pa.chunked_array([_zero_in_arrow(integers.dtype), integers.to_arrow()]))
+    return pl.Series(sums.chunk(0) if sums.num_chunks == 1 else sums)
+
+
+@cache
+def _zero_in_arrow(dtype: pl.DataType) -> pa.Array:
+    return _single(0, dtype).to_arrow()
+
+
+def quotient(numbers: pl.Series, divisor: int) -> pl.Series:
+    """`numbers // divisor` for unsigned numbers. Polars is quicker at it, but first makes a query plan."""
+    if divisor == 1:
+        return numbers
+    if len(numbers) > _WORTH_A_PLAN or not is_plain_number(numbers.dtype):
+        return numbers // divisor
+    return pl.Series(pc.divide(numbers.to_arrow(), _single(divisor, numbers.dtype).to_arrow()[0]))
 
 
 def stable_order(keys: pl.Series) -> pl.Series:
     """The positions of integers in rising order, with nulls first and equal ones as they came."""
     if not is_plain_number(keys.dtype):
         return keys.arg_sort()
-    least, span = least_and_span(keys)
-    if len(keys) < _SHORT or span <= COUNTING_SORT_KEYS:
+    is_quick = len(keys) < _SHORT or isinstance(keys.dtype, pl.UInt8)
+    least, span = (0, 0) if is_quick else least_and_span(keys)
+    if span <= COUNTING_SORT_KEYS:
         order = pc.array_sort_indices(keys.to_arrow(), null_placement="at_start")
         return cast_unchecked(pl.Series(order), pl.UInt32)
     if keys.has_nulls():
@@ -177,6 +193,11 @@ def chained(pieces: Iterable[pl.Series]) -> pl.Series:
 def tiled(values: pl.Series, times: int) -> pl.Series:
     """A column repeated `times` times, end to end."""
     return values if times == 1 else joined([values] * times)
+
+
+def backwards(column: pl.Series) -> pl.Series:
+    """Reverse a column, without the query plan that `reverse` makes."""
+    return column[repeated(max(0, len(column) - 1), 1, pl.UInt32) - positions(len(column))]
 
 
 def successors(column: pl.Series) -> pl.Series:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from pltree.runtime.kernels import cast_unchecked, least_and_span, scattered, stable_order
+from pltree.runtime.kernels import cast_unchecked, least_and_span, quotient, scattered, stable_order
 from pltree.runtime.runs import Runs
 
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64(), 128: pl.UInt128()}
@@ -44,7 +44,7 @@ def unpack(keys: pl.Series, sizes: Sequence[int | pl.Series]) -> list[pl.Series]
     """
     digits = []
     for size in reversed(sizes[1:]):
-        higher = keys // size
+        higher = quotient(keys, size) if isinstance(size, int) else keys // size
         digits.append(keys - higher * size)
         keys = higher
     return [cast_unchecked(digit, pl.UInt32) for digit in (keys, *reversed(digits))]

@@ -90,9 +90,12 @@ class Runs:
 
     def sum(self, values: pl.Series) -> pl.Series:
         """Add up each run. Integers of one or two bytes are summed as Int64."""
-        is_short = values.dtype in (pl.Int64, pl.UInt32) and self.n_rows <= _SHORT * self.count + _LONG
-        if not is_short and values.dtype != pl.Int128:  # Arrow has no lists of such integers.
+        dtype = values.dtype
+        is_short = dtype.is_integer() and self.n_rows <= _SHORT * self.count + _LONG
+        if not is_short and not isinstance(dtype, pl.Int128):  # Arrow has no lists of such integers.
             return self.lists(values).list.sum()
+        if isinstance(dtype, pl.UInt8 | pl.UInt16 | pl.Int8 | pl.Int16):
+            values = cast_unchecked(values, pl.Int64)
         at_offsets = sums_before(values)[self.offsets]
         return at_offsets.slice(1) - at_offsets.slice(0, self.count)
 

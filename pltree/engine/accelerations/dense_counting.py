@@ -2,14 +2,13 @@
 
 Arrow's `mode` and polars' `hist` count into an array, and so need keys that span a short range. `mode` takes
 1 ns a row but 130 ns a key, so sparser keys go to `hist`. Neither library can add values into an array, so
-sums of integers go to Arrow's `group_by`, which takes half the time of polars' or of a counting sort.
+rows with sums are brought together by Arrow's counting sort. Neither library's `group_by` is quicker.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from pltree.engine.rows import NodeRows, Rows
@@ -19,12 +18,14 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     chained,
     frame_of,
-    is_plain_number,
     joined,
     keep_rows,
     least_and_span,
+    positions,
     scattered,
     stable_order,
+    take_rows,
+    tiled,
     true_positions,
 )
 from pltree.runtime.runs import Runs, batches
@@ -40,8 +41,6 @@ _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by sorting
 def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl.DataFrame:
     """Each `key` that occurs, in no order, with the number `n` of its rows and the totals of `sums`."""
     if is_dense and len(keys):
-        if sums and is_plain_number(keys.dtype) and all(each.dtype.is_integer() for each in sums.values()):
-            return _sum_in_arrow(keys, sums)
         least, span = least_and_span(keys)
         if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
             key, n = pc.mode(keys.to_arrow(), n=span).flatten()
@@ -50,16 +49,28 @@ def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl
             by_key = (keys - least).hist(bin_count=span, include_category=False, include_breakpoint=False)
             present = true_positions((rows := by_key.to_series()) > 0)
             return frame_of({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
-        if span <= COUNTING_SORT_KEYS or not sums:
-            return _count_by_sorting(keys, sums, span)
+        if span <= COUNTING_SORT_KEYS:
+            return sum_in_order(keys, sums, stable_order(keys))
+        if not sums:
+            return _count_runs(keys.sort(multithreaded=False), {})
     groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
     return groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums)).collect(engine="in-memory")
+
+
+def sum_in_order(keys: pl.Series, sums: Columns, order: pl.Series) -> pl.DataFrame:
+    """The same, given an `order` that brings equal keys together.
+
+    The keys may be those of several features for the same rows, end to end. `sums` has each row once.
+    """
+    times = len(keys) // max(1, *map(len, sums.values())) if sums else 1
+    row = order if times == 1 else tiled(positions(len(keys) // times), times)[order]
+    return _count_runs(keys[order], take_rows(sums, row))
 
 
 def count_by_node_and_key(
     keys: pl.Series, sums: Columns, nodes: Runs, n_keys: pl.Series, *, is_dense: bool
 ) -> Iterator[pl.DataFrame]:
-    """The same, where each node has the next `n_keys` keys. Plain counts are made a few nodes at a time."""
+    """`count_by_key`, where each node has the next `n_keys` keys. Plain counts take a few nodes at a time."""
     if sums or not is_dense or len(keys) * _MODE_KEYS < _LEAST_ROWS_IN_A_BATCH * n_keys.sum():
         yield count_by_key(keys, sums, is_dense=is_dense)
         return
@@ -92,32 +103,17 @@ def add_up(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
     return frame_of({"key": present.cast(keys.dtype) + least, "n": n[present], **sums})
 
 
-def count_all_shards(rows: Rows, count: Callable[[NodeRows], pl.DataFrame]) -> pl.DataFrame:
-    """What `count` gives for each shard, added up and in order of key."""
+def count_all_shards(
+    rows: Rows, count: Callable[[NodeRows], pl.DataFrame], *, in_order: bool = True
+) -> pl.DataFrame:
+    """What `count` gives for each shard, added up, and as a rule `in_order` of key."""
     combine = partial(add_up, is_dense=rows.accelerates("dense_counting"))
     counts = rows.reduce(count, combine)
     # The counts of a lone shard come back as they were made, which may be in any order.
-    return counts if counts["key"].is_sorted() else combine([counts])
+    return combine([counts]) if in_order and not counts["key"].is_sorted() else counts
 
 
-def _sum_in_arrow(keys: pl.Series, sums: Columns) -> pl.DataFrame:
-    columns = {"key": keys, **sums}
-    chunks = [
-        pa.chunked_array([chunk.to_arrow() for chunk in each.get_chunks()]) for each in columns.values()
-    ]
-    groups = pa.Table.from_arrays(chunks, list(columns)).group_by("key", use_threads=False)
-    totals = groups.aggregate([([], "count_all"), *((name, "sum") for name in sums)])
-    named = zip(["key", "n", *sums], totals.columns, strict=True)
-    return frame_of({name: pl.Series(column.combine_chunks()) for name, column in named})
-
-
-def _count_by_sorting(keys: pl.Series, sums: Columns, span: int) -> pl.DataFrame:
-    """Floats are summed in this way too: adjacent values are added in pairs, which loses fewer digits."""
-    if span <= COUNTING_SORT_KEYS:
-        order = stable_order(keys)
-        keys, sums = keys[order], {name: column[order] for name, column in sums.items()}
-    else:
-        keys = keys.sort(multithreaded=False)
+def _count_runs(keys: pl.Series, sums: Columns) -> pl.DataFrame:
     runs = Runs.of_equal(keys)
     totals = {name: runs.sum(column) for name, column in sums.items()}
     return frame_of({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **totals})

@@ -12,20 +12,29 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.engine.accelerations.bin_layout import BinLayout, FeatureBins
-from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_key, count_by_node_and_key
+from pltree.engine.accelerations.dense_counting import (
+    count_all_shards,
+    count_by_key,
+    count_by_node_and_key,
+    sum_in_order,
+)
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
+    COUNTING_SORT_KEYS,
     Columns,
     cast_unchecked,
-    chained,
     frame_of,
     joined,
     least_and_span,
     positions,
     repeated,
+    stable_order,
+    tiled,
 )
 from pltree.runtime.keys import unpack, unsigned_dtype
+from pltree.runtime.matrix import Matrix
+from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 
 HISTOGRAMS = pl.Schema(
@@ -36,8 +45,8 @@ HISTOGRAMS = pl.Schema(
 )
 
 _FEW_ROWS = 16_000  # With no more, counting a feature costs less than the calls that it takes.
-_VALUES_TOGETHER = 100_000
-_WITH_SUMS = 3  # Both limits are so many times as high where there are sums, whose calls cost more.
+_VALUES_TOGETHER = 130_000  # Few enough for the cache, and enough to repay the calls.
+_WORTH_THREADS = 60_000  # With fewer rows, each call is over before another thread has woken.
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ class Histograms:
         """For nodes of so many rows, how many rows their counts can have at most."""
         n_bins, features = self.layout.n_bins, self.layout.features
         by_bins = sum(n_bins[feature] for feature in features) * self.n_classes
-        return (n_rows * len(features)).clip(None, by_bins)
+        by_values = n_rows * len(features)
+        return by_values.set(by_values > by_bins, by_bins)
 
     def most_counts_by_feature(self, n_rows: int, n_nodes: int) -> pl.Series:
         n_bins, per_bin = self.layout.n_bins, n_nodes * self.n_classes
@@ -69,10 +79,10 @@ class Histograms:
     def is_dense(self) -> bool:
         return self.rows.accelerates("dense_counting")
 
-    def count(self, nodes: pl.Series, features: Sequence[int]) -> pl.DataFrame:
-        """HISTOGRAMS."""
+    def count(self, nodes: pl.Series, features: Sequence[int], *, in_order: bool = True) -> pl.DataFrame:
+        """HISTOGRAMS. Unless they are wanted `in_order`, they may come in any."""
         count = partial(self._step(nodes).in_shard, features, self.rows.dataset.budget.threads)
-        return count_all_shards(self.rows, count)
+        return count_all_shards(self.rows, count, in_order=in_order)
 
     def count_drawn(self, drawn: pl.DataFrame) -> pl.DataFrame:
         """The same for the features that are DRAWN at each node."""
@@ -81,7 +91,7 @@ class Histograms:
         return count_all_shards(self.rows, partial(_in_steps, steps, self.rows.dataset.budget.threads))
 
     def _step(self, nodes: pl.Series) -> "_Count":
-        first_keys = (self.layout.places.starts.cast(pl.UInt64) * self.n_classes).to_list()
+        first_keys = (self.layout.places.offsets.cast(pl.UInt64) * self.n_classes).to_list()
         return _Count(
             nodes,
             self.scale.only(nodes),
@@ -108,20 +118,17 @@ class _Count:
     nodes: pl.Series
     scale: Scale
     bins: list[FeatureBins]
-    first_keys: list[int]  # Of each feature, among the keys of one node.
+    first_keys: list[int]  # Of each feature, among the keys of one node, and then their number.
     keys_per_node: int
     is_dense: bool
 
     def in_shard(self, features: Sequence[int], threads: int, rows: NodeRows) -> pl.DataFrame:
         rows = rows.only(self.nodes)
         shard, runs, objective = rows.table, rows.runs, self.scale.objective
-        assert isinstance(shard, Shard | CodeMatrix) and objective.n_classes is not None
-        sums, n_classes = self.scale.row_sums(rows), objective.n_classes
-        row = rows.columns["row"]
-        if len(row) <= _FEW_ROWS * (_WITH_SUMS if sums else 1):
-            step = _VALUES_TOGETHER * (_WITH_SUMS if sums else 1) // max(1, len(row))
-            groups = [features[start : start + step] for start in range(0, len(features), step)]
-            return pl.concat(in_threads(partial(self._together, rows, sums), groups, threads), rechunk=True)
+        assert objective.n_classes is not None
+        sums, n_classes, row = self.scale.row_sums(rows), objective.n_classes, rows.columns["row"]
+        if sums or len(row) <= _FEW_ROWS:
+            return self._in_groups(rows, sums, features, threads)
         is_every_row = runs.count == 1 and len(row) == shard.height and row.is_sorted()
         node_keys = self.nodes.cast(pl.UInt64) * self.keys_per_node
 
@@ -142,33 +149,55 @@ class _Count:
             bins = cast_unchecked(self._bins(shard, feature, None if is_every_row else row), rest.dtype)
             keys = (bins * n_classes if n_classes > 1 else bins) + rest
             n_keys = repeated(per_node, runs.count, pl.Int64)
-            counts = pl.concat(count_by_node_and_key(keys, sums, runs, n_keys, is_dense=self.is_dense))
+            counts = pl.concat(count_by_node_and_key(keys, {}, runs, n_keys, is_dense=self.is_dense))
             slot, own = unpack(counts["key"].rechunk(), [runs.count, per_node])
             return counts.replace_column(0, ((node_keys + self.first_keys[feature])[slot] + own).alias("key"))
 
         return pl.concat(in_threads(count, sorted(features, key=keys_of_node), threads), rechunk=True)
 
-    def _together(self, rows: NodeRows, sums: Columns, features: Sequence[int]) -> pl.DataFrame:
-        """Counts several features in one step, by the key of HISTOGRAMS itself."""
-        shard, objective, times = rows.table, self.scale.objective, len(features)
-        assert isinstance(shard, Shard | CodeMatrix) and objective.n_classes is not None
-        dtype = unsigned_dtype(sum(least_and_span(self.nodes)) * self.keys_per_node)
-        of_row = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
-        if (n_classes := objective.n_classes) > 1:
-            of_row += cast_unchecked(objective.labels(rows), dtype)
+    def _in_groups(
+        self, rows: NodeRows, sums: Columns, features: Sequence[int], threads: int
+    ) -> pl.DataFrame:
+        dtype, n_rows = unsigned_dtype(sum(least_and_span(self.nodes)) * self.keys_per_node), rows.runs.n_rows
+        of_node = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
+        groups = self._groups(features, n_rows, has_sums=bool(sums))
+        count = partial(self._together, rows, sums, of_node)
+        return pl.concat(in_threads(count, groups, threads if n_rows > _WORTH_THREADS else 1), rechunk=True)
 
-        def keys_of(feature: int) -> pl.Series:
-            bins = cast_unchecked(self._bins(shard, feature, rows.columns["row"]), dtype)
-            return (bins * n_classes if n_classes > 1 else bins) + of_row + self.first_keys[feature]
+    def _groups(self, features: Sequence[int], n_rows: int, *, has_sums: bool) -> list[Sequence[int]]:
+        """Features to count together. With sums, their keys are to be few enough for a counting sort."""
+        share = COUNTING_SORT_KEYS * n_rows // _VALUES_TOGETHER + 1
+        sizes = [max(share, self._n_keys([feature])) if has_sums else share for feature in features]
+        return [features[some] for some in batches(pl.Series(sizes), COUNTING_SORT_KEYS)]
 
-        # Arrow adds up the chunks of a column where they lie, so sums are not copied for each feature.
-        keys = (chained if sums else joined)(map(keys_of, features))
-        counts = count_by_key(
-            keys, {k: chained([c] * times) for k, c in sums.items()}, is_dense=self.is_dense
-        )
-        return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64))
+    def _n_keys(self, features: Sequence[int]) -> int:
+        return self.first_keys[features[-1] + 1] - self.first_keys[features[0]]
 
-    def _bins(self, shard: Shard | CodeMatrix, feature: int, row: pl.Series | None) -> pl.Series:
+    def _together(
+        self, rows: NodeRows, sums: Columns, of_node: pl.Series, features: Sequence[int]
+    ) -> pl.DataFrame:
+        """Count several features in one step. `of_node` has the first key of each row's node."""
+        objective, row, times = self.scale.objective, rows.columns["row"], len(features)
+        n_classes, first_key = objective.n_classes or 1, self.first_keys[features[0]]
+        dtype = unsigned_dtype(max(self._n_keys(features) - 1, n_classes))
+        within_node = joined(cast_unchecked(self._bins(rows.table, each, row), dtype) for each in features)
+        if n_classes > 1:
+            within_node = within_node * n_classes + tiled(
+                cast_unchecked(objective.labels(rows), dtype), times
+            )
+        if times > 1:
+            of_feature = pl.Series([self.first_keys[each] - first_key for each in features], dtype=dtype)
+            within_node += Runs.of_one_size(times, len(row)).spread(of_feature)
+        keys = tiled(of_node, times) + cast_unchecked(within_node, of_node.dtype)
+        if sums and self.is_dense and self._n_keys(features) <= COUNTING_SORT_KEYS:
+            # The rows are in order of node, so a stable sort by the rest of the key groups equal keys.
+            counts = sum_in_order(keys, sums, stable_order(within_node))
+        else:
+            counts = count_by_key(keys, {k: tiled(c, times) for k, c in sums.items()}, is_dense=self.is_dense)
+        return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64) + first_key)
+
+    def _bins(self, shard: Shard | Matrix, feature: int, row: pl.Series | None) -> pl.Series:
+        assert isinstance(shard, Shard | CodeMatrix)
         return self.bins[feature].of(shard.codes(feature, row))
 
 

@@ -13,13 +13,17 @@ from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     Columns,
+    cast_unchecked,
     frame_of,
     least_and_span,
-    positions,
+    quotient,
+    rows_where,
     scattered,
     stable_order,
+    take_rows,
     true_positions,
 )
+from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 
 _MOST_SCALE_RATIO = 256  # A child may keep its parent's scale while that loses at most 8 bits of precision.
@@ -34,8 +38,7 @@ class _Kept:
     histograms: pl.DataFrame
     scale: Scale
     n_rows: pl.Series  # Of each node.
-    by_node: Runs  # The counts of each node.
-    n_features: int
+    least_rows: int  # A child with no more rows is quicker to count than to subtract.
 
 
 class Subtraction:
@@ -45,6 +48,7 @@ class Subtraction:
         self._parent = pl.Series(dtype=pl.UInt32)
         self._largest = pl.Series(dtype=pl.UInt32)  # The nodes whose counts come from subtraction...
         self._siblings = pl.Series(dtype=pl.UInt32)  # ...and the other members of their families.
+        self._turn = pl.Series(dtype=pl.UInt32)  # Each sibling's place in its family.
 
     def follow(self, parent: pl.Series) -> None:
         self._parent = parent
@@ -55,17 +59,17 @@ class Subtraction:
         if (parents := self._parents) is None:
             return own
         parent, is_open = self._parent, nodes["is_open"]
-        order = stable_order(parent)
-        families, n_rows = Runs.of_equal(parent[order]), nodes["n_rows"][order]
-        most_rows = families.max(n_rows)
-        largest = order[families.first_true(n_rows == families.spread(most_rows))]
-        parent_rows, parent_counts = parents.n_rows[parent[largest]], parents.by_node.sizes[parent[largest]]
+        n_rows = nodes["n_rows"]
+        order = stable_order(pack([parent, n_rows], [len(parents.n_rows), sum(least_and_span(n_rows))]))
+        families = Runs.of_equal(parent[order])
+        largest = order[families.ends - 1]
+        most_rows, parent_rows = n_rows[largest], parents.n_rows[parent[largest]]
         subtracts = (
             is_open[largest]
-            & (families.sum(n_rows) == parent_rows)  # Not so where rows were divided.
+            & (families.sum(n_rows[order]) == parent_rows)  # Not so where rows were divided.
             & (families.sizes <= _MOST_SIBLINGS + 1)
             & (most_rows * 3 > parent_rows)
-            & (most_rows * parents.n_features > parent_counts.cast(pl.Int64) * _ROWS_PER_COUNT)
+            & (most_rows > parents.least_rows)
         )
         inherited = parents.scale.only(parent).by_node
         if inherited and not own.is_plain_count:
@@ -73,9 +77,11 @@ class Subtraction:
             if own.objective.is_numeric:
                 share *= (nodes["spread"] / inherited["spread"]).clip(None, 1.0) ** 2
             subtracts &= families.count_true((is_open & ~(share * _MOST_SCALE_RATIO >= 1))[order]) == 0
-        in_family = scattered(nodes.height, order, families.spread(subtracts), False)
-        self._largest = largest.filter(subtracts)
-        self._siblings = true_positions(in_family.clone().scatter(self._largest, False))
+        is_member = families.spread(subtracts)
+        is_sibling = is_member.clone().scatter(families.ends - 1, False)
+        self._largest, self._siblings = largest.filter(subtracts), order.filter(is_sibling)
+        self._turn = families.ranks.filter(is_sibling)
+        in_family = scattered(nodes.height, order, is_member, False)
         return replace(own, by_node={k: inherited[k].zip_with(in_family, c) for k, c in own.by_node.items()})
 
     def count(self, histograms: Histograms, nodes: pl.DataFrame) -> pl.DataFrame:
@@ -84,39 +90,38 @@ class Subtraction:
         if parents is None or self._largest.is_empty():
             counts = histograms.count(true_positions(is_open), histograms.layout.features)
         else:
-            is_counted = is_open.clone().scatter(self._siblings, True).scatter(self._largest, False)
-            counted = histograms.count(true_positions(is_counted), histograms.layout.features)
-            counts = self._subtract(histograms, parents, counted, true_positions(is_open & is_counted))
-        by_node, n_features = _by_node(counts, histograms), len(histograms.layout.features)
-        self._kept = _Kept(counts, histograms.scale, nodes["n_rows"], by_node, n_features)
+            counts = self._subtract(histograms, parents, is_open)
+        n_runs = int(is_open.sum()) * len(histograms.layout.features)
+        self._kept = _Kept(
+            counts, histograms.scale, nodes["n_rows"], _ROWS_PER_COUNT * counts.height // n_runs
+        )
         return counts
 
-    def _subtract(
-        self, histograms: Histograms, parents: _Kept, counted: pl.DataFrame, wanted: pl.Series
-    ) -> pl.DataFrame:
-        """The histograms of the largest children, and of the counted nodes that are `wanted`."""
+    def _subtract(self, histograms: Histograms, parents: _Kept, is_open: pl.Series) -> pl.DataFrame:
+        """Count the other nodes. Each largest child takes its parent's counts, less those of its siblings."""
+        per_node, n_nodes, families = histograms.keys_per_node, len(is_open), self._parent[self._largest]
 
-        def moved(counts: pl.DataFrame, by_node: Runs, source: pl.Series, to: pl.Series) -> Columns:
-            chosen = by_node.select(source)
-            columns = {name: chosen.of(column) for name, column in counts.to_dict().items()}
-            shift = (to.cast(pl.UInt64) - source.cast(pl.UInt64)) * histograms.keys_per_node  # It may wrap.
-            return columns | {"key": columns["key"] + chosen.runs.spread(shift)}
+        def moved(counts: Columns, n_sources: int, source: pl.Series, to: pl.Series) -> Columns:
+            """The counts of the nodes `source`, as those of the nodes `to`."""
+            shift = (to.cast(pl.UInt64) - source.cast(pl.UInt64)) * per_node  # It may wrap.
+            at = true_positions(scattered(n_sources, source, source == source, False)[counts["node"]])
+            own = take_rows(counts, at)
+            node = own.pop("node")
+            return own | {"key": own["key"] + scattered(n_sources, source, shift, 0)[node]}
 
-        by_node, families = _by_node(counted, histograms), self._parent[self._largest]
+        def with_node(counts: pl.DataFrame) -> Columns:
+            return counts.to_dict() | {"node": cast_unchecked(quotient(counts["key"], per_node), pl.UInt32)}
+
+        is_counted = is_open.clone().scatter(self._siblings, True).scatter(self._largest, False)
+        counted = histograms.count(true_positions(is_counted), histograms.layout.features, in_order=False)
+        of_counted = with_node(counted)
         pieces = [
-            moved(counted, by_node, wanted, wanted),
-            moved(parents.histograms, parents.by_node, families, self._largest),
+            frame_of(moved(with_node(parents.histograms), len(parents.n_rows), families, self._largest)),
+            rows_where(counted, is_open[of_counted["node"]]),
         ]
         largest = scattered(len(parents.n_rows), families, self._largest, 0)[self._parent[self._siblings]]
-        order = stable_order(largest)
-        siblings, largest = self._siblings[order], largest[order]
-        turn = Runs.of_equal(largest).ranks  # `add_up` takes a key only once from each piece.
-        for is_due in (turn == each for each in range(sum(least_and_span(turn)))):
-            piece = moved(counted, by_node, siblings.filter(is_due), largest.filter(is_due))
-            pieces.append({name: column if name == "key" else column * -1 for name, column in piece.items()})
-        return add_up(list(map(frame_of, pieces)), is_dense=histograms.is_dense)
-
-
-def _by_node(counts: pl.DataFrame, histograms: Histograms) -> Runs:
-    first_keys = positions(histograms.rows.n_nodes + 1).cast(pl.UInt64) * histograms.keys_per_node
-    return Runs(counts["key"].search_sorted(first_keys, "left"))
+        # `add_up` takes a key only once from each piece, so the siblings of one family take turns.
+        for is_due in (self._turn == each for each in range(sum(least_and_span(self._turn)))):
+            piece = moved(of_counted, n_nodes, self._siblings.filter(is_due), largest.filter(is_due))
+            pieces.append(frame_of({name: c if name == "key" else c * -1 for name, c in piece.items()}))
+        return add_up(pieces, is_dense=histograms.is_dense)

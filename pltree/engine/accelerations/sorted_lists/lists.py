@@ -12,6 +12,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     joined,
     or_else,
+    quotient,
     repeated,
     scattered,
     stable_order,
@@ -48,7 +49,7 @@ class Block:
 
     def list_of(self, run: pl.Series, n_nodes: int) -> pl.Series:
         """Where each run's feature is in `features`."""
-        return run // n_nodes if self.n_lists > 1 else run * 0
+        return quotient(run, n_nodes)
 
 
 class OpenNodes:
