@@ -20,7 +20,15 @@ def penalized(gain: Column, penalty: float, n_categories: Column, n_rows: Column
     >>> penalized(pl.Series([0.5, 0.5, 0.0]), 1, n_categories, n_rows).to_list()
     [0.25, -0.3125, 0.0]
     """
-    left = gain - (n_categories.cast(pl.Float64) - 2) * penalty / n_rows
+    return ranked_last_if_spent(less_charge(gain, penalty, n_categories, n_rows), penalty, n_categories)
+
+
+def less_charge(gain: Column, penalty: float, n_categories: Column, n_rows: Column) -> Column:
+    return gain - (n_categories.cast(pl.Float64) - 2) * penalty / n_rows
+
+
+def ranked_last_if_spent(left: Column, penalty: float, n_categories: Column) -> Column:
+    """The second half of `penalized`. A plan takes it as a step of its own, since it reads `left` often."""
     is_spent = ((n_categories > 2) & (left <= NOTHING_LEFT)).cast(pl.Float64)
     # No penalty takes off more than its own size, so this lies between LAST_RESORT and twice that.
     as_last_resort = LAST_RESORT * (1 - left / max(1.0, penalty))

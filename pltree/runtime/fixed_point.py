@@ -52,7 +52,7 @@ def from_fine_point(total: pl.Expr) -> pl.Expr:
 def sum_in_halves(runs: Runs, numbers: pl.Series) -> Columns:
     """Each run's sum of numbers below 2 in size, as two integers that add up across shards."""
     high, low = _halves(numbers, _HALF)
-    return {"high": runs.sum(high), "low": runs.sum(low)}
+    return runs.sums({"high": high, "low": low})
 
 
 def from_halves(sums: Columns) -> pl.Series:

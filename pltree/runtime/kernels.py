@@ -172,8 +172,12 @@ def frame_of(columns: Columns) -> pl.DataFrame:
 
 
 def or_else(values: pl.Series, default: pl.Series | float) -> pl.Series:
-    """Replace nulls with `default`. Unlike `fill_null`, it costs nothing if there are none."""
-    return values.fill_null(default) if values.has_nulls() else values
+    """Replace nulls with `default`. As a rule it does without the query plan that `fill_null` makes."""
+    if not values.has_nulls():
+        return values
+    if isinstance(default, int) and values.dtype.is_integer():
+        return values.zip_with(is_present(values), _single(default, values.dtype))
+    return values.fill_null(default)
 
 
 def joined(pieces: Iterable[pl.Series]) -> pl.Series:
@@ -212,6 +216,11 @@ def larger(one: pl.Series, other: pl.Series) -> pl.Series:
 def exp(numbers: pl.Series) -> pl.Series:
     """Take the exponential in Arrow, which needs half the time of `numbers.exp()`."""
     return pl.Series(pc.exp(numbers.rechunk().to_arrow()))
+
+
+def square_root(numbers: pl.Series) -> pl.Series:
+    """Take square roots, without the query plan that `sqrt` makes."""
+    return pl.Series(pc.sqrt(numbers.rechunk().to_arrow()))
 
 
 def absolute(numbers: pl.Series) -> pl.Series:

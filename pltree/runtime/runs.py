@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pltree.runtime.kernels import (
+    Columns,
     cast_unchecked,
     cumulative_sum,
+    frame_of,
     joined,
     positions,
     repeated,
@@ -19,6 +21,7 @@ from pltree.runtime.kernels import (
 
 _ZERO = pl.Series([0], dtype=pl.UInt32)
 _TRUE = pl.Series([True])
+_SUM_OF_EACH = pl.all().list.sum()
 _LONG = 2_000  # Runs of this many rows are quicker to copy one by one than to gather row by row.
 _SHORT = 8  # For runs this short, the differences of one cumulative sum are the quicker way to add up.
 
@@ -91,13 +94,24 @@ class Runs:
     def sum(self, values: pl.Series) -> pl.Series:
         """Add up each run. Integers of one or two bytes are summed as Int64."""
         dtype = values.dtype
-        is_short = dtype.is_integer() and self.n_rows <= _SHORT * self.count + _LONG
+        is_short = dtype.is_integer() and self._is_short
         if not is_short and not isinstance(dtype, pl.Int128):  # Arrow has no lists of such integers.
             return self.lists(values).list.sum()
         if isinstance(dtype, pl.UInt8 | pl.UInt16 | pl.Int8 | pl.Int16):
             values = cast_unchecked(values, pl.Int64)
         at_offsets = sums_before(values)[self.offsets]
         return at_offsets.slice(1) - at_offsets.slice(0, self.count)
+
+    def sums(self, columns: Columns) -> Columns:
+        """`sum` of several columns. Long ones share a query plan, which is slow to start."""
+        if len(columns) < 2 or self._is_short or any(c.dtype == pl.Int128 for c in columns.values()):
+            return {name: self.sum(column) for name, column in columns.items()}
+        lists = frame_of({name: self.lists(column) for name, column in columns.items()})
+        return lists.select_seq(_SUM_OF_EACH).to_dict()
+
+    @property
+    def _is_short(self) -> bool:
+        return self.n_rows <= _SHORT * self.count + _LONG
 
     def count_true(self, mask: pl.Series) -> pl.Series:
         return self.sum(repeated(1, len(mask), pl.UInt32).zip_with(mask, _ZERO))

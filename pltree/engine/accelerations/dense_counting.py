@@ -115,5 +115,4 @@ def count_all_shards(
 
 def _count_runs(keys: pl.Series, sums: Columns) -> pl.DataFrame:
     runs = Runs.of_equal(keys)
-    totals = {name: runs.sum(column) for name, column in sums.items()}
-    return frame_of({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **totals})
+    return frame_of({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **runs.sums(sums)})

@@ -34,7 +34,7 @@ from pltree.runtime.kernels import (
 )
 from pltree.runtime.keys import unpack, unsigned_dtype
 from pltree.runtime.matrix import Matrix
-from pltree.runtime.runs import Runs, batches
+from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
 
 HISTOGRAMS = pl.Schema(
@@ -180,14 +180,14 @@ class _Count:
         objective, row, times = self.scale.objective, rows.columns["row"], len(features)
         n_classes, first_key = objective.n_classes or 1, self.first_keys[features[0]]
         dtype = unsigned_dtype(max(self._n_keys(features) - 1, n_classes))
-        within_node = joined(cast_unchecked(self._bins(rows.table, each, row), dtype) for each in features)
-        if n_classes > 1:
-            within_node = within_node * n_classes + tiled(
-                cast_unchecked(objective.labels(rows), dtype), times
-            )
-        if times > 1:
-            of_feature = pl.Series([self.first_keys[each] - first_key for each in features], dtype=dtype)
-            within_node += Runs.of_one_size(times, len(row)).spread(of_feature)
+        labels = cast_unchecked(objective.labels(rows), dtype) if n_classes > 1 else None
+
+        def keys_of(feature: int) -> pl.Series:
+            bins = cast_unchecked(self._bins(rows.table, feature, row), dtype)
+            own = bins if labels is None else bins * n_classes + labels
+            return own if feature == features[0] else own + (self.first_keys[feature] - first_key)
+
+        within_node = joined(map(keys_of, features))
         keys = tiled(of_node, times) + cast_unchecked(within_node, of_node.dtype)
         if sums and self.is_dense and self._n_keys(features) <= COUNTING_SORT_KEYS:
             # The rows are in order of node, so a stable sort by the rest of the key groups equal keys.

@@ -77,6 +77,6 @@ class Newton(Objective):
 
 def _sums(rows: NodeRows) -> Columns:
     runs, y = rows.runs, rows.columns["y"]
-    sums = {"n": runs.sizes.cast(pl.Int64), "w": runs.sum(rows.columns["w"]), "s": runs.sum(y)}
+    sums = {"n": runs.sizes.cast(pl.Int64), **runs.sums({"w": rows.columns["w"], "s": y})}
     real = y.cast(pl.Float64)
     return sums | sum_in_halves(runs, real * real * (1 / _UNIT_OF_SQUARES))

@@ -11,7 +11,7 @@ import polars as pl
 
 from pltree.engine import plan
 from pltree.engine.admissible import NO_CUT
-from pltree.engine.category_penalty import penalized
+from pltree.engine.category_penalty import less_charge, ranked_last_if_spent
 from pltree.engine.objectives.base import Objective
 from pltree.engine.objectives.classes import Classes
 from pltree.engine.run_expressions import is_first, is_last, run_ids, run_total
@@ -214,7 +214,8 @@ def _choose(splitter: Splitter, penalty: float, shortlist: bool) -> Steps:
     if penalty:
         n_rows = pl.col("left_n") + pl.col("right_n")
         steps = steps.then(splitter.objective.charge_categories())
-        steps = steps.with_columns(gain=penalized(_gain, penalty, pl.col("n_charged"), n_rows))
+        steps = steps.with_columns(gain=less_charge(_gain, penalty, pl.col("n_charged"), n_rows))
+        steps = steps.with_columns(gain=ranked_last_if_spent(_gain, penalty, pl.col("n_charged")))
     if shortlist:
         steps = steps.with_nodes("tolerance").with_columns(
             gain=pl.when("is_chosen").then(_gain).otherwise(NO_CUT)

@@ -5,7 +5,7 @@ import polars as pl
 from pltree.dataset.encoding import Encoding
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, key_sizes
 from pltree.engine.scale import Scale
-from pltree.runtime.kernels import Columns, frame_of
+from pltree.runtime.kernels import Columns, frame_of, take_rows
 from pltree.runtime.keys import unpack
 from pltree.runtime.runs import Runs
 
@@ -25,5 +25,5 @@ def count_categories(
         "label": label[0] if label else code * 0,
         "n": counts.sizes.cast(pl.Int64),
     }
-    totals = {name: counts.sum(column[block.entries]) for name, column in sums.items()}
+    totals = counts.sums(take_rows(sums, block.entries))
     return scale.with_weight(frame_of(keys | totals))
