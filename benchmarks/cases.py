@@ -101,6 +101,13 @@ def without(table: Table, depth: int | None, *accelerations: str) -> list[Run]:
     ]
 
 
+def kernel_and_plan(table: Table, **options: Any) -> list[Run]:
+    return [
+        Run("pltree", ours.fit, table, options),
+        Run("by the plan", ours.fit_lists_by_plan, table, options),
+    ]
+
+
 def c45_beside_cart(table: Table, **options: Any) -> list[Run]:
     options |= {"max_depth": 6}
     return [Run(name, ours.fit, table, {"algorithm": name, **options}) for name in ("CART", "C45")]
@@ -195,6 +202,13 @@ CASES: dict[str, Case] = {
             )
             for name, off in [("pltree", []), ("without dense_counting", ["dense_counting"])]
         ],
+    },
+    "kernel": {
+        "two classes": kernel_and_plan(rows(200_000)),
+        "regression": kernel_and_plan(Generated(standard, 200_000, "score")),
+        "five classes": kernel_and_plan(Generated(standard, 200_000, "grade")),
+        "entropy": kernel_and_plan(rows(200_000), criterion="entropy"),
+        "C4.5": kernel_and_plan(Generated(wide, 200_000, arguments=(12,)), algorithm="C45"),
     },
     "real": {name: versus(Public(name)) for name in LARGE_SETS},
     "fully-grown": {name: versus(Public(name), None) for name in [*LARGE_SETS, "adult", "letter"]},

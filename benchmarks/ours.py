@@ -3,6 +3,7 @@
 import importlib
 import os
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -12,7 +13,13 @@ import polars.selectors as cs
 import pltree
 from benchmarks.measure import Result, in_new_process, peak_bytes, quality, timed, timed_warm
 from benchmarks.tables import Files
+from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains
+from pltree.engine.accelerations.sorted_lists.lists import Block
+from pltree.engine.objectives.base import Objective
+from pltree.engine.steps import Steps
+from pltree.engine.sweep import sweep
 from pltree.runtime.budget import ACCELERATIONS, Budget, plan_budget
+from pltree.runtime.kernels import frame_of, positions, repeated, take_rows
 
 
 def fit(files: Files, algorithm: str = "CART", memory_limit: str | None = None, **options: Any) -> Result:
@@ -29,6 +36,35 @@ def fit_without(files: Files, accelerations: list[str], **options: Any) -> Resul
         return replace(plan_budget(*arguments), accelerations=ACCELERATIONS - set(accelerations))
 
     with mock.patch("pltree.learners.base.plan_budget", planned):
+        return fit(files, **options)
+
+
+class _GainsByPlan(Gains):
+    """The plan's own sweep over sorted lists, as counts of one row each."""
+
+    def sweep(self, block: Block) -> Cuts:
+        rows, objective, runs = (
+            self.open_nodes.rows,
+            self.scale.objective,
+            self.open_nodes.runs(block.n_lists),
+        )
+        if not hasattr(self, "by_row"):
+            self.by_row = {"label": objective.labels(rows).cast(pl.UInt32), **self.scale.row_sums(rows)}
+        node, n = self.by_position("node", block.n_lists), repeated(1, runs.n_rows, pl.Int64)
+        keys = {"node": node, "feature": node, "value": positions(runs.n_rows), "run": runs.ids, "n": n}
+        counts = self.scale.with_weight(frame_of(keys | take_rows(self.by_row, block.entries)))
+        swept = counts.lazy().pipe(_sweep_of(objective), self._for_plan).select("gain", "left_w", "right_w")
+        return self.cuts(block.n_lists, *swept.collect(engine="in-memory").rechunk())
+
+
+@cache
+def _sweep_of(objective: Objective) -> Steps:
+    return sweep(objective, [], {})
+
+
+def fit_lists_by_plan(files: Files, **options: Any) -> Result:
+    """With the plan's sweep in place of the eager kernel of sorted lists."""
+    with mock.patch("pltree.engine.accelerations.sorted_lists.depth._gains_for", return_value=_GainsByPlan):
         return fit(files, **options)
 
 

@@ -8,6 +8,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import pltree
+from pltree.engine import plan
 from pltree.runtime.kernels import stable_order, sums_before
 from pltree.runtime.runs import Runs
 from tests.support.all_learners import LEARNERS, fit
@@ -152,3 +153,25 @@ def test_floats_of_ordinary_size_are_written_as_python_writes_them():
     numbers = [sign * 1.0137**power / 3 for power in range(-590, 2610) for sign in (1, -1)]
     numbers += [1e-4, 1e15, 100.0, 0.1 + 0.2, 123456789012345.5]
     assert pl.Series(numbers).cast(pl.String).to_list() == list(map(repr, numbers))
+
+
+def test_the_last_value_scattered_to_a_place_stays():
+    assert pl.Series([0, 0]).scatter(pl.Series([1, 1, 1]), pl.Series([5, 7, 6])).to_list() == [0, 6]
+
+
+def test_one_list_can_be_sliced_at_many_places():
+    starts, lengths = pl.lit(pl.Series([0, 2, 1])), pl.lit(pl.Series([2, 1, 2]))
+    sliced = pl.DataFrame({"x": [4, 5, 6]}).select(pl.col("x").implode().list.slice(starts, lengths))
+    assert sliced["x"].to_list() == [[4, 5], [6], [5, 6]]
+
+
+def test_the_runs_of_a_struct_take_null_for_a_value():
+    rows = pl.DataFrame({"a": [1, 1, 1, 2, 2], "b": [None, None, 3, 3, None]})
+    assert rows.select(pl.struct("a", "b").rle_id()).to_series().to_list() == [0, 0, 1, 2, 3]
+
+
+def test_the_engines_collect_runs_a_frame_that_is_used_twice_only_once():
+    calls = []
+    shared = pl.LazyFrame({"x": [1]}).map_batches(lambda rows: calls.append(rows.height) or rows)
+    assert plan.collect(pl.concat([shared, shared.with_columns(pl.col("x") + 1)]))["x"].to_list() == [1, 2]
+    assert calls == [1]

@@ -1,9 +1,10 @@
-"""The split search of all open nodes as one query plan. This is the definition that every fit keeps to.
+"""The split search of all open nodes as one query plan.
 
     rows.pipe(count, sums).pipe(candidates, nodes, splitter).pipe(splitter.best, nodes)
 
 `count` reduces the rows to a table of counts, `candidates` scores the splits that those allow, and `best`
-takes one for each node. The schemas below are those of the frames that pass between these steps.
+takes one for each node. In a fit, the accelerations make the counts, already in order, and `search.py` puts
+these steps on them. The schemas below are those of the frames that pass between the steps.
 """
 
 from collections.abc import Callable, Iterable, Sequence

@@ -1,6 +1,9 @@
 """The split search is a lazy, native plan, and its frames are as their schemas say."""
 
 import math
+import re
+from pathlib import Path
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -11,7 +14,7 @@ import pltree
 from pltree.dataset.roles import RoleNames, resolve_roles
 from pltree.engine import plan
 from pltree.engine.multiway import MULTIWAY, score_multiway, with_shares
-from pltree.engine.objectives.classes import Entropy, Gini
+from pltree.engine.objectives.classes import Entropy, Gini, TwoClassGini
 from pltree.engine.one_node import count_one_node
 from pltree.learners.cart.splitter import TwoWaySplitter
 from pltree.learners.id3 import MultiwaySplitter
@@ -57,6 +60,19 @@ def test_only_chaid_has_python_in_its_plan(name):
     assert ("python" in search(name, TABLE).explain().lower()) == (name == "CHAID")
 
 
+def test_the_architecture_page_shows_the_plan_that_a_default_fit_runs():
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    shown = re.search(r"```text\n(FILTER.*?)```", page, re.DOTALL)[1]
+    x = pl.int_range(3_000_000, eager=True)
+    rows = pl.DataFrame({"x": x / 7, "z": x % 50, "y": (x % 1_000_000).sqrt()})
+    with mock.patch.object(plan, "collect", wraps=plan.collect) as collect:
+        pltree.CARTRegressor(max_depth=1).fit(rows, "y")
+    run = "".join(call.args[0].explain(optimized=False) for call in collect.call_args_list)
+    pieces = [piece.strip() for line in shown.splitlines() for piece in line.split("  ")[0].split("...")]
+    assert len(pieces) > 20
+    assert [piece for piece in pieces if piece not in run] == []
+
+
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 4.0, 3: 0.0}])
 def test_the_best_candidate_is_the_split_that_fit_makes(class_weight):
     learner = pltree.CART(max_depth=1, class_weight=class_weight)
@@ -93,6 +109,20 @@ def test_the_steps_give_the_columns_of_their_schemas():
     ]
     for frame, schema in frames:
         assert frame.collect().select(schema.names()).schema == schema
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_short_form_of_gini_for_two_classes_scores_as_the_plain_one(weight):
+    roles = resolve_roles(TABLE.schema, RoleNames("y", ORDERED_AND_NOMINAL, weight=weight))
+    node = count_one_node(TABLE.lazy(), roles, Gini(None))
+    nodes = node.summary.with_columns(least_rows=pl.lit(1, pl.Int64), tolerance=0.0)
+    plain, short = (
+        plan.candidates(node.counts, nodes, TwoWaySplitter(objective, node.is_nominal), shortlist=False)
+        for objective in (Gini(2), TwoClassGini(2))
+    )
+    columns = "feature", "value", "missing_branch", "n_left", "gain"
+    assert plain.collect().height > 100
+    assert_frame_equal(short.select(columns), plain.select(columns), rel_tol=1e-9, abs_tol=1e-12)
 
 
 @pytest.mark.parametrize("nan_feature", [0, 2])

@@ -57,13 +57,12 @@ def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl
     return groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums)).collect(engine="in-memory")
 
 
-def sum_in_order(keys: pl.Series, sums: Columns, order: pl.Series) -> pl.DataFrame:
+def sum_in_order(keys: pl.Series, sums: Columns, order: pl.Series, n_features: int = 1) -> pl.DataFrame:
     """The same, given an `order` that brings equal keys together.
 
     The keys may be those of several features for the same rows, end to end. `sums` has each row once.
     """
-    times = len(keys) // max(1, *map(len, sums.values())) if sums else 1
-    row = order if times == 1 else tiled(positions(len(keys) // times), times)[order]
+    row = order if n_features == 1 else tiled(positions(len(keys) // n_features), n_features)[order]
     return _count_runs(keys[order], take_rows(sums, row))
 
 

@@ -158,6 +158,7 @@ class _Count:
     def _in_groups(
         self, rows: NodeRows, sums: Columns, features: Sequence[int], threads: int
     ) -> pl.DataFrame:
+        """The way to count rows that have sums, or that are too few to repay the calls for each feature."""
         dtype, n_rows = unsigned_dtype(sum(least_and_span(self.nodes)) * self.keys_per_node), rows.runs.n_rows
         of_node = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
         groups = self._groups(features, n_rows, has_sums=bool(sums))
@@ -191,7 +192,7 @@ class _Count:
         keys = tiled(of_node, times) + cast_unchecked(within_node, of_node.dtype)
         if sums and self.is_dense and self._n_keys(features) <= COUNTING_SORT_KEYS:
             # The rows are in order of node, so a stable sort by the rest of the key groups equal keys.
-            counts = sum_in_order(keys, sums, stable_order(within_node))
+            counts = sum_in_order(keys, sums, stable_order(within_node), times)
         else:
             counts = count_by_key(keys, {k: tiled(c, times) for k, c in sums.items()}, is_dense=self.is_dense)
         return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64) + first_key)

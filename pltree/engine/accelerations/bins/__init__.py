@@ -5,6 +5,6 @@ falls short of its node's best known gain stays shut. The others are *opened*: t
 code, and the codes that survive that are counted by value. So bins only ever rule cuts out.
 
     refinement.py  choosing the bins to open, until only cuts between single values are left
-    bounds.py      the gain of the cut after each bin, and the bound on those inside it
+    bounds.py      the plan's steps on bins, with the bound on the cuts inside each as one more column
     opening.py     the passes over the rows that count the insides of bins
 """

@@ -25,7 +25,7 @@ from pltree.runtime.keys import Lookup, pack, unpack, unsigned_dtype
 from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 
-_SAMPLE = 100  # So many values are looked at to tell whether they recur.
+_SAMPLE = 100  # The first values of an opened code, which show whether its values recur.
 
 
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
@@ -137,8 +137,9 @@ def _count_values(finders: list[_Finder], threads: int, rows: NodeRows) -> pl.Da
             "value": found.values(finder.feature),
             "label": label.cast(pl.UInt32),
         }
+        # Grouping is skipped when the sampled values are all distinct, since it would not shrink the table.
         if keys["value"].head(_SAMPLE).n_unique() == min(_SAMPLE, len(number)):
-            return frame_of(keys | {"n": repeated(1, len(number), pl.Int64)} | sums)  # Few would be grouped.
+            return frame_of(keys | {"n": repeated(1, len(number), pl.Int64)} | sums)
         return plan.count(pl.LazyFrame(keys | sums), sums).collect(engine="in-memory")
 
     return pl.concat(in_threads(count, finders, threads), rechunk=True)
