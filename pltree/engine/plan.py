@@ -43,7 +43,7 @@ NODES = pl.Schema(
         "node": pl.UInt32,  # As in COUNTS.
         "node_weight": pl.Float64,  # In the user's unit.
         "impurity": pl.Float64,  # Gini impurity, entropy in bits, or variance.
-        "top_share": pl.Float64,  # Of the heaviest class. It may be 1 unless there are over two classes.
+        "top_share": pl.Float64,  # The heaviest class's share. It is needed only with over two classes.
         "total_w": pl.Float64,  # The weight in the unit of `w`.
         "node_cost": pl.Float64,  # Weight times impurity, in the unit of the objective's sums.
         "n_classes": pl.UInt32,  # In the whole training set. 1 for a numeric target.
@@ -70,7 +70,7 @@ CUTS_BY_FEATURE = pl.Schema(
         "n_cuts": pl.Int64,  # Summed over a node's rows for a feature, the number of its admissible cuts.
     }
 )
-# If the rule has `with_range`, candidates have these too. A row with a null `gain` only carries them.
+# If the rule has `with_range`, the candidates include rows with these columns, which are no splits.
 RANGE = pl.Schema(
     {
         "lowest": pl.Int64,  # The least of these, over a node's rows for a feature, is its least value there.

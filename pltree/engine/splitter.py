@@ -66,7 +66,7 @@ class Splitter(ABC):
     sampler: FeatureSampler | None = field(default=None, kw_only=True)
     built: dict[Hashable, Steps] = field(default_factory=dict, init=False, repr=False)  # See `built_once`.
 
-    candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # Those that only some of its candidates have.
+    candidate_columns: ClassVar[pl.Schema] = pl.Schema()  # The columns that only some candidates have.
     reads_state: ClassVar[tuple[str, ...]] = ()  # Columns of the nodes' state that it needs beside NODES.
 
     @property
@@ -109,7 +109,7 @@ class Splitter(ABC):
         cut = {"value": value_dtype, "next_value": value_dtype, "missing_branch": pl.UInt32()}
         if self.cut_rule is not None and self.cut_rule.with_range:
             cut |= {"lowest": value_dtype, "highest": value_dtype}
-        return _empty_frame(tuple({**cut, **self.candidate_columns}.items()))
+        return _empty_frame(tuple({"gain": pl.Float64(), **cut, **self.candidate_columns}.items()))
 
     def splits(self, best: pl.DataFrame) -> Splits:
         """What `best` chose, ready for routing. By default each category has a branch of its own."""

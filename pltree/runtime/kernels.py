@@ -138,6 +138,16 @@ def least_and_span(integers: pl.Series) -> tuple[int, int]:
     return least, most - least + 1
 
 
+def one_past_largest(integers: pl.Series) -> int:
+    """The size of an array that these integers could index."""
+    return sum(least_and_span(integers))
+
+
+def flags(size: int, at: pl.Series) -> pl.Series:
+    """A mask that is true at the given positions."""
+    return scattered(size, at, repeated(1, len(at), pl.UInt8), 0) > 0
+
+
 def float_bits(numbers: pl.Series) -> pl.Series:
     """The bits of Float64 numbers as Int64."""
     return pl.Series(numbers.rechunk().to_arrow().view(pa.int64()))

@@ -6,7 +6,13 @@ from functools import cached_property
 
 import polars as pl
 
-from pltree.runtime.kernels import cast_unchecked, least_and_span, quotient, scattered, stable_order
+from pltree.runtime.kernels import (
+    cast_unchecked,
+    one_past_largest,
+    quotient,
+    scattered,
+    stable_order,
+)
 from pltree.runtime.runs import Runs
 
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64(), 128: pl.UInt128()}
@@ -82,7 +88,7 @@ def sum_by_keys(counts: pl.DataFrame, *amounts: str) -> pl.DataFrame:
     Unlike `group_by`, it adds rows up in the order in which they came, and takes little memory for many keys.
     """
     keys = [column.cast(pl.UInt32) for column in counts.drop(amounts)]
-    key = pack(keys, [sum(least_and_span(column)) for column in keys])
+    key = pack(keys, [one_past_largest(column) for column in keys])
     order = stable_order(key)
     alike = Runs.of_equal(key[order])
     return counts[order[alike.starts]].with_columns(

@@ -158,3 +158,11 @@ def test_counting_by_key_equals_group_by(rows, span, has_sums, is_dense):
         columns[keys], {name: columns[name] for name in sums}, is_dense=is_dense
     )
     assert found.sort("key").rows() == expected.rows()
+
+
+@pytest.mark.parametrize("sizes", ["default", "plan", "fine", "disk"])
+@pytest.mark.parametrize("learner", [pltree.C45(), pltree.C50(), pltree.CART()], ids=type)
+def test_a_depth_with_no_admissible_cut_ends_the_tree(learner, sizes):
+    with budget(sizes):
+        tree = learner.fit(pl.DataFrame({"x": [1, 1, 1, 1], "y": list("abab")}), "y")
+    assert tree.n_leaves == 1

@@ -164,3 +164,11 @@ def test_node_stats_and_the_printed_tree_give_the_deviance():
     impurity = nodes_of(tree)["impurity"]
     assert tree.node_stats(CLAIMS, weight="w")["impurity"].to_list() == pytest.approx(impurity.to_list())
     assert "(half the mean deviance)" in str(tree) and f"({impurity[0]:.3g})" in str(tree)
+
+
+@pytest.mark.parametrize("sizes", ["default", "plan", "fine"])
+def test_a_category_with_no_events_does_not_hide_the_cuts_of_another_feature(sizes):
+    rows = pl.DataFrame({"x": [1, 2, 3, 4], "c": list("aabc"), "y": [9.0, 0, 0, 1]})
+    with budget(sizes):
+        tree = pltree.CARTRegressor(criterion="poisson").fit(rows, "y")
+    assert tree.nodes["threshold"].to_pylist() == [1.5, None, None]

@@ -105,8 +105,8 @@ class BinLayout:
             else FeatureBins(codes.count)
             for codes in every
         ]
-        # Cuts are counted in batches of opened codes. One between two codes that no batch opens would be
-        # counted by each of them.
+        # C4.5 and C5.0 need the number of cuts, which each batch of opened codes adds to. A cut between two
+        # unopened codes would be added by every batch, so for those learners every code is opened.
         return cls(dataset.encoding, features, bins, opens_every_code=not is_wide)
 
     @cached_property

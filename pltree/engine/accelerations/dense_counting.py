@@ -77,7 +77,7 @@ def count_by_node_and_key(
         yield count_by_key(keys[nodes.offsets[batch.start] : nodes.offsets[batch.stop]], {})
 
 
-def add_up(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
+def add_up_by_key(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
     """Several results of `count_by_key` as one, in order of key. Keys whose `n` comes to 0 are left out."""
     if not is_dense:
         totals = pl.concat(counts).lazy().group_by("key").sum().filter(pl.col("n") > 0)
@@ -106,7 +106,7 @@ def count_all_shards(
     rows: Rows, count: Callable[[NodeRows], pl.DataFrame], *, in_order: bool = True
 ) -> pl.DataFrame:
     """What `count` gives for each shard, added up, and as a rule `in_order` of key."""
-    combine = partial(add_up, is_dense=rows.accelerates("dense_counting"))
+    combine = partial(add_up_by_key, is_dense=rows.accelerates("dense_counting"))
     counts = rows.reduce(count, combine)
     # The counts of a lone shard come back as they were made, which may be in any order.
     return combine([counts]) if in_order and not counts["key"].is_sorted() else counts

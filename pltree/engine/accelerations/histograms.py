@@ -26,7 +26,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     frame_of,
     joined,
-    least_and_span,
+    one_past_largest,
     positions,
     repeated,
     stable_order,
@@ -159,7 +159,7 @@ class _Count:
         self, rows: NodeRows, sums: Columns, features: Sequence[int], threads: int
     ) -> pl.DataFrame:
         """The way to count rows that have sums, or that are too few to repay the calls for each feature."""
-        dtype, n_rows = unsigned_dtype(sum(least_and_span(self.nodes)) * self.keys_per_node), rows.runs.n_rows
+        dtype, n_rows = unsigned_dtype(one_past_largest(self.nodes) * self.keys_per_node), rows.runs.n_rows
         of_node = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
         groups = self._groups(features, n_rows, has_sums=bool(sums))
         count = partial(self._together, rows, sums, of_node)
@@ -167,6 +167,7 @@ class _Count:
 
     def _groups(self, features: Sequence[int], n_rows: int, *, has_sums: bool) -> list[Sequence[int]]:
         """Features to count together. With sums, their keys are to be few enough for a counting sort."""
+        # Each feature is charged at least this many keys, so that a group has about _VALUES_TOGETHER values.
         share = COUNTING_SORT_KEYS * n_rows // _VALUES_TOGETHER + 1
         sizes = [max(share, self._n_keys([feature])) if has_sums else share for feature in features]
         return [features[some] for some in batches(pl.Series(sizes), COUNTING_SORT_KEYS)]

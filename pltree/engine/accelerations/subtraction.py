@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from pltree.engine.accelerations.dense_counting import add_up
+from pltree.engine.accelerations.dense_counting import add_up_by_key
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     Columns,
     cast_unchecked,
+    flags,
     frame_of,
-    least_and_span,
+    one_past_largest,
     quotient,
     rows_where,
     scattered,
@@ -60,7 +61,7 @@ class Subtraction:
             return own
         parent, is_open = self._parent, nodes["is_open"]
         n_rows = nodes["n_rows"]
-        order = stable_order(pack([parent, n_rows], [len(parents.n_rows), sum(least_and_span(n_rows))]))
+        order = stable_order(pack([parent, n_rows], [len(parents.n_rows), one_past_largest(n_rows)]))
         families = Runs.of_equal(parent[order])
         largest = order[families.ends - 1]
         most_rows, parent_rows = n_rows[largest], parents.n_rows[parent[largest]]
@@ -104,7 +105,7 @@ class Subtraction:
         def moved(counts: Columns, n_sources: int, source: pl.Series, to: pl.Series) -> Columns:
             """The counts of the nodes `source`, as those of the nodes `to`."""
             shift = (to.cast(pl.UInt64) - source.cast(pl.UInt64)) * per_node  # It may wrap.
-            at = true_positions(scattered(n_sources, source, source == source, False)[counts["node"]])
+            at = true_positions(flags(n_sources, source)[counts["node"]])
             own = take_rows(counts, at)
             node = own.pop("node")
             return own | {"key": own["key"] + scattered(n_sources, source, shift, 0)[node]}
@@ -120,8 +121,8 @@ class Subtraction:
             rows_where(counted, is_open[of_counted["node"]]),
         ]
         largest = scattered(len(parents.n_rows), families, self._largest, 0)[self._parent[self._siblings]]
-        # `add_up` takes a key only once from each piece, so the siblings of one family take turns.
-        for is_due in (self._turn == each for each in range(sum(least_and_span(self._turn)))):
+        # `add_up_by_key` takes a key only once from each piece, so the siblings of one family take turns.
+        for is_due in (self._turn == each for each in range(one_past_largest(self._turn))):
             piece = moved(of_counted, n_nodes, self._siblings.filter(is_due), largest.filter(is_due))
             pieces.append(frame_of({name: c if name == "key" else c * -1 for name, c in piece.items()}))
-        return add_up(pieces, is_dense=histograms.is_dense)
+        return add_up_by_key(pieces, is_dense=histograms.is_dense)

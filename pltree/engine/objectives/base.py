@@ -55,10 +55,10 @@ class Bound:
     """
 
     bin_sums: Mapping[str, pl.Expr]  # Integers to add up over the counts of a bin, as `bin_` and their name.
-    most_removed: Steps  # These add that column. It may be infinite, NaN or null in a run's end bins.
+    most_removed: Steps  # Adds `most_removed`, which may be infinite, NaN or null in a run's end bins.
     omitted_cost: pl.Expr | float = 0.0  # The bin's part of the term that `Objective.cost` leaves out.
-    prepare: Steps = field(default_factory=Steps)  # These add any columns that `bin_sums` need.
-    kept: tuple[str, ...] = ()  # Those of them that `most_removed` reads too.
+    prepare: Steps = field(default_factory=Steps)  # Adds any columns that `bin_sums` need.
+    kept: tuple[str, ...] = ()  # The columns from `prepare` that `most_removed` reads too.
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Objective(ABC):
     @property
     def is_variance(self) -> bool:
         """Whether cuts rank as they would by the variance of `y`, which one running sum can score."""
-        return self.is_numeric
+        return False
 
     @abstractmethod
     def summarize(self, rows: Rows) -> Summary: ...

@@ -31,10 +31,6 @@ class Poisson(Objective):
 
     is_numeric = True
 
-    @property
-    def is_variance(self) -> bool:
-        return False
-
     def summarize(self, rows: Rows) -> Summary:
         averages = Averages.over(rows)
         summary = averages.summary()

@@ -24,6 +24,10 @@ class SquaredError(Objective):
 
     is_numeric = True
 
+    @property
+    def is_variance(self) -> bool:
+        return True
+
     def summarize(self, rows: Rows) -> Summary:
         averages = Averages.over(rows)
         summary, unit = averages.summary(), averages.unit

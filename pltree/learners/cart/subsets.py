@@ -48,7 +48,7 @@ _TABLE = ("node", "feature")
 _ORDER = (*_TABLE, "order")
 _node, _value, _w, _order, _gain = (pl.col(name) for name in ("node", "value", "w", "order", "gain"))
 _code = _value.fill_null(0).cast(pl.UInt32)
-_SECOND_CLASS = pl.lit(1, pl.UInt32).alias("order")
+_ONLY_ORDER = pl.lit(1, pl.UInt32).alias("order")  # By the share of class 1, or by a numeric mean.
 _SCORED = (*_TABLE, "gain", "order", "n_left", "left_n", "right_n")
 
 
@@ -61,7 +61,7 @@ def score_subsets(
 ) -> pl.LazyFrame:
     """The admissible subsets, with SUBSETS, `gain` and the number of rows on each side."""
     if is_in_one_order(splitter.objective):
-        return counts.with_columns(_SECOND_CLASS).pipe(_cuts_of_orders(splitter, penalty, shortlist), nodes)
+        return counts.with_columns(_ONLY_ORDER).pipe(_cuts_of_orders(splitter, penalty, shortlist), nodes)
     return _in_many_orders(_list_orders(counts, nodes), counts, nodes, splitter, penalty, shortlist)
 
 
@@ -77,6 +77,7 @@ def in_several_plans(
 
 
 def _list_orders(counts: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
+    """ORDERS. `candidate_splits` comes here with two classes too, since its plan has yet to count them."""
     n_categories, has_two = pl.col("n_categories"), pl.col("n_classes") <= 2
     n_subsets = pl.lit(2, pl.UInt32).pow(n_categories.clip(1, MOST_FOR_EVERY_SUBSET) - 1)
     return (
@@ -121,7 +122,8 @@ def _cuts_of_orders(splitter: Splitter, penalty: float, shortlist: bool) -> Step
     """Put each run's categories in order of their mean, and cut them as values are cut."""
     run, n_left, is_chosen = pl.col("run"), pl.col("n_left"), pl.col("is_chosen")
     first_of_run = pl.int_range(1, pl.len() + 1, dtype=pl.UInt32) - n_left
-    # One list of all the codes is sliced for each subset. With no subsets, there must be no list either.
+    # One list of all the codes is sliced for each subset. With no subsets the list is dropped, since
+    # slicing one list at no places would give one row and not none.
     codes_of_run = (
         _code.implode()
         .filter(is_chosen.any())

@@ -67,7 +67,10 @@ def hopeful_bins(splitter: Splitter, *, has_missing: bool, may_open: bool) -> St
 
 @built_once
 def cuts_between_values(splitter: Splitter, *, has_missing: bool) -> Steps:
-    """`plan.cuts`, for counts of which only some are single values, and only those that are `own` count."""
+    """`plan.cuts`, for counts of which only some are single values.
+
+    The cut after a count is scored only if that count `is_own`. The others are left to another batch.
+    """
     is_admissible = pl.col("is_admissible") & pl.col("is_own") & _is_between_values
     scored = plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "is_own"])
     return scored.with_columns(is_admissible=is_admissible).then(plan.shortlist_cuts(splitter))

@@ -13,6 +13,7 @@ from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.admissible import NO_CUT
 from pltree.engine.splitter import ByCategory, Splitter, best_by_node, in_plan_sizes
 from pltree.runtime.kernels import (
+    flags,
     frame_of,
     joined,
     keep_rows,
@@ -20,7 +21,6 @@ from pltree.runtime.kernels import (
     repeated,
     rows_at,
     rows_where,
-    scattered,
     stable_order,
     take_rows,
     true_positions,
@@ -66,7 +66,7 @@ class Refinement:
         yield from self._refined(counts, by_bin, hopeful)
 
     def _cuts(self, counts: pl.DataFrame, shared: pl.DataFrame | None = None) -> Iterator[pl.DataFrame]:
-        """The cuts after the `shared` code belong to another batch."""
+        """`shared` is the code that both this batch and the next have opened. Its cuts belong to the next."""
         by_bin = _by_bin(counts)
         if not self._rule.by_feature:
             yield from self._refined(counts, by_bin, self._hopeful_bins(counts, by_bin))
@@ -74,7 +74,7 @@ class Refinement:
         # A splitter that compares features needs the number of cuts, so no bin can stay shut.
         number = true_positions(counts["extent"][by_bin.starts] > VALUE)
         tables = Runs.of_equal(counts["node"], counts["feature"])
-        ready = rows_where(counts, ~tables.spread(_flags(tables.count, tables.ids[by_bin.starts[number]])))
+        ready = rows_where(counts, ~tables.spread(flags(tables.count, tables.ids[by_bin.starts[number]])))
         best_cuts = partial(self._best_of_each_feature, shared)
         yield from in_threads(best_cuts, in_plan_sizes(ready), self._budget.threads)
         if self._rule.with_range:
@@ -89,7 +89,7 @@ class Refinement:
         )
         opens = hopeful["may_be_cut"] & (hopeful["bound"] >= best - tolerance * SLACK)
         yield from self._cuts_inside(
-            counts, by_bin, true_positions(_flags(by_bin.count, hopeful["bin"].filter(opens)))
+            counts, by_bin, true_positions(flags(by_bin.count, hopeful["bin"].filter(opens)))
         )
 
     def _cuts_inside(self, counts: pl.DataFrame, by_bin: Runs, number: pl.Series) -> Iterator[pl.DataFrame]:
@@ -146,9 +146,9 @@ class Refinement:
         in_batch = tables.ids[by_bin.starts[batch["bin"]]]
         kept = take_rows(
             counts.to_dict() | {"bin": by_bin.ids},
-            true_positions(tables.spread(_flags(tables.count, in_batch))),
+            true_positions(tables.spread(flags(tables.count, in_batch))),
         )
-        is_shut = ~_flags(by_bin.count, batch["bin"])[kept["bin"]] & (kept["extent"] != VALUE)
+        is_shut = ~flags(by_bin.count, batch["bin"])[kept["bin"]] & (kept["extent"] != VALUE)
         kept["extent"] = kept["extent"].set(is_shut, SHUT)
         kept = keep_rows(kept, kept["extent"] != widest)
         order = stable_order(joined([kept.pop("bin"), finer["bin"]]))
@@ -157,7 +157,3 @@ class Refinement:
 
 def _by_bin(counts: pl.DataFrame) -> Runs:
     return Runs.of_equal(counts["node"], counts["feature"], counts["code"])
-
-
-def _flags(size: int, at: pl.Series) -> pl.Series:
-    return scattered(size, at, repeated(1, len(at), pl.UInt8), 0) > 0

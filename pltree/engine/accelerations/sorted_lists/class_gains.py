@@ -11,7 +11,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     cumulative_sum,
     inverse,
-    least_and_span,
+    one_past_largest,
     positions,
     repeated,
     stable_order,
@@ -97,7 +97,7 @@ class TwoCountsGains(Gains):
         super().__init__(open_nodes, scale, for_plan, skips_missing)
         rows = open_nodes.rows
         self._ones = cast_unchecked(rows.runs.sum(rows.columns["y"]), pl.UInt32)
-        self._terms = x_log_x(positions(sum(least_and_span(open_nodes.runs(1).sizes))).cast(pl.Float64))
+        self._terms = x_log_x(positions(one_past_largest(open_nodes.runs(1).sizes)).cast(pl.Float64))
 
     def sweep(self, block: Block) -> Cuts:
         n_lists, terms = block.n_lists, self._terms

@@ -13,7 +13,7 @@ from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, Ent
 from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains, PoissonGains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, list_sweeps
 from pltree.engine.admissible import CutRule, has_enough_rows, is_gap_wide_enough, keeps_order
-from pltree.engine.objectives.classes import Entropy
+from pltree.engine.objectives.classes import Classes, Entropy
 from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.plan import CUTS_BY_FEATURE
 from pltree.engine.rows import Rows
@@ -161,4 +161,5 @@ def _gains_for(scale: Scale, rule: CutRule) -> type[Gains]:
         return PoissonGains
     if objective.is_variance:
         return VarianceGains
+    assert isinstance(objective, Classes), "A new numeric objective needs a subclass of Gains."
     return EntropyGains if isinstance(objective, Entropy) else ClassGains
