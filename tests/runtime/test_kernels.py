@@ -6,7 +6,7 @@ from itertools import accumulate
 import polars as pl
 import pytest
 
-from pltree.engine.accelerations.dense_counting import add_up
+from pltree.engine.accelerations.dense_counting import add_up_by_key
 from pltree.runtime.kernels import inverse, positions, stable_order
 from pltree.runtime.runs import Runs
 
@@ -55,7 +55,7 @@ def test_counts_add_up_in_order_and_those_that_cancel_are_dropped(spacing, is_de
         frame = pl.DataFrame(rows, {"key": pl.UInt64, "n": pl.Int64, "s": pl.Int64}, orient="row")
         return frame.with_columns(pl.col("key") * spacing + 2**40)
 
-    total = add_up(
+    total = add_up_by_key(
         [counts((9, 2, 5), (3, 1, -4)), counts((5, 1, 0), (9, 1, 1)), counts((3, -1, 4))], is_dense=is_dense
     )
     assert total.equals(counts((5, 1, 0), (9, 3, 6)))

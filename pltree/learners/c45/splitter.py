@@ -161,7 +161,7 @@ def every_candidate(node: OneNode, splitter: DividingSplitter) -> tuple[pl.LazyF
     found = pl.concat(
         [nothing, plan.candidates(node.counts, nodes, splitter, shortlist=False)], how="diagonal"
     )
-    found = found.select("node", "feature", "gain", *nothing.collect_schema())
+    found = found.select("node", "feature", *nothing.collect_schema())
     return found.with_columns(n_cuts=pl.lit(1, pl.Int64)), nodes
 
 
