@@ -92,15 +92,25 @@ class ParquetSource(FilesSource):
         self._footers, self.categorical = dict(zip(files, footers, strict=True)), footers[0].categorical
 
     def lazy(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        """polars reads on all cores, so it is given files with small row groups and no partition keys."""
         names = list(self.schema if columns is None else columns)
-        groups = [group for file in self.files for group in self._groups(file)]
-        are_small = groups and max(group.rows for group in groups) * len(names) <= _LARGE_GROUP_VALUES
-        needs_arrow = any(footer.needs_arrow for footer in self._footers.values())
-        if needs_arrow or self._keys[self.files[0]] or not are_small:
+        if self._keys[self.files[0]] or not (groups := self._groups_for_polars(names)):
             return super().lazy(columns)
-        self._check(names)
         return _scan_groups(groups, {name: self.schema[name] for name in names}, [])
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        if not (groups := self._groups_for_polars(columns)):
+            return super().batches(columns)
+        return (self._part_of([group], columns).read(pl.LazyFrame.lazy) for group in groups)
+
+    def _groups_for_polars(self, columns: Sequence[str]) -> list[_RowGroup]:
+        """All the row groups if they are small, and otherwise none.
+
+        polars reads on all cores, and so is quicker than pyarrow, but it holds a whole row group.
+        """
+        self._check(columns)
+        groups = [group for file in self.files for group in self._groups(file)]
+        are_small = all(group.rows * len(columns) <= _LARGE_GROUP_VALUES for group in groups)
+        return groups if are_small and not any(each.needs_arrow for each in self._footers.values()) else []
 
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """Whole row groups are left in their files. Those that outgrow a part or need pyarrow are spooled."""

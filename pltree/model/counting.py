@@ -18,6 +18,7 @@ from pltree.model.likeliest import ROUNDING, Decision
 from pltree.model.nodes import NodeTable
 from pltree.model.shares import impurity_of_weights
 from pltree.runtime.runs import Runs
+from pltree.runtime.threads import in_threads
 from pltree.runtime.totals import Pool, Totals
 
 ROWS_AT_ONCE = 200_000  # Rows are summed in groups of this size, so rounding is alike for any source.
@@ -61,9 +62,11 @@ def count_at_nodes(
     """
     ending, parts = Totals(sums.pooled), Totals(sums.pooled)
 
+    def walked(batch: Batch) -> tuple[Batch, pl.Series]:
+        return batch, tree.ends(batch.rows)
+
     def at_their_ends() -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            end = tree.ends(batch.rows)
+        for batch, end in in_threads(walked, batches, pl.thread_pool_size()):
             if divides and tree.blends:
                 for visits in _visits_of_parts(tree, batch, end):
                     parts.add(sums.pooled(sums.of_rows(visits)))
