@@ -3,8 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
@@ -12,30 +13,50 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _this_thread = threading.local()
+# For each call of `in_threads` that the running code works for, whether it has stopped waiting for results.
+_given_up: ContextVar[tuple[threading.Event, ...]] = ContextVar("given_up", default=())
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Apply `work` to the items in threads, and yield the results in order, with few waiting at a time.
 
     `work` may call this too. So a pass over shards shares out each shard's features, and every thread has
-    something to do even where the shards are few.
+    something to do even where the shards are few. After an error or Ctrl-C, work that has begun stops at its
+    next item of such an inner call, and so does not go on for as long as a whole tree may take.
     """
     rest = iter(items)
     first = deque(islice(rest, 2))
     items = chain((first.popleft() for _ in range(len(first))), rest)  # No item is kept once it is taken.
     if threads < 2 or len(first) < 2:
-        yield from map(work, items)
+        yield from map(partial(_unless_given_up, work), items)
         return
     tasks: deque[_Task[Item, Result]] = deque()
+    given_up = threading.Event()
+    step = partial(_for_callers, (*_given_up.get(), given_up), work)
     try:
         for item in items:
-            tasks.append(_Task(_pool(threads), work, item))
+            tasks.append(_Task(_pool(threads), step, item))
             if len(tasks) > threads + 1:
                 yield _next_result(tasks)
         while tasks:
             yield _next_result(tasks)
     finally:  # After a failure, no task may go on to write in a scratch folder that is being removed.
+        given_up.set()
         wait([task.future for task in tasks if not task.future.cancel()])
+
+
+def _for_callers(callers: tuple[threading.Event, ...], work: Callable[[Item], Result], item: Item) -> Result:
+    before = _given_up.set(callers)
+    try:
+        return _unless_given_up(work, item)
+    finally:
+        _given_up.reset(before)
+
+
+def _unless_given_up(work: Callable[[Item], Result], item: Item) -> Result:
+    if any(each.is_set() for each in _given_up.get()):
+        raise CancelledError
+    return work(item)
 
 
 @cache

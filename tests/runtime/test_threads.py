@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -37,3 +38,22 @@ def test_a_failure_waits_for_the_work_that_has_begun():
     with pytest.raises(KeyError):
         list(in_threads(work, range(20), 2))
     assert not running
+
+
+@pytest.mark.parametrize("inner_threads", [1, 2])
+def test_a_failure_stops_work_that_would_never_end(inner_threads):
+    started, deadline = threading.Event(), time.monotonic() + 60
+
+    def work(item):
+        if item == 0:
+            started.wait(60)
+            raise KeyboardInterrupt
+        while time.monotonic() < deadline:
+            list(in_threads(lambda _: started.set(), range(3), inner_threads))
+        ran_out.append(item)
+
+    ran_out = []
+    with pytest.raises(KeyboardInterrupt):
+        list(in_threads(work, range(2), 2))
+    assert not ran_out
+    assert list(in_threads(abs, [-1, -2], 2)) == [1, 2]
