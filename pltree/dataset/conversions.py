@@ -63,7 +63,8 @@ class _Converted(Source):
 class _ConvertedPart(Part):
     def __init__(self, part: Part, convert: Convert) -> None:
         self._part, self._convert = part, convert
-        self.rows, self.bytes_held, self.scratch_path = part.rows, part.bytes_held, part.scratch_path
+        self.rows, self.bytes_held = part.rows, part.bytes_held
+        self.files, self.scratch_path = part.files, part.scratch_path
 
     def read(self, select: Select) -> pl.DataFrame:
         return FramePart(self._convert(self._part.read(pl.LazyFrame.lazy))).read(select)

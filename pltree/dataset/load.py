@@ -57,6 +57,8 @@ def load(
         else:
             encoder, drafts = loader.read_in_parts(parts, scratch)
         shards, encoding, n_rows = encoder.finish(drafts)
+        for file in {file for part in parts for file in part.files} if client is not None else ():
+            file.check_unchanged()  # The workers have checked too, but less strictly.
     del drafts
     if client is not None:
         budget = replace(budget, threads=1)  # Dask shares out the cores.

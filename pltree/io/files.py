@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _CHUNK_BYTES = 2**20
 _REQUESTS_AT_ONCE = 8
+_COARSEST_TIME_NS = 2 * 10**9  # Some file systems and network mounts round a file's time, by up to this much.
 
 
 @contextmanager
@@ -47,6 +48,10 @@ class File:
     folders: tuple[str, ...] = ()  # Those above it whose names may be partition keys.
     bucket: Bucket | None = field(default=None, compare=False)
     copy: str | None = field(default=None, compare=False)  # The temporary file that it was downloaded to.
+    is_sent: bool = field(default=False, compare=False)  # Whether another process saw it first.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, is_sent=True)
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -87,7 +92,11 @@ class File:
             self._check_is(File.at(Path(self.path)))
 
     def _check_is(self, now: "File") -> None:
-        if now.size != self.size or (self.version and now.version != self.version):
+        """A worker may see a file through another mount, so only the first process compares times exactly."""
+        is_same = not self.version or now.version == self.version
+        if self.is_sent and isinstance(now.version, int) and isinstance(self.version, int):
+            is_same = abs(now.version - self.version) <= _COARSEST_TIME_NS
+        if now.size != self.size or not is_same:
             raise DataError(f"{self.path} changed while it was being read. Try again once it is complete.")
 
 

@@ -21,7 +21,8 @@ _STRING_VIEW_BYTES = 16
 class Part(ABC):
     rows: int
     bytes_held: int = 0  # The memory that its rows take, if they were spooled into memory.
-    scratch_path: str | None = None  # The scratch file that it is read from, if it was spooled to disk.
+    files: Sequence[File] = ()  # The files that it is read from. It has none if its rows are in memory.
+    scratch_path: str | None = None  # The scratch file among those, if it was spooled to disk.
     number: int = 0  # Its position among the parts that a dataset is read from.
 
     @abstractmethod
@@ -47,11 +48,9 @@ class FramePart(Part):
         )
 
 
-@dataclass
 class FilePart(Part):
-    scan: Callable[[], pl.LazyFrame]
-    files: Sequence[File]
-    rows: int
+    def __init__(self, scan: Callable[[], pl.LazyFrame], files: Sequence[File], rows: int) -> None:
+        self.scan, self.files, self.rows = scan, files, rows
 
     def read(self, select: Select) -> pl.DataFrame:
         with reading_files(self.files):

@@ -29,21 +29,24 @@ def list_slots(client: Any) -> list[str]:
 
 
 def distribute_parts(client: Any, parts: Sequence[Part], slots: Sequence[str]) -> "OnCluster[Part]":
-    """Share the parts among the workers. Spooled rows are sent, if a worker cannot read their files."""
-    items: Sequence[Any] = parts
+    """Share the parts among the workers.
+
+    Rows that are in memory, or in scratch files that a worker cannot read, are sent once. Left in their
+    parts, they would pass through the scheduler with every task that reads them.
+    """
     private = next((part.scratch_path for part in parts if part.scratch_path), None)
-    if private and slots and not all(client.run(os.access, private, os.R_OK).values()):
-        items = [
-            _send_rows(client, part, home) if part.scratch_path else part
-            for part, home in zip(parts, cycle(slots))
-        ]
+    is_shared = private is None or all(client.run(os.access, private, os.R_OK).values())
+    items = [
+        part if part.files and (is_shared or not part.scratch_path) else _send_rows(client, part, home)
+        for part, home in zip(parts, cycle(slots or [None]))
+    ]
     return OnCluster(client, items, max(1, len(slots)), slots)
 
 
-def _send_rows(client: Any, part: Part, worker: str) -> Any:
+def _send_rows(client: Any, part: Part, worker: str | None) -> Any:
     rows = FramePart(part.read(pl.LazyFrame.lazy))
     rows.number = part.number
-    return client.scatter(rows, workers=[worker], hash=False)
+    return client.scatter(rows, workers=worker, hash=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ class OnCluster(Distributed[Item]):
         except CancelledError as error:
             raise DataError(
                 f"Dask gave up part of the fit: {error} If a worker died with rows that were sent to it, "
-                "choose a temp_dir= (--temp-dir) that all workers see, from which they can be read again."
+                "let the workers read them from files, which can be read again: give the path of a Parquet "
+                "file, or a temp_dir= (--temp-dir) that all workers see."
             ) from error
 
     def _submit(self, step: Callable[[Item], Any], items: Sequence[Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pltree
-from pltree.engine.accelerations.dense_counting import add_up, count_by_key
+from pltree.dataset import load
+from pltree.engine.accelerations.dense_counting import add_up_by_key, count_by_key
+from pltree.io.files import File
+from pltree.io.parts import Part
 from pltree.runtime.cluster import list_slots
 from pltree.runtime.store import Scratch
 from tests.support.budgets import budget
@@ -82,6 +86,43 @@ def test_a_frame_and_a_plan_reach_the_workers(client):
     with budget("sharded", shard_rows=40):
         for data in table, table.lazy().filter(pl.col("w") > 0):
             assert_same_tree(fit("cart", data, client=client), fit("cart", table))
+
+
+def test_rows_in_memory_are_sent_once_and_not_inside_tasks(client):
+    table = mixed_table(100)
+    with (
+        budget("sharded", shard_rows=40, part_rows=40),
+        mock.patch.object(client, "scatter", wraps=client.scatter) as scatter,
+        mock.patch.object(client, "submit", wraps=client.submit) as submit,
+    ):
+        fit("cart", table, client=client)
+    assert [call.args[0].rows for call in scatter.call_args_list] == [40, 40, 20]
+    assert not any(isinstance(each, Part) for call in submit.call_args_list for each in call.args)
+
+
+@pytest.mark.parametrize(("seconds", "is_accepted"), [(-0.9, True), (1.5, True), (60, False)])
+def test_a_worker_may_see_a_rounded_time_of_a_file(seconds, is_accepted, client, tmp_path, monkeypatch):
+    table, at = mixed_table(100), File.at
+    table.write_parquet(path := tmp_path / "rows.parquet")
+    monkeypatch.setattr(File, "at", lambda p: replace(at(p), version=at(p).version + int(seconds * 1e9)))
+    if is_accepted:
+        assert_same_tree(fit("cart", path, client=client), fit("cart", table))
+    else:
+        with pytest.raises(pltree.DataError, match="changed while it was being read"):
+            fit("cart", path, client=client)
+
+
+def test_the_client_notices_a_change_that_workers_would_take_for_rounding(client, tmp_path, monkeypatch):
+    mixed_table(100).write_parquet(path := tmp_path / "rows.parquet")
+    distribute = load.distribute_parts
+
+    def touch_then_distribute(*arguments):
+        os.utime(path, ns=(0, path.stat().st_mtime_ns + 10**6))
+        return distribute(*arguments)
+
+    monkeypatch.setattr(load, "distribute_parts", touch_then_distribute)
+    with pytest.raises(pltree.DataError, match="changed while it was being read"):
+        fit("cart", path, client=client)
 
 
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.csv"])
@@ -181,7 +222,7 @@ def test_unused_columns_are_never_computed():
 @pytest.mark.parametrize("is_dense", [True, False])
 def test_counts_add_up_past_32_bits(is_dense):
     shard = count_by_key(pl.Series([0, 1], dtype=pl.UInt32), {}, is_dense=is_dense).sort("key")
-    total = add_up([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5, is_dense=is_dense)
+    total = add_up_by_key([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5, is_dense=is_dense)
     assert total["n"].to_list() == [5 * 2**31, 35]
 
 
