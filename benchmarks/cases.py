@@ -122,11 +122,6 @@ def c50(table: Table, limit: str, **options: Any) -> Run:
     return Run(title, ours.fit, table, {"algorithm": "C50", "memory_limit": limit, **options})
 
 
-def within(limit: str, table: Table, *algorithms: str, depth: int = 6) -> list[Run]:
-    options = {"max_depth": depth, "memory_limit": limit}
-    return [Run(f"{name}, {limit}", ours.fit, table, {"algorithm": name, **options}) for name in algorithms]
-
-
 def auto(table: Table, limit: str) -> Run:
     return Run(f"pltree.fit, memory_limit={limit}", ours.fit_auto, table, {"memory_limit": limit})
 
@@ -229,21 +224,6 @@ CASES: dict[str, Case] = {
     "memory": {"two classes": [exact(rows(10 * M)), *(capped(rows(count)) for count in CAPPED_ROWS)]},
     # Regression holds the most for each row, and these limits leave the least slack.
     "tight": {"regression": [capped(Generated(standard, M, "score"), limit=s) for s in ("360MB", "500MB")]},
-    "limits": {
-        "labels": within("400MB", Generated(nominal, 3 * M), "ID3", "CLS", "ID5R", "CART", "C45", "CHAID"),
-        "a fifth null": within("500MB", Generated(gappy, 300_000, arguments=(12,)), "CART", "C45", "CHAID"),
-        "regression with nulls": within("400MB", Generated(gappy, M, "score", (12,)), "CARTRegressor"),
-        "1,000 classes": within(
-            "500MB", Generated(many_classes, 300_000, arguments=(1_000,)), "CART", "C45", "CHAID"
-        ),
-        "100,000 categories": within(
-            "400MB", Generated(many_categories, M, arguments=(100_000,)), "CART", "C45"
-        ),
-        "1,000 columns": within(
-            "600MB", Generated(wide, 30_000, arguments=(1_000,)), "CART", "C45", "CHAID", depth=3
-        ),
-        "validation": [auto(rows(M), "400MB"), auto(rows(2 * M), "400MB")],
-    },
     "auto": {"depth 8, then pltree.fit": [capped(rows(10 * M)), auto(rows(10 * M), "1GB")]},
     "sources": {
         limit: [

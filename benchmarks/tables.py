@@ -224,9 +224,11 @@ def many_categories(rng: np.random.Generator, position: np.ndarray, count: int) 
     return features.with_columns(_label("c0"), **_targets(rng, pl.col.f0 + pl.col.c0.sin(), n))
 
 
-def many_classes(rng: np.random.Generator, position: np.ndarray, count: int) -> pl.DataFrame:
-    """The wide table of 12 columns, with `y` in so many classes."""
-    return wide(rng, position, 12).with_columns(y=(pl.col.score.rank("ordinal") - 1) * count // pl.len())
+def many_classes(
+    rng: np.random.Generator, position: np.ndarray, count: int, columns: int = 12
+) -> pl.DataFrame:
+    """The wide table, with `y` in so many classes."""
+    return wide(rng, position, columns).with_columns(y=(pl.col.score.rank("ordinal") - 1) * count // pl.len())
 
 
 def nominal(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:

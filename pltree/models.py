@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
@@ -35,7 +35,7 @@ from pltree.export.nested import to_dict
 from pltree.export.pictures.dot import to_dot
 from pltree.export.pictures.html import to_html
 from pltree.export.pictures.svg import notebook_svg, to_svg
-from pltree.export.plain import to_plain
+from pltree.export.plain import OnDemand, to_plain
 from pltree.export.python import to_python
 from pltree.export.rules import list_rules, node_filter, rules
 from pltree.export.sql import to_sql
@@ -124,7 +124,7 @@ class Fitted(ABC, Generic[ModelKind]):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(to_plain(self._model.deciding), self.classes)
+        return Scorer(to_plain(self._model.deciding, OnDemand), self.classes)
 
     def contributions(self, frame: Frame, label: object = None) -> Frame:
         """Exact SHAP values: a column for each feature, and `bias`. Eager, lazy or pandas, as given.
@@ -428,7 +428,11 @@ class Ensemble(Composite[Combination]):
     @property
     def members(self) -> list[Tree | RuleSet]:
         """Each is a whole model, which can be printed and used alone."""
-        return [cast(Tree | RuleSet, front_of(each)) for each in self._model.members]
+        return [cast(Tree | RuleSet, front_of(each)) for each in self._member_models()]
+
+    def _member_models(self) -> Iterator[Model]:
+        """Copies, so that what a member unpacks or caches is freed with it, and not kept by the ensemble."""
+        return (replace(member) for member in self._model.members)
 
     @property
     def nodes(self) -> pa.Table:
@@ -458,7 +462,7 @@ class Ensemble(Composite[Combination]):
     def _work(self) -> pl.LazyFrame:
         if self._model.info.traits.is_boosted:
             return work_of_boosting(self._model.trees)
-        return work_of_members(member._work() for member in self.members)
+        return work_of_members(front_of(member)._work() for member in self._member_models())
 
     def __str__(self) -> str:
         return ensemble_text(self._model)

@@ -19,7 +19,7 @@ from pltree.io.files import reading
 from pltree.io.formats import FORMATS, data_among
 from pltree.io.listing import search
 from pltree.io.writing import atomic_path, write_parquet, writing
-from pltree.model.storage.files import to_arrow
+from pltree.model.storage.files import arrow_pieces
 from pltree.models import AnyFitted
 
 _POLL_SECONDS = 0.01
@@ -62,7 +62,7 @@ class Output:
     def write_model(self, model: AnyFitted) -> None:
         """A model is saved only if a file was named."""
         if self.draft is not None:
-            write_parquet(to_arrow(model._model), self.draft, str(self.name))
+            write_parquet(arrow_pieces(model._model), self.draft, str(self.name))
 
     @property
     def suffix(self) -> str:

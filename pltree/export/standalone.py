@@ -23,6 +23,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from operator import contains
 from typing import Any
 
@@ -88,7 +89,8 @@ def _reader(feature: dict[str, Any]) -> Callable[[Any], Any]:
     """The function from a feature's value to its code."""
     kind, labels = feature["kind"], {Decimal(value): label for value, label in feature.get("labels", ())}
     wanted, types, convert = _KINDS[kind]
-    exact, keys = list(map(Decimal, feature.get("cuts", ()))), [*feature.get("keys", ()), math.inf]
+    keys = feature.get("keys", ())
+    exact = cache(lambda: list(map(Decimal, feature["cuts"])))  # A feature of floats may never need these.
 
     def read(value: Any) -> Any:
         if type(value).__module__ == "numpy" and value.ndim == 0:
@@ -107,7 +109,8 @@ def _reader(feature: dict[str, Any]) -> Callable[[Any], Any]:
             )
         value = convert(value)
         if "cuts" in feature:  # The key of the first cut that the value does not pass.
-            return keys[bisect_left(feature["float_cuts"] if isinstance(value, float) else exact, value)]
+            first = bisect_left(feature["float_cuts"] if isinstance(value, float) else exact(), value)
+            return keys[first] if first < len(keys) else math.inf
         if isinstance(value, float):  # The float 19.98 stands for the decimal 19.98.
             value = int(value) if value.is_integer() else Decimal(repr(value))
         elif kind == "time":  # The label of a time stands for its whole second.

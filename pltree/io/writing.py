@@ -6,8 +6,9 @@ A file is written as a *draft* that then takes its place, so a reader never sees
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -18,6 +19,8 @@ from pltree.errors import LimitError, OptionError
 from pltree.io.buckets import Bucket, StorageOptions, is_url, key_of
 
 PathLike = str | os.PathLike[str]
+
+_ROW_GROUP = 2**16  # A reader holds a whole row group, so a large model is written in small ones.
 
 
 @contextmanager
@@ -77,10 +80,13 @@ def writing(name: PathLike) -> Iterator[None]:
         ) from error
 
 
-def write_parquet(table: pa.Table, draft: Path, name: PathLike) -> None:
-    """Fill the draft of the file `name`, with checksums that reveal later damage."""
+def write_parquet(pieces: Iterable[pa.Table], draft: Path, name: PathLike) -> None:
+    """Fill the draft of the file `name` with a table, and with checksums that reveal later damage."""
+    first = next(rest := iter(pieces))
     with writing(name), draft.open("wb") as file:
-        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+        with pq.ParquetWriter(file, first.schema, compression="zstd", write_page_checksum=True) as writer:
+            for piece in chain([first], rest):
+                writer.write_table(piece, _ROW_GROUP)
         file.flush()
         os.fsync(file.fileno())
 

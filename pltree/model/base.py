@@ -1,7 +1,7 @@
 """What every model can do, whether it is a node table, a rule table or a combination of several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,8 +12,9 @@ from pltree.dataset.feature import Feature
 from pltree.expressions import is_text, look_up
 from pltree.forks import refuse_if_forked
 from pltree.model.info import ModelInfo
-from pltree.model.routing.routes import Routes
+from pltree.model.routing.routes import NODES_TOGETHER, TEST_COLUMNS, Routes
 from pltree.runtime.kernels import chained
+from pltree.runtime.runs import in_groups
 
 
 class Summands(NamedTuple):
@@ -32,10 +33,9 @@ class Model(ABC):
     info: ModelInfo
     kind: ClassVar[str]  # What messages call this kind of model.
 
-    @property
     @abstractmethod
-    def test_tables(self) -> Sequence[pl.DataFrame]:
-        """The model's tests, as tables with a node table's `parent_id`, `feature` and BRANCH_COLUMNS."""
+    def test_tables(self, *columns: str) -> Iterator[pl.DataFrame]:
+        """For each member, its tests in some of a node table's `parent_id`, `feature` and BRANCH_COLUMNS."""
 
     @property
     @abstractmethod
@@ -51,8 +51,8 @@ class Model(ABC):
         """A struct with a field for each class."""
 
     @abstractmethod
-    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
-        """What a file holds: the model's table, and the fields of the metadata that depend on its kind."""
+    def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:
+        """What a file holds: the model's table in pieces, and the metadata that depends on its kind."""
 
     def predict(self) -> pl.Expr:
         return look_up(self.info.class_list.cast(self.info.target_dtype), self.predict_class_id())
@@ -95,7 +95,8 @@ class Model(ABC):
     def tested_features(self) -> tuple[Feature, ...]:
         """The features that some test reads. Prediction needs no others."""
         refuse_if_forked()
-        tested = set(chained(table["feature"] for table in self.test_tables).unique())
+        groups = in_groups(self.test_tables("feature"), NODES_TOGETHER)
+        tested = {name for tables in groups for name in chained(each["feature"] for each in tables).unique()}
         return tuple(feature for feature in self.info.features if feature.name in tested)
 
     @cached_property
@@ -104,13 +105,22 @@ class Model(ABC):
         if not (texts := {feature.name for feature in self.tested_features if is_text(feature.dtype)}):
             return {}
         tested = pl.col("feature").gather("parent_id")
-        lists = pl.concat(table.select(tested, "categories").drop_nulls() for table in self.test_tables)
-        labels = lists.group_by("feature").agg(pl.col("categories").explode().drop_nulls().unique())
+
+        def labels_of(tables: list[pl.DataFrame]) -> pl.DataFrame:
+            lists = pl.concat(table.select(tested, "categories").drop_nulls() for table in tables)
+            return lists.explode("categories").unique()
+
+        groups = in_groups(self.test_tables("parent_id", "feature", "categories"), NODES_TOGETHER)
+        labels = (
+            pl.concat(map(labels_of, groups))
+            .group_by("feature")
+            .agg(pl.col("categories").drop_nulls().unique())
+        )
         return {name: own for name, own in zip(*labels, strict=True) if name in texts}
 
     @cached_property
     def routes(self) -> Routes:
-        return Routes.of(self.test_tables, self.tested_features, self.info.unmatched)
+        return Routes.of(self.test_tables(*TEST_COLUMNS), self.tested_features, self.info.unmatched)
 
     def with_info(self, **changes: Any) -> Self:
         """A copy with these fields of its `info` changed."""

@@ -2,7 +2,7 @@
 
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, Self, cast
@@ -16,9 +16,11 @@ from pltree.model.info import ModelInfo
 from pltree.model.likeliest import Decision
 from pltree.model.nodes import NodeTable
 from pltree.model.planning import for_each_batch
+from pltree.model.routing.routes import NODES_TOGETHER
 from pltree.model.rules import RuleTable
 from pltree.model.tree_sums import Scores, TreeSums
 from pltree.runtime.kernels import chained, exp, larger, repeated
+from pltree.runtime.runs import in_groups
 
 MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}  # The column that numbers the members in one table.
 
@@ -62,9 +64,8 @@ class Combination(Model):
     def decision(self) -> Decision:
         return Decision(favoured=self.favoured)
 
-    @property
-    def test_tables(self) -> list[pl.DataFrame]:
-        return [table for member in self.tables for table in member.test_tables]
+    def test_tables(self, *columns: str) -> Iterator[pl.DataFrame]:
+        return (table for member in self.tables for table in member.test_tables(*columns))
 
     @property
     def size(self) -> str:
@@ -79,15 +80,17 @@ class Combination(Model):
         members: Any = tuple(member.with_info(**changes) for member in self.tables)
         return replace(super().with_info(**changes), tables=members)
 
-    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
+    def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:
         tables, members = zip(*(member.stored() for member in self.tables), strict=True)
         number = MEMBER_IDS[members[0]["kind"]]
         numbered = (
             each.select(pl.repeat(i, pl.len(), dtype=pl.Int64).alias(number), pl.all())
-            for i, each in enumerate(tables)
+            for i, own in enumerate(tables)
+            for each in own
         )
         own = {name: getattr(self, name) for name in self.stored_fields}
-        return pl.concat(numbered), {"kind": "ensemble", "members": members, "combination": self.name, **own}
+        pieces = map(pl.concat, in_groups(numbered, NODES_TOGETHER))
+        return pieces, {"kind": "ensemble", "members": members, "combination": self.name, **own}
 
     def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
         """The class follows from the probabilities, so the members are asked only once."""

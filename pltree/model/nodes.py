@@ -4,6 +4,7 @@ A tree predicts by a native expression. The walk takes over in a tree that is to
 rows that C4.5 divides.
 """
 
+import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ import polars as pl
 from pltree.dataset.columns import Dtypes
 from pltree.errors import OptionError, is_whole
 from pltree.expressions import look_up
+from pltree.io.parts import bytes_of
 from pltree.model.base import Model, Summands
 from pltree.model.conditions import counted
 from pltree.model.info import ModelInfo
@@ -29,6 +31,8 @@ from pltree.runtime.kernels import frame_of, joined, positions, scattered, true_
 SPLIT_COLUMNS = ("feature", "threshold", "gain")
 # The columns that describe the branch that leads to a node. They are null at the root.
 BRANCH_COLUMNS = ("lower", "upper", "categories", "takes_missing")
+
+_LEAST_NODES_TO_PACK = 2_000  # A smaller table would save too little to repay the calls that unpack it.
 
 
 def node_schema(info: ModelInfo) -> pl.Schema:
@@ -67,33 +71,54 @@ def node_schema(info: ModelInfo) -> pl.Schema:
 class NodeTable(Model):
     """Row i of `nodes` is node i, with the columns of `node_schema` and then any of the learner's own."""
 
-    nodes: pl.DataFrame
+    table: pl.DataFrame | bytes  # The nodes, or their compressed Arrow IPC file if the tree is `packed`.
     info: ModelInfo
 
     kind = "tree"
 
+    @cached_property
+    def nodes(self) -> pl.DataFrame:
+        return self.columns()
+
+    def columns(self, *names: str) -> pl.DataFrame:
+        """The named columns of `nodes`, or all. Unlike `nodes`, they are not kept if the tree is packed."""
+        table = self.table
+        if isinstance(table, bytes):
+            table = pl.read_ipc(table, columns=list(names) or None).rechunk()
+        return frame_of({name: table[name] for name in names}) if names else table
+
+    def packed(self) -> "NodeTable":
+        """The same tree in a fraction of the memory, for an ensemble, which seldom needs a whole table."""
+        if isinstance(self.table, bytes) or self.table.height < _LEAST_NODES_TO_PACK:
+            return self
+        self.table.write_ipc(file := io.BytesIO(), compression="zstd", record_batch_size=self.table.height)
+        return NodeTable(file.getvalue(), self.info)
+
+    @property
+    def n_bytes(self) -> int:
+        return len(self.table) if isinstance(self.table, bytes) else bytes_of(self.table)
+
     def with_columns(self, *columns: pl.Series | pl.Expr, **named: pl.Series | pl.Expr) -> "NodeTable":
         return NodeTable(self.nodes.with_columns(*columns, **named), self.info)
 
-    @property
+    @cached_property
     def depth(self) -> int:
-        return int(self.nodes["depth"][-1])
+        return int(self.columns("depth")["depth"][-1])
 
     @property
     def n_leaves(self) -> int:
-        return int(self.nodes["is_leaf"].sum())
+        return int(self.columns("is_leaf")["is_leaf"].sum())
 
-    @property
-    def test_tables(self) -> list[pl.DataFrame]:
-        return [self.nodes]
+    def test_tables(self, *columns: str) -> Iterator[pl.DataFrame]:
+        yield self.columns(*columns)
 
     @property
     def size(self) -> str:
-        rows = counted(self.nodes["n_rows"][0], "row", "rows")
+        rows = counted(self.columns("n_rows")["n_rows"][0], "row", "rows")
         return f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth:,}, {rows}"
 
-    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
-        return self.nodes, {"kind": "tree"}
+    def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:
+        return (tree.columns() for tree in [self]), {"kind": "tree"}
 
     def checked_node(self, node: Any) -> int:
         """The node id that a user gave, as an int. Anything that is no node of this tree is refused."""
@@ -107,11 +132,11 @@ class NodeTable(Model):
 
     def class_ids(self) -> pl.Series:
         """The position of each node's `prediction` among the classes."""
-        return self.info.class_ids(self.nodes["prediction"]).cast(pl.UInt32)
+        return self.info.class_ids(self.columns("prediction")["prediction"]).cast(pl.UInt32)
 
     def class_shares(self) -> pl.DataFrame:
         """`node`, `class_id` and `share`, for the classes that each node's answer gives a chance."""
-        return long_shares(self.nodes["proba"], self.info)
+        return long_shares(self.columns("proba")["proba"], self.info)
 
     def class_share(self, class_id: int) -> pl.Series:
         """One class's probability at each node."""

@@ -4,7 +4,7 @@ A rule has at most one condition on each feature. Like a branch of a tree, a con
 `lower < x <= upper` or a list of `categories`. A missing value meets no condition.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,9 +19,9 @@ from pltree.model.base import Model
 from pltree.model.bounds import as_numbers, at_most
 from pltree.model.conditions import counted
 from pltree.model.info import ModelInfo
-from pltree.model.nodes import BRANCH_COLUMNS, node_schema
+from pltree.model.nodes import node_schema
 from pltree.model.planning import with_dtypes, zero_for_each_row
-from pltree.model.routing.routes import Routes
+from pltree.model.routing.routes import TEST_COLUMNS, Routes
 from pltree.runtime.kernels import repeated, scattered
 
 CONDITION = pl.Struct(
@@ -61,16 +61,19 @@ class RuleTable(Model):
     def size(self) -> str:
         return counted(len(self.rules), "rule", "rules")
 
-    def stored(self) -> tuple[pl.DataFrame, dict[str, Any]]:
-        return self.rules, {"kind": "rules", "default": self.default}
+    def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:
+        return iter([self.rules]), {"kind": "rules", "default": self.default}
 
     def conditions(self) -> pl.DataFrame:
         """A row for each condition, with its `rule_id`."""
         listed = self.rules.select("rule_id", "conditions")
         return listed.explode("conditions", empty_as_null=False).unnest("conditions")
 
+    def test_tables(self, *columns: str) -> Iterator[pl.DataFrame]:
+        yield self.chains.select(columns)
+
     @cached_property
-    def test_tables(self) -> list[pl.DataFrame]:
+    def chains(self) -> pl.DataFrame:
         """One table in which each rule is a tree: a chain of tests that have one branch each.
 
         A rule fires for the rows that reach the leaf at the end of its chain.
@@ -84,9 +87,7 @@ class RuleTable(Model):
                         nodes[-1]["feature"] = condition["feature"]
                         nodes.append({"parent_id": len(nodes) - 1, side: condition[side]})
         schema = node_schema(self.info)
-        return [
-            pl.DataFrame(nodes, {name: schema[name] for name in ("parent_id", "feature", *BRANCH_COLUMNS)})
-        ]
+        return pl.DataFrame(nodes, {name: schema[name] for name in TEST_COLUMNS})
 
     @cached_property
     def ballot(self) -> Ballot:

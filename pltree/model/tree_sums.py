@@ -10,7 +10,7 @@ import polars as pl
 from pltree.model.nodes import NodeTable
 from pltree.model.routing.routes import Routes
 from pltree.model.shares import long_shares
-from pltree.runtime.kernels import joined, repeated
+from pltree.runtime.kernels import cast_unchecked, joined, repeated
 from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 
@@ -30,12 +30,9 @@ class TreeSums:
         self._classes: tuple[Runs, pl.Series] | None = None
         if trees[0].info.classes is None:
             self._n_scores = len(self._start)
-            self._answers = joined(tree.nodes["prediction"] for tree in trees)
+            self._answers = joined(tree.columns("prediction")["prediction"] for tree in trees)
             return
-        # A leaf lists only the classes that it holds, which in a deep tree is one of perhaps thousands.
-        sizes = joined(tree.nodes["proba"].list.len().set(~tree.nodes["is_leaf"], 0) for tree in trees)
-        shares = (long_shares(tree.nodes["proba"].filter(tree.nodes["is_leaf"]), tree.info) for tree in trees)
-        class_id, self._answers = pl.concat((each.drop("node") for each in shares), rechunk=True)
+        sizes, class_id, self._answers = map(joined, zip(*map(_shares_at_leaves, trees), strict=True))
         self._n_scores, self._classes = len(trees[0].info.class_list), (Runs.of_sizes(sizes), class_id)
 
     @property
@@ -58,6 +55,16 @@ class TreeSums:
             if self._classes is not None:
                 listed = self._classes[0].select(entry)
                 entry = listed.positions
-                at = self._classes[1][entry] * height + listed.runs.spread(at)
+                at = cast_unchecked(self._classes[1][entry], pl.UInt32) * height + listed.runs.spread(at)
             stacked.scatter(at, stacked[at] + self._answers[entry])
         return [stacked.slice(k * height, height) for k in range(self._n_scores)]
+
+
+def _shares_at_leaves(tree: NodeTable) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """How many classes each node answers with, and then each of those classes and its share.
+
+    A leaf lists only the classes that it holds, which in a deep tree is one of perhaps thousands.
+    """
+    proba, is_leaf = tree.columns("proba", "is_leaf")
+    _, class_id, share = long_shares(proba.filter(is_leaf), tree.info)
+    return proba.list.len().set(~is_leaf, 0).cast(pl.UInt16), class_id.cast(pl.UInt16), share

@@ -1,5 +1,6 @@
 """Work for each group of rows, where a group's rows lie side by side and so need no hashing."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -196,3 +197,20 @@ def batches(sizes: pl.Series, limit: int) -> list[slice]:
         found.append(slice(start, stop))
         start = stop
     return found
+
+
+def in_groups(tables: Iterable[pl.DataFrame], least_rows: int) -> Iterator[list[pl.DataFrame]]:
+    """Whole tables, as many at a time as reach `least_rows`. Unlike `batches`, it needs no sizes beforehand.
+
+    >>> tables = (pl.DataFrame({"x": range(n)}) for n in (1, 2, 5, 1))
+    >>> [list(map(len, group)) for group in in_groups(tables, 3)]
+    [[1, 2], [5], [1]]
+    """
+    group, n_rows = [], 0
+    for table in tables:
+        group.append(table)
+        if (n_rows := n_rows + table.height) >= least_rows:
+            yield group
+            group, n_rows = [], 0
+    if group:
+        yield group

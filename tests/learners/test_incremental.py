@@ -206,7 +206,7 @@ def test_a_state_of_format_version_1_resumes():
 def test_a_failed_save_keeps_the_old_file(tmp_path):
     path = tmp_path / "state.parquet"
     path.write_bytes(b"old")
-    full = mock.patch.object(pq, "write_table", side_effect=OSError("No space left on device"))
+    full = mock.patch.object(pq.ParquetWriter, "write_table", side_effect=OSError("No space left on device"))
     with full, pytest.raises(pltree.LimitError, match="No space"):
         pltree.resume(SAVED).save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]

@@ -134,13 +134,12 @@ def test_any_parquet_reader_opens_the_file_and_finds_the_options(path):
 
 
 def test_a_failed_save_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
-    def fill_the_disk(_, file, **__):
-        file.write(b"PAR1")
+    def fill_the_disk(*_):
         raise OSError(28, "No space left on device")
 
     old = tmp_path / "tree.parquet"
     old.write_bytes(b"old")
-    monkeypatch.setattr(pq, "write_table", fill_the_disk)
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", fill_the_disk)
     with pytest.raises(pltree.LimitError, match=r"tree\.parquet.*disk full"):
         pltree.load(saved("id3")).save(old)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == {old: b"old"}

@@ -22,7 +22,7 @@ from pltree.learners import options
 from pltree.learners.cart.learner import CART, CARTRegressor
 from pltree.learners.ensembles import EnsembleLearner, check_room
 from pltree.learners.forest.bootstrap import Bootstrap
-from pltree.learners.forest.out_of_bag import out_of_bag_score
+from pltree.learners.forest.out_of_bag import bytes_to_walk, count_nodes, out_of_bag_score
 from pltree.model.class_weights import factors_at_root
 from pltree.model.ensembles import Mean
 from pltree.model.info import Impurity
@@ -32,7 +32,6 @@ from pltree.runtime.progress import Report, at_stage
 from pltree.runtime.threads import in_threads
 
 _ROWS_TOGETHER = 600_000  # Trees share each depth's fixed cost, in batches of about this many rows.
-_BYTES_TO_WALK = 120  # What a node takes for the views of its texts and for the out-of-bag score.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,13 +81,14 @@ class _Forest(EnsembleLearner):
         bootstrap = Bootstrap(dataset.n_rows, n_wanted, self.bootstrap, self.seed)
         dataset = bootstrap.with_copies_together(dataset)
         trees: list[NodeTable] = []
-        size = 0.0
+        n_bytes = n_nodes = 0
         for some in self._grow(dataset, roles, bootstrap, report):
             trees += some
-            size += sum(tree.nodes.estimated_size() + tree.nodes.height * _BYTES_TO_WALK for tree in some)
-            check_room(dataset.budget, size / len(trees) * self.n_estimators)
+            n_bytes += sum(tree.n_bytes for tree in some)
+            n_nodes += sum(map(count_nodes, some))
+            times = self.n_estimators / len(trees)
+            check_room(dataset.budget, n_bytes * times + bytes_to_walk(n_nodes * times, dataset.budget))
         model = Mean(tuple(trees), trees[0].info)
-        # A copy has none of the tables that scoring made, so they are freed.
         return Ensemble(replace(model, oob_score=out_of_bag_score(model, dataset, bootstrap)))
 
     def _grow(
@@ -120,7 +120,7 @@ class _Forest(EnsembleLearner):
             grown = grow(rows, rule, at_stage(report, f"tree {trees.stop:,} of {self.n_estimators:,}"))
             del rows
             return [
-                learner._pruned(learner._node_table(grown.tree(root), dataset, info))
+                learner._pruned(learner._node_table(grown.tree(root), dataset, info)).packed()
                 for root in range(len(trees))
             ]
 

@@ -36,7 +36,7 @@ def save(
     table = pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
     table = table.replace_schema_metadata({STATE_KEY: json.dumps(fields)})
     with atomic_path(path, storage_options) as draft:
-        write_parquet(table, draft, path)
+        write_parquet([table], draft, path)
 
 
 def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> tuple[State, ModelInfo]:

@@ -58,12 +58,14 @@ class Walk:
         # The three ways out of each node lie side by side, so that one gather serves them all.
         ways = pl.concat_arr("if_missing", "left", "right").explode(empty_as_null=False)
         self._ways = tests.select(ways).to_series().rechunk()
-        self._widths = pl.Series([*flat.n_codes, 1], dtype=pl.UInt64)[self._column]
-        self._lists = _ListedCodes(flat.listed, self._widths) if flat.listed.height else None
+        self._n_codes = pl.Series([*flat.n_codes, 1], dtype=pl.UInt32)
+        widths = self._n_codes[self._column]
+        self._lists = _ListedCodes(flat.listed, widths) if flat.listed.height else None
         # A table of the child for every node and code makes steps quicker. It is made only once rows have
         # taken as many steps as it has entries, so that a few rows never pay for it.
         self._table: tuple[pl.Series, pl.Series] | None = None
-        self._steps_before_table = size if (size := self._widths.sum()) <= MOST_TABULATED else math.inf
+        size = sum(int(some.cast(pl.UInt64).sum()) for [some] in widths.to_frame().iter_slices(2**20))
+        self._steps_before_table = size if size <= MOST_TABULATED else math.inf
 
     def child(self, node: pl.Series, code: pl.Series) -> pl.Series:
         """Where each code leads from its node."""
@@ -72,10 +74,8 @@ class Walk:
             self._steps_before_table -= len(node)
             if self._steps_before_table > 0:
                 return self._tested(node, code)
-            self._table = (
-                Runs.of_sizes(self._widths).starts,
-                joined(map(self._tabulated, batches(self._widths, 2**18))),
-            )
+            widths = self._n_codes[self._column]
+            self._table = Runs.of_sizes(widths).starts, joined(map(self._tabulated, batches(widths, 2**18)))
         starts, children = self._table
         return children[starts[node] + code]
 
@@ -146,7 +146,7 @@ class Walk:
 
     def _tabulated(self, nodes: slice) -> pl.Series:
         """The child for every code of each of these nodes, one node after another."""
-        every = Runs.of_sizes(self._widths[nodes])
+        every = Runs.of_sizes(self._n_codes[self._column[nodes]])
         return self._tested(every.ids + nodes.start, every.ranks)
 
     def _ends_by_doubling(self, rows: Matrix, row: pl.Series, node: pl.Series) -> pl.Series:
@@ -176,7 +176,7 @@ class _ListedCodes:
         firsts = listed.group_by("node").agg(pl.min("child"))
         self._first_child = scattered(len(widths), firsts["node"], firsts["child"], 0)
         self._has_list = scattered(len(widths), firsts["node"], repeated(True, 1, pl.Boolean), False)
-        self._first_key = sums_before(widths.set(~self._has_list, 0))
+        self._first_key = sums_before(widths.set(~self._has_list, 0).cast(pl.UInt64))
         size, keys = self._first_key[-1], self._first_key[node] + listed["code"]
         offsets = (child - self._first_child[node] + 1).shrink_dtype()
         self._keys = None

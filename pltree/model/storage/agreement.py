@@ -11,7 +11,7 @@ from pltree.model.conditions import conditions_of
 from pltree.model.likeliest import BLENDED_TIE
 from pltree.model.nodes import BRANCH_COLUMNS, NodeTable
 from pltree.model.shares import impurity_of_weights, long_shares
-from pltree.model.storage.tree_checks import check_together, require_of_each
+from pltree.model.storage.tree_checks import as_one_table, require_of_each
 
 _ZONED_TIME = r"\d{4}-\d\d-\d\d [\d:.]+[+-]\d\d:\d\d"
 
@@ -20,12 +20,9 @@ _node, _lower, _categories = pl.col("node_id"), pl.col("lower"), pl.col("categor
 
 def check_derived(trees: Sequence[NodeTable]) -> None:
     """Raise ValueError with the first column that disagrees with those from which it follows."""
-
-    def check(joint: NodeTable, some: Sequence[NodeTable]) -> None:
-        of_answers = {} if joint.info.traits.is_boosted else _laws_of_answers(joint, some)
-        require_of_each(joint.nodes, _laws_of_splits(joint) | of_answers)
-
-    check_together(trees, check)
+    joint = as_one_table(trees)
+    of_answers = {} if joint.info.traits.is_boosted else _laws_of_answers(joint, trees)
+    require_of_each(joint.nodes, _laws_of_splits(joint) | of_answers)
 
 
 def _laws_of_splits(model: NodeTable) -> dict[str, pl.Expr]:

@@ -78,7 +78,8 @@ def _is_two_way(member: object) -> bool:
     """
     if not isinstance(member, NodeTable) or member.info.unmatched != "follow_missing":
         return False
-    nodes, ordered = member.nodes, [feature.name for feature in member.info.features if is_ordered(feature)]
+    nodes = member.columns("node_id", "parent_id", "is_leaf", "feature", "categories")
+    ordered = [feature.name for feature in member.info.features if is_ordered(feature)]
     inner, left, right = nodes["node_id"].filter(~nodes["is_leaf"]), nodes[1::2], nodes[2::2]
     if not (left["parent_id"].equals(inner) and right["parent_id"].equals(inner)):
         return False

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +21,14 @@ from pltree.model.base import Model
 from pltree.model.ensembles import COMBINATIONS, MEMBER_IDS, Combination
 from pltree.model.info import ModelInfo
 from pltree.model.nodes import NodeTable
+from pltree.model.routing.routes import NODES_TOGETHER
 from pltree.model.rules import RuleTable
 from pltree.model.storage.agreement import check_derived
 from pltree.model.storage.checks import check_ensemble, check_rules
 from pltree.model.storage.metadata import FORMAT_VERSION, write_info
 from pltree.model.storage.migration import migrated_fields, migrated_info, migrated_table
 from pltree.model.storage.tree_checks import check_info, check_trees, require
+from pltree.runtime.runs import in_groups
 
 METADATA_KEY, STATE_KEY = b"pltree", b"pltree_state"
 
@@ -57,14 +59,22 @@ _OTHER_FORMATS = {
 
 
 def to_arrow(model: Model) -> pa.Table:
-    frame, of_kind = model.stored()
-    table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
-    return table.replace_schema_metadata({METADATA_KEY: write_info(model.info, **of_kind)})
+    return pa.concat_tables(arrow_pieces(model))
+
+
+def arrow_pieces(model: Model) -> Iterator[pa.Table]:
+    """The model's table, a few members at a time. Each piece has the model's metadata."""
+    frames, of_kind = model.stored()
+    metadata = {METADATA_KEY: write_info(model.info, **of_kind)}
+    return (
+        each.to_arrow(compat_level=pl.CompatLevel.oldest()).replace_schema_metadata(metadata)
+        for each in frames
+    )
 
 
 def save(model: Model, path: str | os.PathLike[str], storage_options: StorageOptions | None) -> None:
     with atomic_path(path, storage_options) as draft:
-        write_parquet(to_arrow(model), draft, path)
+        write_parquet(arrow_pieces(model), draft, path)
 
 
 def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -> Model:
@@ -126,7 +136,7 @@ def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
             f"{FORMAT_VERSION}. Upgrade pltree to open it."
         )
     fields = migrated_fields(fields)
-    if (kind := fields["kind"]) not in list(_READERS):
+    if (kind := fields["kind"]) not in ["ensemble", *_READERS]:
         raise ModelFileError(f"{name} holds a model of the kind {kind!r:.20}. Upgrade pltree to open it.")
     if kind == "ensemble" and (how := fields["combination"]) not in list(COMBINATIONS):
         raise ModelFileError(f"{name} combines its members by {how!r:.20}. Upgrade pltree to open it.")
@@ -136,10 +146,15 @@ def _read(parquet: pq.ParquetFile, size: int, name: str) -> Model:
     values = sum(abs(group.column(i).num_values) for group in groups for i in range(group.num_columns))
     if rows > NODES_PER_BYTE * size or values > VALUES_PER_BYTE * size:
         raise ValueError("it claims far more values than a tree of its size can hold")
-    table = parquet.read(use_threads=False)
+    if kind == "ensemble":
+        return _with_forms_apart(_read_ensemble(parquet, fields, info))
+    frame = migrated_table(_checked_frame(parquet.read(use_threads=False)), version, info)
+    return _with_forms_apart(_READERS[kind](frame, fields, info))
+
+
+def _checked_frame(table: pa.Table) -> pl.DataFrame:
     table.validate(full=True)
-    frame = pl.DataFrame(table.replace_schema_metadata()).rechunk()
-    return _with_forms_apart(_READERS[kind](migrated_table(frame, version, info), fields, info))
+    return pl.DataFrame(table.replace_schema_metadata()).rechunk()
 
 
 def _checked_trees(tables: Sequence[pl.DataFrame], info: ModelInfo) -> tuple[NodeTable, ...]:
@@ -158,31 +173,63 @@ def _read_rules(table: pl.DataFrame, fields: dict[str, Any], info: ModelInfo) ->
     return rules
 
 
-def _read_ensemble(table: pl.DataFrame, fields: dict[str, Any], info: ModelInfo) -> Combination:
+def _read_ensemble(parquet: pq.ParquetFile, fields: dict[str, Any], info: ModelInfo) -> Combination:
+    """The members are read, checked and packed a few at a time, since their tables may not fit together."""
     kinds, count = {member["kind"] for member in fields["members"]}, len(fields["members"])
     require(len(kinds) == 1 and kinds <= MEMBER_IDS.keys(), "its members are not all trees or all rule sets")
-    ids = table.drop_in_place(MEMBER_IDS[kind := kinds.pop()])
-    require(ids.dtype == pl.Int64 and ids.is_sorted(), f"its {ids.name} is out of order")
-    starts = ids.search_sorted(pl.int_range(count + 1, eager=True), "left")
-    require((starts[0], starts[-1]) == (0, len(ids)), f"its {ids.name} names a member that it does not have")
     check_info(info)
-    combination = COMBINATIONS[fields["combination"]]
-    tables = [table[starts[i] : starts[i + 1]] for i in range(count)]
-    members = (
-        _checked_trees(tables, combination.member_info(info))
-        if kind == "tree"
-        else tuple(map(_read_rules, tables, fields["members"], [info] * count))
-    )
+    combination, kind = COMBINATIONS[fields["combination"]], kinds.pop()
+    tables = _tables_of_members(parquet, MEMBER_IDS[kind], count)
+    members: Any = ()
+    if kind == "rules":
+        members = tuple(map(_read_rules, tables, fields["members"], [info] * count))
+    for group in in_groups(tables, NODES_TOGETHER):
+        trees = _checked_members(group, combination.member_info(info), len(members))
+        members += tuple(tree.packed() for tree in trees)
     own: dict[str, Any] = {name: fields[name] for name in combination.stored_fields}
     own |= {name: tuple(value) for name, value in own.items() if isinstance(value, list)}
     check_ensemble(ensemble := combination(members, info, **own))
     return ensemble
 
 
+def _tables_of_members(parquet: pq.ParquetFile, number: str, count: int) -> Iterator[pl.DataFrame]:
+    """The table of each of `count` members in turn, by the column that has their `number`."""
+    empty = _checked_frame(parquet.schema_arrow.empty_table())
+    require(empty.schema.get(number) == pl.Int64, f"it has no column {number!r} of integers")
+    pieces, member = [empty], 0
+    for batch in parquet.iter_batches(NODES_TOGETHER, use_threads=False):
+        frame = _checked_frame(pa.Table.from_batches([batch]))
+        ids = frame[number]
+        require(ids.is_sorted() and not ids.has_nulls(), f"its {number} is out of order")
+        require(ids[0] >= 0 and ids[-1] < count, f"its {number} names a member that it does not have")
+        require(ids[0] >= member, f"its {number} is out of order")
+        start = 0
+        for end in ids.search_sorted(pl.int_range(member, ids[-1], eager=True), "right"):
+            table, pieces, start = pl.concat([*pieces, frame[start:end]], rechunk=True), [empty], end
+            yield table.drop(number)
+        pieces.append(frame[start:])
+        member = ids[-1]
+    for _ in range(member, count):
+        table, pieces = pl.concat(pieces, rechunk=True), [empty]
+        yield table.drop(number)
+
+
+def _checked_members(tables: Sequence[pl.DataFrame], info: ModelInfo, first: int) -> tuple[NodeTable, ...]:
+    """Check trees together, since there may be thousands, and one by one only in order to name the faulty."""
+    try:
+        return _checked_trees(tables, info)
+    except ValueError:
+        for member, table in enumerate(tables, first):
+            try:
+                _checked_trees([table], info)
+            except ValueError as fault:
+                raise ValueError(f"in member {member}, {fault}") from None
+        raise
+
+
 _READERS: dict[str, Callable[[pl.DataFrame, dict[str, Any], ModelInfo], Model]] = {
     "tree": _read_tree,
     "rules": _read_rules,
-    "ensemble": _read_ensemble,
 }
 
 

@@ -1,7 +1,7 @@
 """Everything that the rest of pltree assumes about a node table, checked when one comes from a file."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 
 import polars as pl
@@ -29,30 +29,13 @@ def check_trees(*trees: NodeTable, has_answers: bool = True) -> None:
     check_schema(trees[0].nodes, node_schema(trees[0].info))
     for tree in trees:
         _check_links(tree)
-
-    def check(joint: NodeTable, _: Sequence[NodeTable]) -> None:
-        for each in _check_branches, _check_bounds, _check_counts, *[_check_answers] * has_answers:
-            each(joint)
-
-    check_together(trees, check)
+    joint = as_one_table(trees)
+    for check in _check_branches, _check_bounds, _check_counts, *[_check_answers] * has_answers:
+        check(joint)
 
 
-def check_together(
-    trees: Sequence[NodeTable], check: Callable[[NodeTable, Sequence[NodeTable]], None]
-) -> None:
-    """Run `check` on the trees joined into one table, since there may be thousands.
-
-    `check` gets that table and the trees in it. Only if it fails is it run on each tree, to name the member.
-    """
-    try:
-        check(end_to_end(trees, node_schema(trees[0].info).names()[2:]), trees)
-    except ValueError:
-        for member, tree in enumerate(trees if len(trees) > 1 else ()):
-            try:
-                check(tree, [tree])
-            except ValueError as fault:
-                raise ValueError(f"in member {member}, {fault}") from None
-        raise
+def as_one_table(trees: Sequence[NodeTable]) -> NodeTable:
+    return trees[0] if len(trees) == 1 else end_to_end(trees, node_schema(trees[0].info).names()[2:])
 
 
 def require(holds: object, fault: str) -> None:

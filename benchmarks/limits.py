@@ -1,0 +1,110 @@
+"""Every learner and `pltree.fit` on hard tables under a memory limit: `python -m benchmarks.limits`.
+
+Each fit has a process of its own. It must keep to its limit, or be refused without having passed it. The exit
+status is 1 if any fit does neither.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pltree
+from benchmarks.measure import Result, in_new_process, timed
+from benchmarks.tables import (
+    ROOT,
+    Files,
+    Generated,
+    Settings,
+    gappy,
+    many_categories,
+    many_classes,
+    nominal,
+    standard,
+    wide,
+)
+
+M = 1_000_000
+
+
+@dataclass(frozen=True)
+class Hard:
+    table: Generated
+    limit_mb: int
+    depth: int = 6
+
+
+TABLES = {
+    "100-classes": Hard(Generated(many_classes, 300_000, arguments=(100,)), 400),
+    "1000-classes": Hard(Generated(many_classes, 300_000, arguments=(1_000,)), 400),
+    "800-classes": Hard(Generated(many_classes, 400_000, arguments=(800, 15)), 500, 8),
+    "categories": Hard(Generated(many_categories, M, arguments=(100_000,)), 400),
+    "columns": Hard(Generated(wide, 30_000, arguments=(1_000,)), 600, 3),
+    "nulls": Hard(Generated(gappy, 300_000, arguments=(12,)), 400),
+    "labels": Hard(Generated(nominal, 3 * M), 400),
+    "rows": Hard(Generated(standard, 2 * M), 400),
+}
+_FEW_TREES = {"n_estimators": 2}
+LEARNERS: dict[str, dict[str, Any]] = {
+    "fit": {},
+    "fit_regression": {},
+    **{name: {} for name in ("CART", "CARTRegressor", "C45", "C50", "CHAID")},
+    **dict.fromkeys(("RandomForest", "RandomForestRegressor", "GradientBoostingRegressor"), _FEW_TREES),
+    "GradientBoosting": {"n_estimators": 1},
+    **{name: {} for name in ("ID3", "CLS", "ID4", "ID5R")},
+}
+_FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
+
+
+def fit(files: Files, name: str, hard: Hard) -> Result:
+    """`pltree.fit` gets no `max_depth`, since it is meant to be called without one."""
+    options = {"features": files.features, "temp_dir": files.work_dir, "memory_limit": hard.limit_mb * M}
+    with timed() as result:
+        try:
+            if name.startswith("fit"):
+                task = "regression" if files.regression else "classification"
+                pltree.fit(files.train, files.target, task=task, progress=False, **options)
+            else:
+                learner = getattr(pltree, name)(max_depth=hard.depth, **LEARNERS[name])
+                learner.fit(files.train, files.target, progress=False, **options)
+        except pltree.LimitError:
+            result.note = "refused"
+    return result
+
+
+def _suits(name: str, table: str) -> bool:
+    """A regression has no classes, and ID3 and its relatives take only labels."""
+    if name in _FOR_LABELS_ONLY:
+        return table == "labels"
+    return "egress" not in name or "classes" not in table
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.limits", description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    parser.add_argument("--work-dir", type=Path, default=Path(tempfile.gettempdir(), "pltree-benchmarks"))
+    arguments = parser.parse_args()
+    arguments.work_dir.mkdir(parents=True, exist_ok=True)
+    settings, n_over = Settings(arguments.work_dir, ROOT / "data", 1.0), 0
+    print("| Table | Limit, MB | Learner | Peak, MB | Seconds | |\n|---|--:|---|--:|--:|---|")
+    for title in arguments.tables:
+        hard = TABLES[title]
+        files = in_new_process(hard.table.files, settings)
+        for name in (name for name in arguments.learners if _suits(name, title)):
+            result = in_new_process(
+                fit, replace(files, target="score") if "egress" in name else files, name, hard
+            )
+            n_over += (is_over := result.peak_bytes > hard.limit_mb * M)
+            figures = f"{result.peak_bytes / M:,.0f} | {result.seconds:.3g}"
+            print(
+                f"| {title} | {hard.limit_mb} | {name} | {figures} | {'OVER ' * is_over}{result.note} |",
+                flush=True,
+            )
+    return int(n_over > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
