@@ -7,6 +7,7 @@ status is 1 if any fit does neither.
 import argparse
 import sys
 import tempfile
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,7 @@ _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
 def fit(files: Files, name: str, hard: Hard) -> Result:
     """`pltree.fit` gets no `max_depth`, since it is meant to be called without one."""
     options = {"features": files.features, "temp_dir": files.work_dir, "memory_limit": hard.limit_mb * M}
+    warnings.simplefilter("ignore", pltree.PltreeWarning)  # Hard tables look like mistakes.
     with timed() as result:
         try:
             if name.startswith("fit"):

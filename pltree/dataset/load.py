@@ -62,6 +62,8 @@ def load(
     del drafts
     if client is not None:
         budget = replace(budget, threads=1)  # Dask shares out the cores.
+    held = sum(shard.__sizeof__() for shard in shards.items) if shards.is_local else 0
+    budget = budget.beside(held, 0 if encoding.classes is None else len(encoding.classes))
     dataset = Dataset(shards, encoding, budget, n_rows, roles.weight is not None, None if client else scratch)
     del shards
     dataset = without_ids(dataset, roles)

@@ -81,12 +81,14 @@ def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -
         nodes = frame_of(state | summary.nodes.to_dict() | {"parent": parent, "branch": branch})
         nodes = nodes.with_columns_seq(derived)
         first_id = grown.add_nodes(nodes, summary.classes)
+        grown.check_room(rows.dataset.budget)
 
         groups = handover.choose_groups(rows, nodes, search, rule.stopping.max_depth)
         if groups:
             search.make_room()
             for group, subtrees in zip(groups, _finish(rows, state, groups, rule, report), strict=True):
                 grown.graft(subtrees, group + first_id)
+                grown.check_room(rows.dataset.budget)
             nodes = nodes.with_columns(is_open=nodes["is_open"].clone().scatter(pl.concat(groups), False))
 
         open_nodes = true_positions(nodes["is_open"])

@@ -230,6 +230,7 @@ class TreeLearner(Learner[Tree]):
             yield from (
                 self._pruned(self._node_table(grown.tree(root), dataset, info)) for root in range(len(some))
             )
+            del grown  # It is freed before the next trees grow.
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         """Keep the splits of `start`, and grow the rest of the tree from its leaves."""

@@ -46,8 +46,7 @@ class EnsembleLearner(Learner[Ensemble]):
         whole = super()._budget(roles, memory_limit)
         if memory_limit is None:
             return replace(whole, model_bytes=4 * whole.model_bytes)
-        smaller = {name: getattr(whole, name) * 2 // 3 for name in ("list_bytes", "counts", "shard_rows")}
-        return replace(whole, **smaller)
+        return whole.with_less_work()
 
     def _rows_wanted(self, n_rows: int) -> int | None:
         """Return `max_samples` as a number of rows, or None if it is not set."""

@@ -87,6 +87,12 @@ class NodeTable(Model):
             table = pl.read_ipc(table, columns=list(names) or None).rechunk()
         return frame_of({name: table[name] for name in names}) if names else table
 
+    def without(self, *names: str) -> "NodeTable":
+        """The tree less some large columns, for work that needs none of them."""
+        table = self.table
+        every = pl.read_ipc_schema(io.BytesIO(table)) if isinstance(table, bytes) else table.columns
+        return NodeTable(self.columns(*(name for name in every if name not in names)), self.info)
+
     def packed(self) -> "NodeTable":
         """The same tree in a fraction of the memory, for an ensemble, which seldom needs a whole table."""
         if isinstance(self.table, bytes) or self.table.height < _LEAST_NODES_TO_PACK:

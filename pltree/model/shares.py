@@ -11,10 +11,11 @@ from pltree.runtime.runs import Runs
 def proba_of_counts(nodes: pl.DataFrame) -> pl.Series:
     """The column `proba` as `class_counts` gives it. An empty node answers as its parent does."""
     counts = nodes["class_counts"].rechunk().to_arrow()
-    node, (label, weight) = pl.Series(counts.value_parent_indices()), counts.flatten().flatten()
-    total = Runs.of_ids(node, nodes.height).sum(pl.Series(weight))
-    shares = pl.DataFrame({"node": node, "label": pl.Series(label), "share": pl.Series(weight) / total[node]})
-    return as_proba(shares, nodes.height)[answering_nodes(nodes)]
+    label, weight = map(pl.Series, counts.flatten().flatten())
+    by_node = Runs.of_sizes(nodes["class_counts"].list.len().rechunk())
+    entries = frame_of({"label": label, "probability": weight / by_node.spread(by_node.sum(weight))})
+    proba = by_node.lists(entries.to_struct())
+    return proba if (nodes["weight"] > 0).all() else proba[answering_nodes(nodes)]
 
 
 def as_proba(shares: pl.DataFrame, n_nodes: int) -> pl.Series:

@@ -6,16 +6,19 @@ each ancestor's mean counts by the trust that is lost there, and the node's own 
 It is worked out in that form, in which no probability can come out below zero.
 """
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from pltree.errors import LimitError
 from pltree.model.likeliest import Decision
 from pltree.model.nodes import NodeTable
-from pltree.model.shares import as_proba, long_shares, proba_of_counts
-from pltree.runtime.kernels import frame_of, scattered
+from pltree.model.shares import answering_nodes, as_proba, long_shares
+from pltree.runtime.kernels import frame_of, joined, repeated, scattered
 from pltree.runtime.runs import Runs
 
 MOST_PROBABILITIES = 50_000_000
+PROBABILITIES_AT_ONCE = 100_000  # Each takes about 100 bytes while it is being worked out.
 
 
 def with_shrunk_answers(tree: NodeTable) -> NodeTable:
@@ -31,23 +34,52 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
             f"Shrinking gives each of {nodes.height:,} nodes a probability for each of "
             f"{len(classes):,} classes, and at most {MOST_PROBABILITIES:,} are kept. Prune the tree first."
         )
-    own, every = long_shares(proba_of_counts(nodes), info), Runs.of_one_size(nodes.height, len(classes))
-    means = scattered(size, own["node"] * len(classes) + own["class_id"], own["share"], 0.0)
-    shrunk = _shrunk(nodes, means, len(classes), info.strength)
-    shares = frame_of({"row": every.ids, "class_id": every.ranks, "share": shrunk}).filter(shrunk > 0)
-    proba = as_proba(shares.select("share", node="row", label=classes[shares["class_id"]]), nodes.height)
-    return tree.with_columns(prediction=classes[Decision(costs=info.costs).of_table(shares)], proba=proba)
+    shrunk = pl.zeros(size, eager=True)
+    for _, shares in shrunk_shares(tree, info.strength):
+        shrunk.scatter(shares["node"] * len(classes) + shares["class_id"], shares["share"])
+
+    def answers(start: int) -> pl.DataFrame:
+        some = shrunk.slice(start, step)
+        every = Runs.of_one_size(len(some) // len(classes), len(classes))
+        shares = frame_of({"row": every.ids, "class_id": every.ranks, "share": some}).filter(some > 0)
+        proba = as_proba(shares.select("share", node="row", label=classes[shares["class_id"]]), every.count)
+        return frame_of({"prediction": classes[Decision(costs=info.costs).of_table(shares)], "proba": proba})
+
+    step = max(1, PROBABILITIES_AT_ONCE // len(classes)) * len(classes)
+    return tree.with_columns(*pl.concat(map(answers, range(0, size, step))))
+
+
+def shrunk_shares(tree: NodeTable, strength: float) -> Iterator[tuple[range, pl.DataFrame]]:
+    """Yield a few classes at a time, with the shrunk `share` of each such `class_id` at every `node`."""
+    nodes, n_classes = tree.nodes, len(tree.info.class_list)
+    counts, width = (
+        long_shares(nodes["class_counts"], tree.info),
+        max(1, PROBABILITIES_AT_ONCE // nodes.height),
+    )
+    totals, answering = Runs.of_ids(counts["node"], nodes.height).sum(counts["share"]), answering_nodes(nodes)
+    for first in range(0, n_classes, width):
+        classes = range(first, min(first + width, n_classes))
+        every = Runs.of_one_size(nodes.height, len(classes))
+        node, class_id, weight = counts.filter(counts["class_id"].is_between(classes[0], classes[-1]))
+        own = scattered(every.n_rows, node * len(classes) + class_id - first, weight / totals[node], 0.0)
+        means = own[every.spread(answering.cast(pl.UInt32) * len(classes)) + every.ranks]  # For empty nodes.
+        shrunk = _shrunk(nodes, means, len(classes), strength)
+        yield classes, frame_of({"node": every.ids, "class_id": every.ranks + first, "share": shrunk})
 
 
 def _shrunk(nodes: pl.DataFrame, means: pl.Series, width: int, strength: float) -> pl.Series:
     """Shrink `means`, which has `width` numbers for each node, one node after another."""
-    place = pl.int_range(len(means), eager=True)
-    node, own_rows = place // width, nodes["n_rows"].cast(pl.Float64)
+    own_rows, above = nodes["n_rows"].cast(pl.Float64), nodes["parent_id"].cast(pl.UInt32)
     trust = (own_rows / (own_rows + float(strength))).fill_nan(1.0)
-    received = trust.gather(nodes["parent_id"]).fill_null(1.0)
-    above = nodes["parent_id"].gather(node) * width + place % width
+    received, every = trust.gather(above).fill_null(1.0), Runs.of_one_size(nodes.height, width)
+
+    def of_ancestors(amounts: pl.Series) -> pl.Series:
+        """For each node, the `amounts` of the node that is `above` it, or zeros if there is none."""
+        first = every.spread(above.fill_null(nodes.height) * width)
+        return joined([amounts, repeated(0.0, width, pl.Float64)])[first + every.ranks]
+
+    inherited = of_ancestors(every.spread(received - trust) * means)
     # Each round doubles the number of ancestors that have been added up.
-    inherited = ((received - trust).gather(node) * means).gather(above).fill_null(0.0)
     for _ in range((nodes["depth"][-1] - 1).bit_length()):
-        inherited, above = inherited + inherited.gather(above).fill_null(0.0), above.gather(above)
-    return inherited + received.gather(node) * means
+        inherited, above = inherited + of_ancestors(inherited), above.gather(above)
+    return inherited + every.spread(received) * means

@@ -39,25 +39,36 @@ class TreeSums:
     def rows_at_once(self) -> int:
         return min(self.routes.rows_at_once, max(1, _SCORES_AT_ONCE // self._n_scores))
 
-    def of(self, rows: Matrix, chosen: Callable[[int], pl.Series] | None = None) -> Scores:
-        """Each row's sums over all the trees.
+    def of(self, rows: Matrix) -> Scores:
+        """Each row's sums over all the trees."""
+        if self._classes is not None:
+            stacked = self._stacked(rows, None, 1, rows.height)
+            return [stacked.slice(k * rows.height, rows.height) for k in range(self._n_scores)]
+        sums = [repeated(start, rows.height, pl.Float64) for start in self._start]
+        for tree, (_, leaf) in enumerate(self.routes.ends(rows, self._depths)):
+            sums[tree % self._n_scores] += self._answers[leaf]
+        return sums
 
-        With `chosen`, a tree adds only to the rows whose positions `chosen` gives for that tree's number.
+    def of_chosen(self, rows: Matrix, chosen: Callable[[int], pl.Series]) -> pl.Series:
+        """A forest's sums, one row's after another's.
+
+        A tree adds only to the rows whose positions `chosen` gives for that tree's number.
         """
-        height, ends = rows.height, self.routes.ends(rows, self._depths, chosen)
-        if self._classes is None and chosen is None:
-            sums = [repeated(start, height, pl.Float64) for start in self._start]
-            for tree, (_, leaf) in enumerate(ends):
-                sums[tree % self._n_scores] += self._answers[leaf]
-            return sums
-        stacked = repeated(0.0, height * self._n_scores, pl.Float64)
-        for at, entry in ends:
+        return self._stacked(rows, chosen, self._n_scores, 1)
+
+    def _stacked(
+        self, rows: Matrix, chosen: Callable[[int], pl.Series] | None, row_step: int, class_step: int
+    ) -> pl.Series:
+        """The sums in one column, where those of neighbouring rows, and classes, lie these steps apart."""
+        stacked = repeated(0.0, rows.height * self._n_scores, pl.Float64)
+        for row, entry in self.routes.ends(rows, self._depths, chosen):
+            at = row * row_step
             if self._classes is not None:
                 listed = self._classes[0].select(entry)
                 entry = listed.positions
-                at = cast_unchecked(self._classes[1][entry], pl.UInt32) * height + listed.runs.spread(at)
+                at = cast_unchecked(self._classes[1][entry], pl.UInt32) * class_step + listed.runs.spread(at)
             stacked.scatter(at, stacked[at] + self._answers[entry])
-        return [stacked.slice(k * height, height) for k in range(self._n_scores)]
+        return stacked
 
 
 def _shares_at_leaves(tree: NodeTable) -> tuple[pl.Series, pl.Series, pl.Series]:

@@ -1,7 +1,8 @@
 """How a memory limit is shared out, and the sizes that trade one kind of work for another."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 import psutil
@@ -25,6 +26,7 @@ _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
 _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 MiB, so larger ones are slow.
 _ROOMY_THIRD = 200_000_000  # In a smaller third, what allocators keep matters, so rows are charged double.
 _MOST_COUNTS = 24_000_000
+_FEW_CLASSES = 32
 
 ACCELERATIONS = frozenset({"dense_counting", "subtraction", "bins", "sorted_lists"})
 
@@ -41,6 +43,7 @@ class Budget:
     counts: int  # The most rows that a counts table may have.
     threads: int
     model_bytes: int  # Room for an ensemble's trees.
+    tree_bytes: float = math.inf  # Room for one tree as it is written out, under a limit that the user gave.
     sample_rows: int = 65_000  # The edges of codes come from this many rows.
     whole_values: int = 25_000_000  # A table of no more values is read at once, and is its own sample.
     few_rows: int = 50_000  # A table of no more rows goes straight to sorted lists.
@@ -58,6 +61,17 @@ class Budget:
     def rows_in_a_shard(self, *, has_sums: bool) -> int:
         """Plain counts need half the room that sums of weights or of a numeric target do."""
         return self.shard_rows * (1 if has_sums else 2)
+
+    def with_less_work(self) -> "Budget":
+        """Work in smaller pieces, to leave room for something else."""
+        return replace(
+            self, **{name: getattr(self, name) * 2 // 3 for name in ("list_bytes", "counts", "shard_rows")}
+        )
+
+    def beside(self, row_bytes: int, n_classes: int) -> "Budget":
+        """What is left once the rows are read. With many classes, the growing tree's own counts are large."""
+        budget = replace(self, tree_bytes=self.tree_bytes - min(row_bytes, self.row_bytes))
+        return budget.with_less_work() if n_classes > _FEW_CLASSES and self.tree_bytes < math.inf else budget
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
@@ -87,6 +101,7 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
         counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
         model_bytes=third,
+        tree_bytes=math.inf if memory_limit is None else 3 * third,
         sample_rows=max(_LEAST_PART_ROWS, min(Budget.sample_rows, rows_in_flight)),
         whole_values=min(Budget.whole_values, third // _BYTES_PER_VALUE_READ),
     )

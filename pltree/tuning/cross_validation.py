@@ -114,9 +114,8 @@ class Curves:
         folds = list(folds)
         return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), assignment.has_key)
 
-    def with_answers(self, change: Callable[[NodeTable], NodeTable]) -> "Curves":
-        """The curves of the same trees after a `change` to their answers, such as shrinkage."""
-        return replace(self, folds=[replace(fold, model=change(fold.model)) for fold in self.folds])
+    def shrunk(self, strength: float) -> "Curves":
+        return replace(self, folds=[fold.shrunk(strength) for fold in self.folds])
 
     def losses(self, metric: Metric, *, baseline: int | None = None) -> pl.DataFrame:
         """The mean loss, as `error`, and its `standard_error` at each step.

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -13,9 +12,11 @@ from pltree.dataset.roles import ColumnNames
 from pltree.dataset.task import Task, check_task, task_of
 from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.edit.shrinking import shrink
+from pltree.errors import LimitError
 from pltree.io.opening import Data
 from pltree.learners.base import TreeLearner
 from pltree.learners.cart.learner import CART, CARTRegressor
+from pltree.model.answers import with_plain_answers
 from pltree.model.info import Validation
 from pltree.model.nodes import NodeTable
 from pltree.models import Tree
@@ -33,6 +34,7 @@ _LEAF_ROWS, _MOST_LEAVES = 20, 5_000
 _STRENGTHS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 # The best of many subtrees often beats the root by chance, so it must do so by this many standard errors.
 _SLACK_OF_ROOT = 2.0
+_BYTES_PER_PROBABILITY = 50
 
 
 def fit(
@@ -90,29 +92,41 @@ def _validated(
     # The last folds come first, since where folds go by time those learn from the most rows.
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
-    *models, grown = validation.grow(learner, folds.dataset, [*map(folds.training, first), None])
-    held_out = [
-        validation.hold_out(model, folds, fold, grown) for fold, model in zip(first, models, strict=True)
-    ]
-    model, is_clear = _pruned_and_shrunk(grown, held_out, assignment)
-    if is_clear or not later:
-        return model
-    more = zip(later, validation.grow(learner, folds.dataset, list(map(folds.training, later))), strict=True)
-    held_out += (validation.hold_out(model, folds, fold, grown) for fold, model in more)
-    return _pruned_and_shrunk(grown, held_out, assignment)[0]
+    # With many classes, a tree's lists of them are large. So each tree is packed while the next ones grow.
+    trees = validation.grow(learner, folds.dataset, [*map(folds.training, first), None])
+    *models, grown = map(NodeTable.packed, trees)
+    outline = grown.without("class_counts", "proba")
+
+    def hold_out(model: NodeTable, fold: int) -> HeldOut:
+        return validation.hold_out(model.without("proba"), folds, fold, outline)
+
+    alphas, held_out = list_steps(outline)["tried"], list(map(hold_out, models, first))
+    choice = _choose(outline, alphas, held_out, assignment)
+    if later and not choice.is_clear:
+        held_out += map(
+            hold_out, validation.grow(learner, folds.dataset, list(map(folds.training, later))), later
+        )
+        choice = _choose(outline, alphas, held_out, assignment)
+    del held_out
+    pruned = prune_cost_complexity(grown.without("proba"), choice.alpha)
+    _check_room_to_shrink(pruned, folds.dataset.budget.tree_bytes)
+    return shrink(with_plain_answers(pruned), choice.strength).with_info(validation=choice.validation)
 
 
-def _pruned_and_shrunk(
-    grown: NodeTable, held_out: list[HeldOut], assignment: FoldAssignment
-) -> tuple[NodeTable, bool]:
-    """The smallest subtree within a paired standard error of the best, at the strength that suits it.
+class _Choice(NamedTuple):
+    alpha: float
+    strength: float
+    validation: Validation | None
+    is_clear: bool  # Whether the best subtree beats the root so clearly that more folds are needless.
 
-    The second result says whether the best subtree beats the root so clearly that more folds are needless.
-    """
-    alphas, metric = list_steps(grown)["tried"], Metric.of(grown, "brier")
+
+def _choose(
+    grown: NodeTable, alphas: pl.Series, held_out: list[HeldOut], assignment: FoldAssignment
+) -> _Choice:
+    """The smallest subtree within a paired standard error of the best, at the strength that suits it."""
+    metric = Metric.of(grown, "brier")
     plain = Curves.of(held_out, alphas, assignment)
-    curves = {strength: plain.with_answers(partial(shrink, strength=strength)) for strength in _STRENGTHS}
-    losses = {strength: each.losses(metric) for strength, each in curves.items()}
+    losses = {strength: plain.shrunk(strength).losses(metric) for strength in _STRENGTHS}
 
     def best_strength(at: pl.Expr) -> float:
         """The strength of least loss `at` some step. The weakest wins if they differ only by rounding."""
@@ -121,14 +135,22 @@ def _pruned_and_shrunk(
 
     strength = best_strength(pl.col("error").min())
     errors = losses[strength]["error"]
-    excess, spread = curves[strength].losses(metric, baseline=last_within(errors)).fill_null(0)
+    excess, spread = plain.shrunk(strength).losses(metric, baseline=last_within(errors)).fill_null(0)
     step = last_within(errors, pl.concat([spread.head(-1), spread.tail(1) * _SLACK_OF_ROOT]))
     strength = best_strength(pl.col("error").get(step))
     loss, standard_error = losses[strength].row(step)
 
-    model = shrink(prune_cost_complexity(grown, alphas[step]), strength)
-    if loss is not None:  # A single row cannot be validated.
-        n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
-        validation = Validation(metric.name, loss, standard_error, errors[-1], n_rows)
-        model = model.with_info(validation=validation)
-    return model, excess[-1] > _CLEAR_STANDARD_ERRORS * spread[-1]
+    n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
+    # A single row cannot be validated, and has no loss.
+    validation = None if loss is None else Validation(metric.name, loss, standard_error, errors[-1], n_rows)
+    return _Choice(alphas[step], strength, validation, excess[-1] > _CLEAR_STANDARD_ERRORS * spread[-1])
+
+
+def _check_room_to_shrink(tree: NodeTable, room: float) -> None:
+    n_nodes, n_classes = tree.nodes.height, 0 if tree.info.classes is None else len(tree.info.classes)
+    if (size := n_nodes * n_classes * _BYTES_PER_PROBABILITY) > room:
+        raise LimitError(
+            f"The best tree has {n_nodes:,} nodes, each with a probability for each of {n_classes:,} "
+            "classes. Set max_leaf_nodes, or raise memory_limit= (--memory-limit) by "
+            f"{math.ceil((size - room) / 1e6):,} MB."
+        )

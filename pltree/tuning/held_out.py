@@ -6,14 +6,16 @@ steps for which that node is a leaf. Rows that C4.5 divides have several paths, 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from pltree.edit.shrinking import shrink
+from pltree.model import shrinkage
 from pltree.model.batches import Batch
 from pltree.model.counting import count_at_nodes
 from pltree.model.nodes import NodeTable
-from pltree.runtime.kernels import frame_of, positions
+from pltree.runtime.kernels import frame_of, positions, true_positions
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
 from pltree.tuning.blended import blended_changes
@@ -29,7 +31,7 @@ ENDS = pl.Schema(
     | dict.fromkeys(MOMENTS, pl.Float64)
 )
 
-_VISITS_AT_ONCE = 300_000
+_VISITS_AT_ONCE = 60_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class HeldOut:
     ends: pl.DataFrame  # ENDS
     unit: float  # A numeric target is measured in this, so that its fourth power is neither 0 nor infinite.
     divided_rows: Callable[[], Iterable[Batch]]  # It reads again the rows that go down several branches.
+    strength: float = 0.0  # How much the model's class shares are still to be shrunk.
 
     @classmethod
     def of(cls, model: NodeTable, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
@@ -53,9 +56,20 @@ class HeldOut:
         kept = is_whole[ends["end_node"]]
         return cls(model, ends.filter(kept), unit, list if kept.all() else divided_rows)
 
-    def _visits(self) -> Iterator[pl.DataFrame]:
-        """The visits, a batch at a time: an end's columns, its position `at`, and a `node` on its path."""
-        parent, at, node = self.model.nodes["parent_id"], positions(self.ends.height), self.ends["end_node"]
+    def shrunk(self, strength: float) -> "HeldOut":
+        """The same rows in the shrunk tree, for any metric but the error.
+
+        Shrinking gives every node a share of every class. Where those are many, they are not kept, but made
+        a few classes at a time as they are needed.
+        """
+        classes = self.model.info.classes
+        if classes is None or len(classes) * self.model.nodes.height <= shrinkage.PROBABILITIES_AT_ONCE:
+            return replace(self, model=shrink(self.model, strength))
+        return replace(self, strength=strength)
+
+    def _visits(self, at: pl.Series) -> Iterator[pl.DataFrame]:
+        """Some ends' visits, in batches: an end's columns, its position `at`, and a `node` on its path."""
+        parent, node = self.model.nodes["parent_id"], self.ends["end_node"][at]
         waiting: list[pl.DataFrame] = []
         while len(at):
             waiting.append(frame_of({"at": at, "node": node}))
@@ -91,27 +105,34 @@ class HeldOut:
         nodes, node = self.model.nodes, pl.col("node")
         # Rows that end at an inner node get its answer before it is cut too.
         first = pl.when(node == pl.col("end_node")).then(0).otherwise(pl.lit(spans["first"]).gather(node))
-        answering = (
-            visits.lazy().with_columns(first=first, end=pl.lit(spans["end"]).gather(node))
-            for visits in self._visits()
-        )
+        steps = {"first": first, "end": pl.lit(spans["end"]).gather(node)}
         if self.model.info.classes is None:
             mean = pl.lit(nodes["mean"]).gather("end_node")
-            answer = pl.lit(nodes["prediction"]).gather(node)
-            loss = metric.number_coefficients(mean, answer, self.unit)
-            plans = (each.with_columns(**loss) for each in answering)
-        else:
-            shares = self.model.class_shares().cast({"class_id": pl.Int64})
-            squares = Runs.of_equal(shares["node"]).sum(shares["share"] * shares["share"])
-            is_wrong = pl.lit(self.model.class_ids()).gather(node) != pl.col("class_id")
-            loss = metric.class_coefficients(
-                is_wrong, pl.col("share").fill_null(0.0), pl.lit(squares).gather(node)
+            loss = metric.number_coefficients(mean, pl.lit(nodes["prediction"]).gather(node), self.unit)
+            yield from (
+                each.with_columns(**steps, **loss) for each in self._visits(positions(self.ends.height))
             )
-            plans = (
-                each.join(shares.lazy(), on=["node", "class_id"], how="left").with_columns(**loss)
-                for each in answering
-            )
-        return (each.collect(engine="in-memory") for each in plans)
+            return
+        squares = pl.zeros(nodes.height, eager=True)
+        for _, shares in self._shares():
+            squares += Runs.of_ids(shares["node"], nodes.height).sum(shares["share"] * shares["share"])
+        is_wrong = pl.lit(self.model.class_ids()).gather(node) != pl.col("class_id")
+        loss = metric.class_coefficients(
+            is_wrong, pl.col("share").fill_null(0.0), pl.lit(squares).gather(node)
+        )
+        # A class that the tree lacks goes with the last, though it finds no share there.
+        class_id = self.ends["class_id"].clip(upper_bound=len(self.model.info.classes) - 1)
+        for classes, shares in self._shares():
+            by_class = shares.lazy().cast({"class_id": pl.Int64})
+            for visits in self._visits(true_positions(class_id.is_between(classes[0], classes[-1]))):
+                plan = visits.lazy().join(by_class, on=["node", "class_id"], how="left")
+                yield plan.with_columns(**steps, **loss).collect(engine="in-memory")
+
+    def _shares(self) -> Iterable[tuple[range, pl.DataFrame]]:
+        """Ranges of classes, each with its `class_shares`."""
+        if self.strength:
+            return shrinkage.shrunk_shares(self.model, self.strength)
+        return [(range(len(self.model.info.class_list)), self.model.class_shares())]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.engine.splitter import CATEGORIES, SPLITS, Splits
+from pltree.errors import LimitError
 from pltree.model.assemble import breadth_first
 from pltree.model.routing.flat import FlatTrees, leading_to
+from pltree.runtime.budget import Budget
 from pltree.runtime.kernels import (
     frame_of,
     inverse,
@@ -32,6 +34,9 @@ GROWN_NODES = pl.Schema(
         "mean": pl.Float64,
     }
 )
+
+# The most that a node, and a class or category that it lists, take while the node table is written.
+_BYTES_PER_NODE, _BYTES_PER_LISTED = 440, 60
 
 
 @dataclass(frozen=True)
@@ -106,9 +111,12 @@ class Grown:
 
     def _renumbered(self, order: pl.Series, number: pl.Series) -> "Grown":
         def renumbered(table: pl.DataFrame) -> pl.DataFrame:
-            node = number[table["node"]]
-            rows = stable_order(node).slice(node.null_count())
-            return _with(table[rows], node=node[rows])
+            by_node = Runs.of_equal(node := table["node"].rechunk())
+            node = number[node[by_node.starts]]
+            kept = stable_order(node).slice(node.null_count())
+            rows = by_node.select(kept)
+            columns = {name: rows.of(table[name]) for name in table.columns if name != "node"}
+            return frame_of(table.to_dict() | columns | {"node": rows.runs.spread(node[kept])})
 
         nodes = self.nodes[order]
         tables = map(renumbered, (self.classes, self.tests, self.categories))
@@ -149,9 +157,21 @@ class GrownParts:
         if subtrees.tests.height:
             self._tests.append(_with(subtrees.tests, node=number[subtrees.tests["node"]]))
 
+    def check_room(self, budget: Budget) -> None:
+        """Refuse as soon as it is clear that the tree will not fit, and before it has passed the limit."""
+        n_listed = sum(map(len, [*self._classes, *self._categories]))
+        if self._n_nodes * _BYTES_PER_NODE + n_listed * _BYTES_PER_LISTED > budget.tree_bytes:
+            raise LimitError(
+                f"The tree has reached {self._n_nodes:,} nodes, and would outgrow the "
+                f"{budget.tree_bytes / 1e6:,.0f} MB that memory_limit= (--memory-limit) leaves for it. "
+                "Grow a smaller tree, with max_depth or min_samples_leaf, or raise the limit."
+            )
+
     def joined(self) -> Grown:
-        tables = self._nodes, self._classes, self._tests or [SPLITS.to_frame()], self._categories
-        return Grown(*(pl.concat(pieces).rechunk() for pieces in tables))
+        """The classes stay in pieces, since they may be many and `breadth_first` will copy them anyway."""
+        tables = self._nodes, self._tests or [SPLITS.to_frame()], self._categories
+        nodes, tests, categories = (pl.concat(pieces).rechunk() for pieces in tables)
+        return Grown(nodes, pl.concat(self._classes, rechunk=False), tests, categories)
 
 
 def _with(table: pl.DataFrame, **columns: pl.Series) -> pl.DataFrame:

@@ -15,16 +15,17 @@ from pltree.model.nodes import NodeTable
 from pltree.model.routing.coding import Coding
 from pltree.model.routing.routes import rows_to_walk
 from pltree.model.routing.walk import code_matrix
-from pltree.model.tree_sums import Scores, TreeSums
+from pltree.model.tree_sums import TreeSums
 from pltree.runtime.budget import Budget
 from pltree.runtime.fixed_point import exact_sum
 from pltree.runtime.kernels import one_more_where, repeated, true_positions
-from pltree.runtime.runs import batches
+from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 
 _BYTES_TO_WALK = 120  # What a node takes in the flat form, while that is made.
+_SCORES_AT_ONCE = 2**19
 _MOST_BYTES_TO_WALK = 400_000_000
-_SCORES_PER_COUNT = 4  # The budget's room for counts is free by now, and holds this many scores for each.
+_SCORES_PER_COUNT = 8  # The budget's room for counts is free by now, and holds this many scores for each.
 
 
 def bytes_to_walk(n_nodes: float, budget: Budget) -> float:
@@ -70,7 +71,7 @@ class _Votes:
 
     rows: range
     n_trees: pl.Series | int = 0  # How many of them left each row out.
-    scores: Scores | None = None  # The sums of their answers.
+    scores: pl.Series | float = 0.0  # The sums of their answers, one row's after another's.
 
     @property
     def row(self) -> pl.Series:
@@ -89,6 +90,7 @@ class _Scorer:
     def of_shard(self, shard: Shard) -> list[list[int]]:
         """The exact sums that make the score, for each slice of a shard's rows."""
         threads, keys = self.budget.threads, shard.row_keys()
+        exact_sums = partial(self._exact_sums, shard, shard.targets(), shard.weights())
         found: list[list[int]] = []
         for votes in self._slices(shard):
             for first, group in self.groups.items():
@@ -97,14 +99,14 @@ class _Scorer:
                 ).sums  # A copy frees its flat form.
                 _ = sums.routes.walk
                 votes = list(in_threads(partial(self._with_group, shard, keys, sums, first), votes, threads))
-            found += map(partial(self._exact_sums, shard, shard.targets(), shard.weights()), votes)
+            found += in_threads(exact_sums, votes, threads)
         return found
 
     def _slices(self, shard: Shard) -> Iterator[list[_Votes]]:
         """As many slices of the rows at a time as there is room for the scores of."""
         n_scores = 1 if shard.encoding.classes is None else len(shard.encoding.classes)
         held = max(1, self.budget.counts * _SCORES_PER_COUNT // self.budget.threads // n_scores)
-        size = max(1, min(rows_to_walk(len(shard.encoding.features)), held // _SCORES_PER_COUNT))
+        size = max(1, min(rows_to_walk(len(shard.encoding.features)), held, _SCORES_AT_ONCE // n_scores))
         slices = [_Votes(range(shard.height)[at : at + size]) for at in range(0, shard.height, size)]
         step = max(1, held // size)
         return (slices[at : at + step] for at in range(0, len(slices), step))
@@ -114,10 +116,8 @@ class _Scorer:
         is_left_out = list(map(partial(self.bootstrap.is_left_out, numbers=keys[row]), trees))
         n_trees = reduce(one_more_where, is_left_out, repeated(0, len(row), pl.UInt32))
         codes = code_matrix([_codes(coding, shard, row) for coding in sums.routes.codings], len(row))
-        scores = sums.of(codes, lambda tree: true_positions(is_left_out[tree]))
-        if votes.scores is not None:
-            scores = [before + own for before, own in zip(votes.scores, scores, strict=True)]
-        return _Votes(votes.rows, n_trees + votes.n_trees, scores)
+        scores = sums.of_chosen(codes, lambda tree: true_positions(is_left_out[tree]))
+        return _Votes(votes.rows, n_trees + votes.n_trees, scores + votes.scores)
 
     def _exact_sums(self, shard: Shard, targets: pl.Series, weights: pl.Series, votes: _Votes) -> list[int]:
         """The first sum is the rows' weight. For classes, the weight of the rows that are right follows.
@@ -125,12 +125,14 @@ class _Scorer:
         For numbers, the squared error follows, and then the target's deviations and their squares.
         """
         row, n_trees, scores = votes.row, votes.n_trees, votes.scores
-        assert scores is not None and isinstance(n_trees, pl.Series)
+        assert isinstance(scores, pl.Series) and isinstance(n_trees, pl.Series)
         y, w = targets[row], (weights[row] / self.unit).set(n_trees == 0, 0.0)
         if shard.encoding.classes is not None:
-            return [exact_sum(w), exact_sum(w.set(Decision().of_columns(scores) != y, 0.0))]
+            by_row = Runs.of_one_size(len(row), len(shard.encoding.classes))
+            is_wrong = Decision().of_runs(by_row, scores) - by_row.starts != y
+            return [exact_sum(w), exact_sum(w.set(is_wrong, 0.0))]
         y = y * shard.encoding.target_scale
-        error, deviation = (scores[0] / n_trees.clip(1) - y) / self.spread, (y - self.origin) / self.spread
+        error, deviation = (scores / n_trees.clip(1) - y) / self.spread, (y - self.origin) / self.spread
         return list(map(exact_sum, [w, w * error * error, w * deviation, w * deviation * deviation]))
 
 
