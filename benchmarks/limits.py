@@ -53,7 +53,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "fit_regression": {},
     **{name: {} for name in ("CART", "CARTRegressor", "C45", "C50", "CHAID")},
     **dict.fromkeys(("RandomForest", "RandomForestRegressor", "GradientBoostingRegressor"), _FEW_TREES),
-    "GradientBoosting": {"n_estimators": 1},
+    "GradientBoosting": {"n_estimators": 1, "max_depth": 2},  # It grows a tree for each class.
     **{name: {} for name in ("ID3", "CLS", "ID4", "ID5R")},
 }
 _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
@@ -69,7 +69,7 @@ def fit(files: Files, name: str, hard: Hard) -> Result:
                 task = "regression" if files.regression else "classification"
                 pltree.fit(files.train, files.target, task=task, progress=False, **options)
             else:
-                learner = getattr(pltree, name)(max_depth=hard.depth, **LEARNERS[name])
+                learner = getattr(pltree, name)(**{"max_depth": hard.depth} | LEARNERS[name])
                 learner.fit(files.train, files.target, progress=False, **options)
         except pltree.LimitError:
             result.note = "refused"

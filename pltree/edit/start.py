@@ -113,7 +113,8 @@ class Start:
         if self.only is not None and subtrees.tests.is_empty():
             raise _no_split_error(self.only, rows.dataset.encoding.features[0].feature.name)
 
-        parts, inner = GrownParts(), top["parent"].drop_nulls().unique().sort()
+        parts = GrownParts(keeps_rows_by_class=rule.keeps_rows_by_class)
+        inner = top["parent"].drop_nulls().unique().sort()
         parts.add_nodes(top.select(subtrees.nodes.columns), classes)
         blank = subtrees.tests.clear(len(inner)).with_columns(node=inner, feature=inner * 0, gain=0.0)
         parts.add_splits(Splits(blank), 0)

@@ -50,6 +50,8 @@ class GrowthRule:
     # Columns that each root works out from its SUMMARY, and that its children inherit.
     # One of them may be `least_rows`, which is otherwise 1.
     state: Mapping[str, pl.Expr] = field(default_factory=dict)
+    # Whether the learner reads how many rows each class has at each node. With many classes, that is large.
+    keeps_rows_by_class: bool = True
 
 
 def grow(
@@ -68,7 +70,8 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
 
 
 def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
-    grown, search = GrownParts(), _search_for(rows, rule.splitter)
+    grown = GrownParts(keeps_rows_by_class=rule.keeps_rows_by_class)
+    search = _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     derived = rule.stopping.is_open().alias("is_open"), rule.splitter.tolerance.alias("tolerance")
     while True:

@@ -44,7 +44,7 @@ class Grown:
     """Four tables whose `node` is a row of `nodes`."""
 
     nodes: pl.DataFrame  # GROWN_NODES
-    classes: pl.DataFrame  # CLASSES
+    classes: pl.DataFrame  # CLASSES, with `n` only if the rule `keeps_rows_by_class`.
     tests: pl.DataFrame  # SPLITS
     categories: pl.DataFrame  # CATEGORIES
 
@@ -126,7 +126,8 @@ class Grown:
 class GrownParts:
     """Collects a `Grown`, a depth or a group of subtrees at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_rows_by_class: bool) -> None:
+        self._unwanted = () if keeps_rows_by_class else ("n",)
         self._nodes: list[pl.DataFrame] = []
         self._classes: list[pl.DataFrame] = []
         self._tests: list[pl.DataFrame] = []
@@ -137,7 +138,7 @@ class GrownParts:
         """Gives the number of the first of them."""
         first, self._n_nodes = self._n_nodes, self._n_nodes + nodes.height
         self._nodes.append(pl.DataFrame([nodes[name] for name in GROWN_NODES if name in nodes.columns]))
-        self._classes.append(_with(classes, node=classes["node"] + first))
+        self._classes.append(_with(classes.drop(self._unwanted, strict=False), node=classes["node"] + first))
         return first
 
     def add_splits(self, splits: Splits, first: int) -> None:

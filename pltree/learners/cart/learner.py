@@ -81,10 +81,11 @@ class _TwoWayLearner(TreeLearner):
             "root_weight": pl.col("weight")
         }
         can_split = pl.col("n_rows") >= pl.col("split_rows")
-        if self.max_leaf_nodes is None:
-            return GrowthRule(splitter, Stopping(self.max_depth, can_split), state)
-        stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
-        return GrowthRule(splitter, stopping, state | BestFirst.STATE)
+        stopping = Stopping(self.max_depth, can_split)
+        if self.max_leaf_nodes is not None:
+            stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
+            state |= BestFirst.STATE
+        return GrowthRule(splitter, stopping, state, keeps_rows_by_class=False)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
         grown = with_decreases(grown, float(self.category_penalty), self._impurity())
@@ -159,6 +160,9 @@ class CART(_TwoWayLearner):
         if self.class_weight is None:
             return Rows.at_roots(dataset, choices)
         return weigh_classes(Rows.at_roots(dataset, choices, weighted=True), self.class_weight, roles)
+
+    def _rule(self, rows: Rows) -> GrowthRule:
+        return replace(super()._rule(rows), keeps_rows_by_class=self.class_weight is not None)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
         if self.class_weight is not None:
