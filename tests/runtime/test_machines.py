@@ -1,9 +1,11 @@
 """Containers, forked processes and threads."""
 
+import math
 import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -44,7 +46,8 @@ def test_the_default_limit_is_half_of_what_the_process_may_use(groups, files, li
     monkeypatch.setattr(container, "_GROUPS", tmp_path / "groups")
     monkeypatch.setattr(container, "_MOUNT", tmp_path)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64 * 10**9))
-    assert plan_budget(None, 1) == plan_budget(limit, 1)
+    # Only a limit that the user gives makes a fit refuse a large tree.
+    assert plan_budget(None, 1) == replace(plan_budget(limit, 1), tree_bytes=math.inf)
 
 
 FORKING = """
