@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
 from pltree.dataset.dataset import Dataset
 from pltree.engine.accelerations.sorted_lists import handover, in_memory
@@ -25,6 +26,8 @@ from pltree.engine.search import Counting, Search
 from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import Columns, frame_of, positions, repeated, rows_at, take_rows, true_positions
 from pltree.runtime.progress import Report
+
+_MANY_CLASS_COUNTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,11 @@ def grow(
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
     depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
     roots = {"root": positions(rows.n_nodes), "depth": depths}
-    return _grow(rows, roots, rule, report).breadth_first()
+    grown = _grow(rows, roots, rule, report).breadth_first()
+    if grown.classes.height > _MANY_CLASS_COUNTS:
+        # pyarrow keeps the memory that it has freed, and polars now needs room for a large node table.
+        pa.default_memory_pool().release_unused()
+    return grown
 
 
 def _search_for(rows: Rows, splitter: Splitter) -> Search:

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from itertools import chain, islice
@@ -11,6 +12,8 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SECONDS_BETWEEN_WAKES = 0.2
 
 _this_thread = threading.local()
 # For each call of `in_threads` that the running code works for, whether it has stopped waiting for results.
@@ -93,6 +96,10 @@ def _next_result(tasks: deque[_Task[Item, Result]]) -> Result:
             if tasks[0].future.done():
                 break
             task.run_here_unless_started()
+    # A wait with no end may sleep through Ctrl-C, since polars has its own handler for that signal.
+    while not tasks[0].future.done():
+        with suppress(TimeoutError):
+            tasks[0].future.exception(_SECONDS_BETWEEN_WAKES)
     result = tasks[0].future.result()
     tasks.popleft()
     return result

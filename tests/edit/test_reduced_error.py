@@ -50,7 +50,7 @@ def stump(unmatched):
     model = from_counts([(6, 0), (0, 2)])
     return replace(
         model,
-        nodes=model.nodes.with_columns(takes_missing=False),
+        table=model.nodes.with_columns(takes_missing=False),
         info=replace(model.info, unmatched=unmatched),
     )
 
