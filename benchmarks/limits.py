@@ -44,8 +44,10 @@ TABLES = {
     "categories": Hard(Generated(many_categories, M, arguments=(100_000,)), 400),
     "columns": Hard(Generated(wide, 30_000, arguments=(1_000,)), 600, 3),
     "nulls": Hard(Generated(gappy, 300_000, arguments=(12,)), 400),
+    "1m-with-nulls": Hard(Generated(gappy, M, arguments=(12,)), 400),
     "labels": Hard(Generated(nominal, 3 * M), 400),
-    "rows": Hard(Generated(standard, 2 * M), 400),
+    "1m-rows": Hard(Generated(standard, M), 400),
+    "2m-rows": Hard(Generated(standard, 2 * M), 400),
 }
 _FEW_TREES = {"n_estimators": 2}
 LEARNERS: dict[str, dict[str, Any]] = {
@@ -53,7 +55,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "fit_regression": {},
     **{name: {} for name in ("CART", "CARTRegressor", "C45", "C50", "CHAID")},
     **dict.fromkeys(("RandomForest", "RandomForestRegressor", "GradientBoostingRegressor"), _FEW_TREES),
-    "GradientBoosting": {"n_estimators": 1, "max_depth": 2},  # It grows a tree for each class.
+    "GradientBoosting": {"n_estimators": 1},  # It grows a tree for each class.
     **{name: {} for name in ("ID3", "CLS", "ID4", "ID5R")},
 }
 _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
@@ -69,7 +71,7 @@ def fit(files: Files, name: str, hard: Hard) -> Result:
                 task = "regression" if files.regression else "classification"
                 pltree.fit(files.train, files.target, task=task, progress=False, **options)
             else:
-                learner = getattr(pltree, name)(**{"max_depth": hard.depth} | LEARNERS[name])
+                learner = getattr(pltree, name)(max_depth=hard.depth, **LEARNERS[name])
                 learner.fit(files.train, files.target, progress=False, **options)
         except pltree.LimitError:
             result.note = "refused"
