@@ -116,7 +116,7 @@ class Grown:
             kept = stable_order(node).slice(node.null_count())
             rows = by_node.select(kept)
             columns = {name: rows.of(table[name]) for name in table.columns if name != "node"}
-            return frame_of(table.to_dict() | columns | {"node": rows.runs.spread(node[kept])})
+            return _with(table, **columns, node=rows.runs.spread(node[kept]))
 
         nodes = self.nodes[order]
         tables = map(renumbered, (self.classes, self.tests, self.categories))
@@ -127,24 +127,28 @@ class GrownParts:
     """Collects a `Grown`, a depth or a group of subtrees at a time."""
 
     def __init__(self, *, keeps_rows_by_class: bool) -> None:
-        self._unwanted = () if keeps_rows_by_class else ("n",)
+        self._keeps_rows_by_class = keeps_rows_by_class
         self._nodes: list[pl.DataFrame] = []
         self._classes: list[pl.DataFrame] = []
         self._tests: list[pl.DataFrame] = []
         self._categories = [CATEGORIES.to_frame()]
         self._n_nodes = 0
+        self._n_listed = 0  # The rows of the classes and categories, which `check_room` needs at every depth.
 
     def add_nodes(self, nodes: pl.DataFrame, classes: pl.DataFrame) -> int:
         """Gives the number of the first of them."""
         first, self._n_nodes = self._n_nodes, self._n_nodes + nodes.height
         self._nodes.append(pl.DataFrame([nodes[name] for name in GROWN_NODES if name in nodes.columns]))
-        self._classes.append(_with(classes.drop(self._unwanted, strict=False), node=classes["node"] + first))
+        kept = {each.name: each for each in classes if each.name != "n" or self._keeps_rows_by_class}
+        self._classes.append(frame_of(kept | {"node": classes["node"] + first}))
+        self._n_listed += classes.height
         return first
 
     def add_splits(self, splits: Splits, first: int) -> None:
         self._tests.append(_with(splits.tests, node=splits.tests["node"] + first))
         if splits.categories.height:
             self._categories.append(_with(splits.categories, node=splits.categories["node"] + first))
+            self._n_listed += splits.categories.height
 
     def graft(self, subtrees: Grown, roots: pl.Series) -> None:
         """Add what has been grown below some nodes that are here already, and are the first of `subtrees`."""
@@ -155,13 +159,13 @@ class GrownParts:
         classes = subtrees.classes[true_positions(subtrees.classes["node"] >= len(roots))]
         self._classes.append(_with(classes, node=number[classes["node"]]))
         self._categories.append(_with(subtrees.categories, node=number[subtrees.categories["node"]]))
+        self._n_listed += classes.height + subtrees.categories.height
         if subtrees.tests.height:
             self._tests.append(_with(subtrees.tests, node=number[subtrees.tests["node"]]))
 
     def check_room(self, budget: Budget) -> None:
         """Refuse as soon as it is clear that the tree will not fit, and before it has passed the limit."""
-        n_listed = sum(map(len, [*self._classes, *self._categories]))
-        if self._n_nodes * _BYTES_PER_NODE + n_listed * _BYTES_PER_LISTED > budget.tree_bytes:
+        if self._n_nodes * _BYTES_PER_NODE + self._n_listed * _BYTES_PER_LISTED > budget.tree_bytes:
             raise LimitError(
                 f"The tree has reached {self._n_nodes:,} nodes, and would outgrow the "
                 f"{budget.tree_bytes / 1e6:,.0f} MB that memory_limit= (--memory-limit) leaves for it. "

@@ -183,9 +183,10 @@ def _read_ensemble(parquet: pq.ParquetFile, fields: dict[str, Any], info: ModelI
     members: Any = ()
     if kind == "rules":
         members = tuple(map(_read_rules, tables, fields["members"], [info] * count))
-    for group in in_groups(tables, NODES_TOGETHER):
-        trees = _checked_members(group, combination.member_info(info), len(members))
-        members += tuple(tree.packed() for tree in trees)
+    else:
+        for group in in_groups(tables, NODES_TOGETHER):
+            trees = _checked_members(group, combination.member_info(info), len(members))
+            members += tuple(tree.packed() for tree in trees)
     own: dict[str, Any] = {name: fields[name] for name in combination.stored_fields}
     own |= {name: tuple(value) for name, value in own.items() if isinstance(value, list)}
     check_ensemble(ensemble := combination(members, info, **own))
