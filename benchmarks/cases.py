@@ -15,7 +15,9 @@ from benchmarks.tables import (
     many_categories,
     many_classes,
     messy,
+    narrow,
     nominal,
+    one_gappy,
     standard,
     wide,
 )
@@ -161,6 +163,7 @@ CASES: dict[str, Case] = {
     },
     "c45-floats": {
         "depth 6": c45_beside_cart(Generated(wide, M, arguments=(12,))),
+        "depth 6, one column with nulls": c45_beside_cart(Generated(one_gappy, M, arguments=(12,))),
         "depth 6, a fifth null, 500MB": c45_beside_cart(
             Generated(gappy, M, arguments=(12,)), memory_limit="500MB"
         ),
@@ -284,7 +287,15 @@ CASES: dict[str, Case] = {
     | {use: [Run("pltree", ours.use_tree, t, {"use": use}) for t in TREE_SIZES] for use in ours.TREE_USES},
     "scaling": {f"{n:,} rows": [*versus(rows(n)), lightgbm(rows(n))] for n in IN_MEMORY_ROWS}
     | {"under 1 GB": [capped(rows(count)) for count in CAPPED_ROWS]},
-    "200m": {"two classes": [exact(rows(10 * M)), capped(rows(200 * M))]},
+    "business-40m": {
+        "two classes": [exact(Generated(business, 10 * M)), capped(Generated(business, 40 * M))]
+    },
+    "700m": {
+        "ten features": [
+            Run("pltree, memory_limit=2GB", ours.fit_on_disk, table, {"max_depth": 8, "memory_limit": "2GB"})
+            for table in (Generated(narrow, 70 * M), Generated(narrow, 700 * M))
+        ]
+    },
     "depth-16": {"depth 8 in memory, then depth 16": [exact(rows(10 * M)), capped(rows(10 * M), 16)]},
 }
-ON_REQUEST = ["200m", "depth-16", "c50-10m"]
+ON_REQUEST = ["700m", "depth-16", "c50-10m"]

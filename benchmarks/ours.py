@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import shutil
+import threading
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -27,6 +29,21 @@ def fit(files: Files, algorithm: str = "CART", memory_limit: str | None = None, 
     with timed() as result:
         tree = learner.fit(files.train, files.target, memory_limit=memory_limit, **_fit_options(files))
     return _judged(result, tree, files)
+
+
+def fit_on_disk(files: Files, **options: Any) -> Result:
+    """Also note the most disk space that the fit takes, by looking at the free space every second."""
+    free, done = [shutil.disk_usage(files.work_dir).free], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            free.append(shutil.disk_usage(files.work_dir).free)
+
+    threading.Thread(target=watch, daemon=True).start()
+    result = fit(files, **options)
+    done.set()
+    scratch, source = (free[0] - min(free)) / 1e9, files.train.stat().st_size / 1e9
+    return replace(result, note=f"{result.note}; {scratch:.1f} GB of scratch for {source:.1f} GB of Parquet")
 
 
 def fit_without(files: Files, accelerations: list[str], **options: Any) -> Result:

@@ -202,6 +202,31 @@ def business(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
     return features.with_columns(*labels, **_targets(rng, signal, n))
 
 
+def narrow(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
+    """Ten features like the standard table's and one target, so that a disk holds many rows."""
+    n = len(position)
+    features = pl.DataFrame(
+        {f"f{i}": rng.standard_normal(n, dtype=np.float32) for i in range(4)}
+        | {"m0": rng.lognormal(3, 1, n).round(2)}
+        | {f"i{i}": rng.integers(stop, size=n, dtype=np.int32) for i, stop in enumerate([24, 365, 5000])}
+        | {f"c{i}": rng.integers(count, size=n) for i, count in enumerate([3, 20])}
+    )
+    c = pl.col
+    signal = pl.sum_horizontal(
+        c.f0 * 0.9,
+        pl.when(c.f2 > 0).then(c.f1 * 0.7),
+        c.f3.abs() * -0.4,
+        (c.m0.log1p() - 3) / 2,
+        pl.when(c.i1 > 200, c.c0 == 1).then(0.8),
+        (c.i2 - 2500) / 10_000,
+        c.c1.sin() * 0.6,
+    )
+    labels = pl.Series([f"level_{i:02}" for i in range(20)])
+    return features.with_columns(y=_targets(rng, signal, n)["y"]).with_columns(
+        labels.gather(features[name]).alias(name) for name in ("c0", "c1")
+    )
+
+
 def wide(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.DataFrame:
     """Float32 normals, of which the first twenty matter, each less than the one before."""
     n = len(position)
@@ -215,6 +240,13 @@ def gappy(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.Da
     frame = wide(rng, position, columns)
     return frame.with_columns(
         pl.when(pl.Series(rng.random(len(position)) >= 0.2)).then(f"f{i}") for i in range(columns)
+    )
+
+
+def one_gappy(rng: np.random.Generator, position: np.ndarray, columns: int) -> pl.DataFrame:
+    """The wide table, with a fifth of the values of its strongest feature null."""
+    return wide(rng, position, columns).with_columns(
+        pl.when(pl.Series(rng.random(len(position)) >= 0.2)).then("f0")
     )
 
 

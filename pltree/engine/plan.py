@@ -115,11 +115,21 @@ def candidates(
     if splitter.is_nominal.any():
         found.append(splitter.by_category(counts.filter(is_nominal), nodes, shortlist=shortlist))
     if splitter.cut_rule is not None and not splitter.is_nominal.all():
-        ordered = counts.filter(~is_nominal)
-        found.append(ordered.pipe(cuts(splitter, has_missing=True, shortlist=shortlist), nodes))
-        if splitter.cut_rule.with_range:
-            found.append(ordered.pipe(RANGES, nodes))
+        found.append(by_value(counts.filter(~is_nominal), nodes, splitter, shortlist=shortlist))
     return pl.concat(found, how="diagonal")
+
+
+def by_value(
+    counts: pl.LazyFrame, nodes: Nodes, splitter: Splitter, *, shortlist: bool = True
+) -> pl.LazyFrame:
+    """The candidates of ordered features from counts in order, with each feature's RANGE if it is wanted."""
+    assert splitter.cut_rule is not None
+    found = counts.pipe(cuts(splitter, has_missing=True, shortlist=shortlist), nodes)
+    return (
+        pl.concat([found, counts.pipe(RANGES, nodes)], how="diagonal")
+        if splitter.cut_rule.with_range
+        else found
+    )
 
 
 @built_once

@@ -13,7 +13,9 @@ import polars as pl
 from pltree.dataset.dataset import Dataset
 from pltree.engine import plan
 from pltree.engine.accelerations.bin_layout import BinLayout
-from pltree.engine.accelerations.bins.refinement import Refinement
+from pltree.engine.accelerations.bins.by_feature import BestOfFeatures
+from pltree.engine.accelerations.bins.cut_counting import UNCOUNTED, with_counted_cuts
+from pltree.engine.accelerations.bins.refinement import BestOfNodes
 from pltree.engine.accelerations.category_bounds import hopeful_categories
 from pltree.engine.accelerations.histograms import Histograms
 from pltree.engine.accelerations.subtraction import Subtraction
@@ -47,6 +49,8 @@ class Search(ABC):
         candidates = pl.concat(
             [self.splitter.no_candidates(rows.dataset.encoding.value_dtype), *found], how="diagonal"
         )
+        if set(UNCOUNTED) <= set(candidates.columns):
+            candidates = with_counted_cuts(candidates, rows, self.splitter, for_plan, nodes["n_rows"])
         return self.splitter.splits(plan.collect(self.splitter.best(candidates.lazy(), for_plan)))
 
     def _drawn_candidates(
@@ -146,7 +150,10 @@ class Counting(Search):
         if ordered.is_empty():
             yield from by_category(nodes)
         elif splitter.objective.has_bounds:
-            refinement = Refinement(histograms, splitter, nodes)
+            assert splitter.cut_rule is not None
+            refinement = (BestOfFeatures if splitter.cut_rule.by_feature else BestOfNodes)(
+                histograms, splitter, nodes
+            )
             yield from refinement.candidates(ordered, by_category)
             self._n_counts += refinement.n_counts
         else:

@@ -104,6 +104,20 @@ class Splitter(ABC):
         """What `by_category` would leave of a subset's gain. `of_node` reads a column of NODES."""
         return gain
 
+    def least_gain(self, n_cuts: pl.Expr) -> pl.Expr:
+        """If its cuts are `by_feature`: the gain below which a feature with at least so many cuts is ignored.
+
+        It may read a node's `impurity` and `node_weight`.
+        """
+        raise NotImplementedError
+
+    def features_in_doubt(self, at_best: pl.LazyFrame, at_worst: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
+        """If its cuts are `by_feature`: each `node` and `feature` whose `n_cuts` may matter to `best`.
+
+        It is given the same candidates twice: with the fewest cuts that each can have, and with the most.
+        """
+        raise NotImplementedError
+
     def no_candidates(self, value_dtype: pl.DataType) -> pl.DataFrame:
         """An empty frame with every column that `best` reads, since a depth may lack a kind of candidate."""
         cut = {"value": value_dtype, "next_value": value_dtype, "missing_branch": pl.UInt32()}

@@ -85,7 +85,6 @@ class BinLayout:
     encoding: Encoding
     features: list[int]  # Those that are counted by bin. The plan counts the others by value.
     bins: list[FeatureBins]  # For every feature.
-    opens_every_code: bool  # If so, no quantile code is taken for a value, even if it holds only one.
 
     @classmethod
     def of(cls, dataset: Dataset, rule: CutRule | None, *, has_bounds: bool) -> "BinLayout":
@@ -96,18 +95,17 @@ class BinLayout:
         features = [
             i for i, codes in enumerate(every) if is_wanted and (has_bins or codes.kind != "quantile")
         ]
-        # Where each feature's cuts must all be counted, wide bins could rule nothing out.
-        is_wide = has_bins and has_bounds and rule is not None and not rule.by_feature
+        # C4.5 and C5.0 count a feature's cuts. If its codes are values, that is quickest with a bin for each.
+        wide_kinds = ("quantile",) if rule is None or rule.by_feature else ("quantile", "value", "bin")
+        is_wide = has_bins and has_bounds and rule is not None
         most_bins = min(dataset.budget.bins, max(_LEAST_BINS, dataset.n_rows // _ROWS_PER_BIN))
         bins = [
             FeatureBins.at_most(most_bins, codes)
-            if is_wide and codes.kind != "category"
+            if is_wide and codes.kind in wide_kinds
             else FeatureBins(codes.count)
             for codes in every
         ]
-        # C4.5 and C5.0 need the number of cuts, which each batch of opened codes adds to. A cut between two
-        # unopened codes would be added by every batch, so for those learners every code is opened.
-        return cls(dataset.encoding, features, bins, opens_every_code=not is_wide)
+        return cls(dataset.encoding, features, bins)
 
     @cached_property
     def n_bins(self) -> list[int]:
@@ -162,7 +160,7 @@ class BinLayout:
     @cached_property
     def _single_keys(self) -> list[int]:
         """The quantile codes that stand for one value, each packed with its feature."""
-        features = [] if self.opens_every_code else enumerate(self.encoding.features)
+        features = enumerate(self.encoding.features)
         return [feature * 2**32 + code for feature, codes in features for code in codes.single]
 
     @cached_property

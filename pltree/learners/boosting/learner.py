@@ -26,9 +26,11 @@ from pltree.learners.ensembles import EnsembleLearner, check_room
 from pltree.model.info import Impurity, Traits
 from pltree.model.monotonic import check_monotonic_classes
 from pltree.models import Ensemble
+from pltree.runtime.budget import Budget
 from pltree.runtime.progress import Report, at_stage
 
 _BYTES_PER_NODE, _BYTES_PER_CATEGORY, _BYTES_PER_TREE = 400, 40, 30_000
+_TREES_TO_JUDGE_BY = 10  # Fewer may be much larger than the rest, so until then the others count as empty.
 _LEAF_ROWS, _LEAST_LEAVES = 20, 20
 
 
@@ -66,11 +68,10 @@ class _Boosting(EnsembleLearner):
 
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Ensemble:
         encoding, loss = dataset.encoding, self._loss(dataset.encoding)
-        rounds, members, size, n_kept = self._rounds(dataset, loss, roles), [], 0, 0
+        room = _Room(dataset.budget, loss.n_scores * (1 if self.early_stopping else self.n_estimators))
+        rounds, members, n_kept = self._rounds(dataset, loss, roles), [], 0
         for number in range(1, self.n_estimators + 1):
-            members += (new := rounds.next(at_stage(report, f"round {number:,} of {self.n_estimators:,}")))
-            size += sum(_size(member.grown) for member in new)
-            check_room(dataset.budget, size if self.early_stopping else size / number * self.n_estimators)
+            members += rounds.next(at_stage(report, f"round {number:,} of {self.n_estimators:,}"), room.add)
             if self.early_stopping is None or number == 1 or rounds.losses[-1] < rounds.losses[n_kept]:
                 n_kept = number
             elif number - n_kept >= self.early_stopping:
@@ -112,10 +113,24 @@ def _leaf_rows(dataset: Dataset) -> int:
     return max(1, min(_LEAF_ROWS, dataset.n_rows // _LEAST_LEAVES))
 
 
-def _size(tree: Grown) -> int:
-    return (
-        _BYTES_PER_TREE + _BYTES_PER_NODE * tree.nodes.height + _BYTES_PER_CATEGORY * tree.categories.height
-    )
+@dataclass
+class _Room:
+    """Refuses the fit as soon as the trees so far show that they will not all fit in memory."""
+
+    budget: Budget
+    n_certain: int  # How many trees will be grown whatever happens.
+    n_grown: int = 0
+    size: int = 0
+
+    def __post_init__(self) -> None:
+        check_room(self.budget, self.n_certain * _BYTES_PER_TREE)
+
+    def add(self, tree: Grown) -> None:
+        self.n_grown += 1
+        self.size += _BYTES_PER_NODE * tree.nodes.height + _BYTES_PER_CATEGORY * tree.categories.height
+        n_trees = max(self.n_grown, self.n_certain)
+        mean = self.size / max(self.n_grown, min(n_trees, _TREES_TO_JUDGE_BY))
+        check_room(self.budget, n_trees * (_BYTES_PER_TREE + mean))
 
 
 @dataclass(frozen=True, kw_only=True)

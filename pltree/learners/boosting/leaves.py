@@ -1,6 +1,6 @@
 """Sending all the rows to the leaves of a round's trees: the leaves' sums, and the new predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -64,9 +64,12 @@ def _arrive(
     codes = dict(zip(tested, predictions.shard.codes_of(tested), strict=True))
 
     def work(piece: Piece) -> tuple[Store, list[Columns]]:
-        leaves = [tree.leaves(codes, piece.start, len(piece.y)) for tree in trees]
-        sums = [_leaf_sums(piece, k, leaves[k], tree.n_nodes, totals[k]) for k, tree in enumerate(trees)]
-        return piece.store.with_columns({f"leaf{k}": leaf for k, leaf in enumerate(leaves)}), sums
+        store, sums = piece.store, []
+        for score, tree in enumerate(trees):
+            leaf = tree.leaves(codes, piece.start, len(piece.y))
+            sums.append(_leaf_sums(piece, score, leaf, tree.n_nodes, totals[score]))
+            store = store.with_columns({f"leaf{score}": leaf})
+        return store, sums
 
     found = list(predictions.each_piece(work))
     nothing = [{name: repeated(0, tree.n_nodes, kind) for name, kind in LEAF_SUMS.items()} for tree in trees]
@@ -96,8 +99,7 @@ def _add_up(sums: list[list[Columns]]) -> list[Columns]:
 
 
 def _move(changes: Sequence[pl.Series], arrived: tuple[ShardPredictions, list[Columns]]) -> ShardPredictions:
-    def predict(piece: Piece) -> list[pl.Series]:
-        by_row = [change[piece.store[f"leaf{score}"]] for score, change in enumerate(changes)]
-        return piece.setting.loss.moved(piece.prediction, by_row)
+    def predict(piece: Piece) -> Iterator[pl.Series]:
+        return piece.setting.loss.moved(piece.prediction, lambda k: changes[k][piece.store[f"leaf{k}"]])
 
     return with_predictions(predict, arrived[0])

@@ -2,12 +2,16 @@
 
 A row's *prediction* is what the trees so far say of it, with a column for each score. It is kept in the form
 that makes the derivatives cheapest. Where a score is a logarithm, a step then multiplies the prediction, and
-no exponential is taken for any row.
+no exponential is taken for any row. The columns are read and made one at a time, since those of a thousand
+classes would not fit in memory together.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import ClassVar
 
 import polars as pl
@@ -16,7 +20,7 @@ from pltree.measures import poisson_deviance
 from pltree.model.ensembles import ExpOfSum, Softmax, Sum
 from pltree.runtime.kernels import repeated
 
-Prediction = list[pl.Series]
+ByScore = Callable[[int], pl.Series]  # Gives the column of one score.
 
 _LEAST_HESSIAN = 1e-12  # Added to each, since a row that is predicted with certainty would have none.
 _LEAST_SHARE = 1e-15
@@ -51,22 +55,22 @@ class Loss(ABC):
     def start(self, means: list[float]) -> list[float]:
         """The best constant scores, from the mean of `y`, or from each class's share."""
 
-    def first_prediction(self, start: list[float], y: pl.Series) -> Prediction:
-        return [repeated(math.exp(score), len(y), pl.Float64) for score in start]
+    def first_prediction(self, start: list[float], y: pl.Series) -> Iterator[pl.Series]:
+        return (repeated(math.exp(score), len(y), pl.Float64) for score in start)
 
     def changes(self, steps: pl.Series) -> pl.Series:
         """The steps of a tree's nodes as `moved` takes them."""
         return steps.exp()
 
-    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
-        return [own * change for own, change in zip(prediction, changes, strict=True)]
+    def moved(self, prediction: ByScore, changes: ByScore) -> Iterator[pl.Series]:
+        return (prediction(score) * changes(score) for score in range(self.n_scores))
 
     @abstractmethod
     def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         """From one score's column: each row's gradient, with the sign that lowers its loss, and hessian."""
 
     @abstractmethod
-    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
         """Each row's loss, for the target divided by `target_scale`."""
 
     def as_given(self, start: list[float]) -> list[float]:
@@ -86,20 +90,20 @@ class SquaredLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return means
 
-    def first_prediction(self, start: list[float], y: pl.Series) -> Prediction:
-        return [y - start[0]]
+    def first_prediction(self, start: list[float], y: pl.Series) -> Iterator[pl.Series]:
+        yield y - start[0]
 
     def changes(self, steps: pl.Series) -> pl.Series:
         return steps
 
-    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
-        return [prediction[0] - changes[0]]
+    def moved(self, prediction: ByScore, changes: ByScore) -> Iterator[pl.Series]:
+        yield prediction(0) - changes(0)
 
     def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         return prediction, repeated(1.0, len(y), pl.Float64)
 
-    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
-        return prediction[0] * prediction[0]
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
+        return prediction(0) * prediction(0)
 
     def as_given(self, start: list[float]) -> list[float]:
         return [start[0] * self.target_scale]
@@ -120,9 +124,9 @@ class PoissonLoss(Loss):
     def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         return y - prediction, prediction + _LEAST_HESSIAN
 
-    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
         """The deviance."""
-        return 2 * poisson_deviance(y, prediction[0].clip(_LEAST_SHARE))
+        return 2 * poisson_deviance(y, prediction(0).clip(_LEAST_SHARE))
 
     def as_given(self, start: list[float]) -> list[float]:
         return [start[0] + math.log(self.target_scale)]
@@ -141,8 +145,8 @@ class TwoClassLoss(Loss):
         below = of_first - 1.0  # Minus the probability of the second class.
         return of_first.zip_with(y > 0, below), repeated(_LEAST_HESSIAN, 1, pl.Float64) - of_first * below
 
-    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
-        return (1.0 / prediction[0]).zip_with(y > 0, prediction[0]).clip(None, 1 / _LEAST_SHARE).log1p()
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
+        return (1.0 / prediction(0)).zip_with(y > 0, prediction(0)).clip(None, 1 / _LEAST_SHARE).log1p()
 
 
 class ManyClassLoss(Loss):
@@ -153,10 +157,9 @@ class ManyClassLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return [math.log(max(share, _LEAST_SHARE)) for share in means]
 
-    def moved(self, prediction: Prediction, changes: Prediction) -> Prediction:
-        odds = super().moved(prediction, changes)
-        total = sum(odds[1:], odds[0])
-        return [each / total for each in odds]
+    def moved(self, prediction: ByScore, changes: ByScore) -> Iterator[pl.Series]:
+        total = reduce(add, super().moved(prediction, changes))
+        return (odds / total for odds in super().moved(prediction, changes))
 
     def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
         # Adding one number to every score changes nothing, so the classes' steps together would overshoot.
@@ -164,8 +167,8 @@ class ManyClassLoss(Loss):
         factor, rest = self.n_classes / max(1, self.n_classes - 1), repeated(1.0, 1, pl.Float64) - prediction
         return rest.zip_with(y == score, prediction * -1.0), prediction * rest * factor + _LEAST_HESSIAN
 
-    def of_rows(self, prediction: Prediction, y: pl.Series) -> pl.Series:
-        own = prediction[0]
-        for score, share in enumerate(prediction[1:], start=1):
-            own = share.zip_with(y == score, own)
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
+        own = prediction(0)
+        for score in range(1, self.n_scores):
+            own = prediction(score).zip_with(y == score, own)
         return -own.clip(_LEAST_SHARE).log()

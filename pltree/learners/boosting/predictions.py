@@ -18,7 +18,7 @@ from pltree.dataset.folds import folds_by_key
 from pltree.engine.objectives.averages import Averages
 from pltree.engine.rows import Rows
 from pltree.errors import DataError
-from pltree.learners.boosting.losses import Loss, PoissonLoss, Prediction, SquaredLoss
+from pltree.learners.boosting.losses import Loss, PoissonLoss, SquaredLoss
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.fixed_point import EXACT_ONE, exact_sum
 from pltree.runtime.store import Scratch, Store
@@ -26,7 +26,7 @@ from pltree.runtime.threads import in_threads
 
 Result = TypeVar("Result")
 
-_PIECE_ROWS, _PIECE_VALUES = 250_000, 2**20
+_PIECE_ROWS = 250_000
 _BYTES_PER_SCORE = 20  # A prediction, the one that replaces it, and the leaves.
 _NEAR = 1.5  # Totals that are within this factor of a guess can keep the guess's scale.
 _LEAST_SPAN = 2.0**-60  # A constant target is given this span, so that nothing is divided by 0.
@@ -74,13 +74,12 @@ class Piece:
     def numbers(self) -> pl.Series:
         return pl.int_range(self.number, self.number + len(self.y), eager=True)
 
-    @property
-    def prediction(self) -> Prediction:
-        return [self.store[f"prediction{score}"] for score in range(self.setting.loss.n_scores)]
+    def prediction(self, score: int) -> pl.Series:
+        return self.store[f"prediction{score}"]
 
     def derivatives(self, score: int) -> tuple[pl.Series, pl.Series]:
         """Each row's gradient and hessian, times its weight. Both are 0 where the row is held out."""
-        both = self.setting.loss.derivatives(self.store[f"prediction{score}"], score, self.y)
+        both = self.setting.loss.derivatives(self.prediction(score), score, self.y)
         gradient, hessian = both if self.w is None else (each * self.w for each in both)
         if self.is_held_out is None:
             return gradient, hessian
@@ -141,7 +140,7 @@ class Predictions:
             dataset = folds_by_key(keyed, _FOLDS, stratify=True, seed=held_out_seed).dataset
         setting = Setting(loss, dataset.weight_unit(), held_out_seed is not None, dataset.budget.threads)
         budget = dataset.budget
-        piece_rows = max(1, min(_PIECE_ROWS, budget.shard_rows // 2, _PIECE_VALUES // loss.n_scores))
+        piece_rows = max(1, min(_PIECE_ROWS, budget.shard_rows // 2))
         empty = dataset.shards.map(partial(_empty, setting, piece_rows, _scratch_if_needed(dataset, loss)))
         by_piece = (each for of_shard in empty.collect(_sums_of_target) for each in of_shard)
         n_rows, n_positive, n_negative, weight, held_out_weight, *sums = map(sum, zip(*by_piece, strict=True))
@@ -178,12 +177,13 @@ class Predictions:
 
 
 def with_predictions(
-    predict: Callable[[Piece], Prediction], predictions: ShardPredictions
+    predict: Callable[[Piece], Iterable[pl.Series]], predictions: ShardPredictions
 ) -> ShardPredictions:
     def work(piece: Piece) -> Store:
-        return Store.of(
-            {f"prediction{score}": own for score, own in enumerate(predict(piece))}, piece.store.scratch
-        )
+        store = Store({}, piece.store.scratch)
+        for score, column in enumerate(predict(piece)):
+            store = store.with_columns({f"prediction{score}": column})
+        return store
 
     return replace(predictions, stores=list(predictions.each_piece(work)))
 
@@ -192,8 +192,10 @@ def _held_out_loss(span: float, predictions: ShardPredictions) -> int:
     def work(piece: Piece) -> int:
         is_held_out = piece.is_held_out
         assert is_held_out is not None
-        prediction, y = [each.filter(is_held_out) for each in piece.prediction], piece.y.filter(is_held_out)
-        losses = predictions.setting.loss.of_rows(prediction, y) * (1 / span / span)
+        y, loss = piece.y.filter(is_held_out), predictions.setting.loss
+        losses = loss.of_rows(lambda score: piece.prediction(score).filter(is_held_out), y) * (
+            1 / span / span
+        )
         return exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))
 
     return sum(predictions.each_piece(work))
@@ -226,7 +228,7 @@ def _sums_of_target(predictions: ShardPredictions) -> list[list[int]]:
     def work(piece: Piece) -> list[int]:
         y, n_classes = piece.y.cast(pl.Float64), predictions.setting.loss.n_classes
         ones = y * 0.0 + 1.0
-        amounts = [ones.set(y != each, 0.0) for each in range(n_classes)] or [y]
+        amounts = (ones.set(y != each, 0.0) for each in range(n_classes)) if n_classes else [y]
         weights = [piece.weighted_sum(ones, held_out=held_out) for held_out in (False, True)]
         learnt = y if piece.is_held_out is None else y.filter(~piece.is_held_out)
         counts = len(learnt), int((learnt > 0).sum()), int((y < 0).sum())

@@ -1,6 +1,6 @@
 """One round after another: grow a tree for each score, give it its steps, and move every row's prediction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -31,8 +31,9 @@ class Rounds:
         )
         self.losses = [self.predictions.held_out_loss()]  # After 0, 1, 2... rounds.
 
-    def next(self, report: Report | None) -> list[Member]:
-        grown, totals = zip(*self._grow(report), strict=True)
+    def next(self, report: Report | None, check: Callable[[Grown], None]) -> list[Member]:
+        """`check` sees each tree as soon as it has grown, since a round of many classes is long."""
+        grown, totals = zip(*self._grow(report, check), strict=True)
         self._totals = dict(enumerate(totals))
         trees = [CodedTree(tree, self.predictions.dataset.encoding) for tree in grown]
         arrived = RowsAtLeaves(self.predictions, trees, totals)
@@ -41,7 +42,9 @@ class Rounds:
         self.losses.append(self.predictions.held_out_loss())
         return members
 
-    def _grow(self, report: Report | None) -> Iterator[tuple[Grown, ScoreTotals]]:
+    def _grow(
+        self, report: Report | None, check: Callable[[Grown], None]
+    ) -> Iterator[tuple[Grown, ScoreTotals]]:
         """A tree for each score, with its totals. Small trees are grown together."""
         guesses, together = list(self._totals.items()), self.sample.trees_together(self.predictions)
         for first in range(0, len(guesses), together):
@@ -50,5 +53,6 @@ class Rounds:
             )
             state = {**self.rule.state, "l2": pl.lit(drawn.hessian_factor * self.step_rule.l2)}
             grown = grow(drawn.rows, GrowthRule(self.rule.splitter, self.rule.stopping, state), report)
-            trees = map(grown.tree, range(drawn.rows.n_nodes))
-            yield from zip(trees, drawn.totals.values(), strict=True)
+            for root, totals in enumerate(drawn.totals.values()):
+                check(tree := grown.tree(root))
+                yield tree, totals

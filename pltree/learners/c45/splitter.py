@@ -4,6 +4,7 @@ Each feature offers one candidate at a node, and the best gain ratio wins among 
 Only the categories present at a node get a branch here. The empty leaves are added after pruning.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from pltree.learners.c45.thresholds import gap_for
 from pltree.measures import entropy_cost, x_log_x
 
 SLACK = 1e-6  # Weights, or bits, that differ by less than this are equal.
+NEARLY = 0.999  # In C5.0, a gain or a ratio is as good as another if it is this share of it.
 
 FEATURES = pl.Schema(
     {
@@ -53,6 +55,40 @@ class DividingSplitter(Splitter):
             **{"known": pl.Float64(), "split_information": pl.Float64()},
         }
     )
+
+    @abstractmethod
+    def judged(self, candidates: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
+        """Add the columns of `with_ratios`, and whether each candidate `is_valid` and `is_eligible`.
+
+        To be eligible, its gain must reach a `bar`, which rises with the gains of the valid candidates.
+        """
+
+    def features_in_doubt(self, at_best: pl.LazyFrame, at_worst: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
+        """Those that may win, and those that may or may not be valid.
+
+        If it is unsure whether one that may win reaches the bar, all are in doubt, since all set the bar.
+        """
+        columns = "gain", "gain_ratio", "is_valid", "bar"
+        high, low = (
+            self.judged(each, nodes).filter("is_first").select("node", "feature", *columns)
+            for each in (at_best, at_worst)
+        )
+        bar, low_gain, low_ratio, is_surely_valid, low_bar = (
+            pl.col("bar"),
+            *(pl.col(f"{c}_low") for c in columns),
+        )
+        reaches_bar = is_surely_valid & (low_gain >= bar)
+        to_beat = low_ratio.filter(reaches_bar & (low_ratio > SLACK)).max().over("node").fill_null(0.0)
+        # In C5.0, one feature after another may take over with a slightly lower ratio.
+        may_win = (_ratio >= to_beat * NEARLY ** len(self.is_nominal) - SLACK) & (_gain >= low_bar).fill_null(
+            True
+        )
+        bar_decides = (may_win & (low_gain == _gain) & ~reaches_bar.fill_null(False)).any().over("node")
+        return (
+            high.filter("is_valid")
+            .join(low, on=["node", "feature"], suffix="_low")
+            .filter(may_win | ~is_surely_valid | bar_decides)
+        )
 
     def with_ratios(self, candidates: pl.LazyFrame, nodes: Nodes, n_choices: pl.Expr) -> pl.LazyFrame:
         """Add `gain` and `split_information` in bits, the `gain_ratio`, and `is_first`.
@@ -136,16 +172,20 @@ class RatioSplitter(DividingSplitter):
         return eligible.filter(plan.is_near_best(_node, tolerance=SLACK)).pipe(plan.FIRST_FEATURE, nodes)
 
     def judged(self, candidates: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
-        """Add the columns of `with_ratios`, and whether each candidate `is_eligible`."""
-        is_valid = pl.col("is_first") & (~_is_cut | (_gain >= SLACK))
+        is_valid = pl.col("is_valid")
         average = pl.when(is_valid & pl.col("counts_in_average")).then(_gain).mean().over("node")
         # A ratio counts only with about the average gain, or a split that parts off a few rows would win.
-        is_eligible = is_valid & (_gain >= average - _BELOW_AVERAGE) & (_ratio > SLACK)
+        is_eligible = is_valid & (_gain >= pl.col("bar")) & (_ratio > SLACK)
         return (
             candidates.join(self._averaged_features(), on="feature")
             .pipe(self.with_ratios, nodes, pl.col("n_cuts").sum().over("node", "feature"))
+            .with_columns(is_valid=pl.col("is_first") & (~_is_cut | (_gain >= SLACK)))
+            .with_columns(bar=average - _BELOW_AVERAGE)
             .with_columns(is_eligible=is_eligible.fill_null(False))
         )
+
+    def least_gain(self, n_cuts: pl.Expr) -> pl.Expr:
+        return (SLACK + n_cuts.log(2) / _node_weight) / pl.col("impurity")
 
     def _averaged_features(self) -> pl.LazyFrame:
         """Features with very many categories are left out of the average gain, unless all are so."""

@@ -17,11 +17,10 @@ from pltree.engine.one_node import OneNode
 from pltree.engine.run_expressions import is_first
 from pltree.engine.splitter import SPLITS, Splits
 from pltree.engine.steps import Nodes, with_nodes
-from pltree.learners.c45.splitter import SLACK, DividingSplitter, every_candidate
+from pltree.learners.c45.splitter import NEARLY, SLACK, DividingSplitter, every_candidate
 from pltree.learners.c50.grouping.candidates import PARTITIONS, TIE, Grouping
 
 _LEAST_GAIN = 1e-4
-_NEARLY = 0.999
 # Between these numbers of rows per class, the bar moves from the mean gain to the gain of chance.
 _FEW_ROWS, _MANY_ROWS = 500, 1000
 _BAR_OF_CHANCE = 0.9
@@ -84,14 +83,14 @@ class GroupingSplitter(DividingSplitter):
             each.first().over("node") for each in (_ratio, branches, _gain)
         )
         is_simpler = (branches < branches_held) | ((branches == branches_held) & (_gain > gain_held + TIE))
-        takes_over = (_ratio > ratio_held + TIE) | ((_ratio > _NEARLY * ratio_held) & is_simpler)
+        takes_over = (_ratio > ratio_held + TIE) | ((_ratio > NEARLY * ratio_held) & is_simpler)
         while (marked := left.with_columns(takes_over=takes_over))["takes_over"].any():
             so_far = pl.col("takes_over").cum_max().over("node")
             left = marked.filter(so_far | ~pl.col("takes_over").any().over("node"))
         return left.lazy().filter(is_first("node")).with_columns(gain=_ratio)
 
     def judged(self, candidates: pl.LazyFrame, nodes: Nodes) -> pl.LazyFrame:
-        """Add `with_ratios`' columns, `is_eligible`, and `all_branches`, which counts an empty one too."""
+        """It adds `all_branches` too, which counts an empty branch with the others."""
         table, n_categories = ("node", "feature"), pl.col("n_categories")
         span = self._distance(pl.col("lowest"), pl.col("highest"))
         # Only so many gaps as wide as the cut's fit in the range, which caps the choices it is charged for.
@@ -107,10 +106,13 @@ class GroupingSplitter(DividingSplitter):
             .with_columns(all_branches=all_branches.cast(pl.UInt32))
             .with_columns(is_valid=is_valid)
             .pipe(with_nodes, nodes, ["n_classes"])
-            .with_columns(
-                is_eligible=(pl.col("is_valid") & (_gain >= _NEARLY * self._bar())).fill_null(False)
-            )
+            .with_columns(bar=NEARLY * self._bar())
+            .with_columns(is_eligible=(pl.col("is_valid") & (_gain >= pl.col("bar"))).fill_null(False))
         )
+
+    def least_gain(self, n_cuts: pl.Expr) -> pl.Expr:
+        """A cut across a wide gap is charged next to nothing, however many other cuts there are."""
+        return _LEAST_GAIN / pl.col("impurity")
 
     def splits(self, best: pl.DataFrame) -> Splits:
         splits = super().splits(best)

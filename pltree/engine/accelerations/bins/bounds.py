@@ -44,16 +44,12 @@ def hopeful_bins(splitter: Splitter, *, has_missing: bool, may_open: bool) -> St
     They are CUTS with their `bin` and its `bound`. Each says whether its cut `is_final`, that is, admissible
     and between single values, and whether the bin `may_be_cut` inside.
     """
-    if may_open:
-        scored = bound_cuts(splitter, has_missing=has_missing)
-    else:
-        scored = plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "bin"])
-        scored = scored.with_columns(bound=_gain)
     best = pl.max_horizontal("known_gain", _gain.max().over("node"))
     left_n, right_n = pl.col("left_n"), pl.col("right_n")
     with_own_rows = left_n + right_n - previous(left_n, 0, _ends_run)
     return (
-        scored.with_nodes("known_gain")
+        _with_bounds(splitter, has_missing=has_missing, may_open=may_open)
+        .with_nodes("known_gain")
         .select(
             *(name for name in plan.CUTS if name != "gain"),
             *("bin", "bound", "known_gain", "tolerance"),
@@ -66,11 +62,39 @@ def hopeful_bins(splitter: Splitter, *, has_missing: bool, may_open: bool) -> St
 
 
 @built_once
-def cuts_between_values(splitter: Splitter, *, has_missing: bool) -> Steps:
-    """`plan.cuts`, for counts of which only some are single values.
+def bounded_bins(splitter: Splitter, *, has_missing: bool, may_open: bool) -> Steps:
+    """Every bin as in `hopeful_bins`, for a splitter that wants the best cut of each feature.
 
-    The cut after a count is scored only if that count `is_own`. The others are left to another batch.
+    A bin is worth opening if its bound reaches the `hope` of its feature, or if it `is_at_end`, where a cut
+    may leave too little weight on one side.
     """
-    is_admissible = pl.col("is_admissible") & pl.col("is_own") & _is_between_values
-    scored = plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "is_own"])
-    return scored.with_columns(is_admissible=is_admissible).then(plan.shortlist_cuts(splitter))
+    left_w, right_w, least_w = pl.col("left_w"), pl.col("right_w"), pl.col("least_w")
+    before = previous(left_w, 0, _ends_run)
+    best_between_bins = _gain.max().over(pl.col("run").set_sorted())
+    return (
+        _with_bounds(splitter, has_missing=has_missing, may_open=may_open)
+        .with_nodes("impurity")
+        .with_columns(gain=pl.when("is_admissible").then(_gain).otherwise(NO_CUT))
+        .select(
+            *plan.CUTS,
+            *("left_share", "right_share", "bin", "bound", "tolerance"),
+            hope=pl.max_horizontal(
+                best_between_bins - pl.col("tolerance") * 2, splitter.least_gain(pl.lit(1))
+            ),
+            is_final=pl.col("is_admissible") & _is_between_values,
+            is_value=_extent == VALUE,
+            may_be_cut=_extent > VALUE,
+            is_at_end=(before <= least_w) | (right_w <= least_w),
+            has_enough_up_to=left_w > least_w,
+            has_enough_from=left_w + right_w - before > least_w,
+        )
+    )
+
+
+def _with_bounds(splitter: Splitter, *, has_missing: bool, may_open: bool) -> Steps:
+    """Where no bin may be opened, a cut's own gain will do as its bound."""
+    if may_open:
+        return bound_cuts(splitter, has_missing=has_missing)
+    return plan.score_cuts(splitter, has_missing=has_missing, kept=["extent", "bin"]).with_columns(
+        bound=_gain
+    )
