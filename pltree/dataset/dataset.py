@@ -1,7 +1,7 @@
 """A `Dataset`: rows that have been read and encoded once, from which any number of trees can be grown."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -57,10 +57,6 @@ class Shard:
     def codes(self, feature: int, row: pl.Series | None = None) -> pl.Series:
         """A feature's codes, in the given rows or in all."""
         return self._column(code_name(feature), row)
-
-    def codes_of(self, features: Iterable[int]) -> Iterator[pl.Series]:
-        """Yield the codes of several features in all rows. From disk, that is quicker than one call each."""
-        return (codes for _, codes in self.store.one_by_one(map(code_name, features)))
 
     def values(self, feature: int, row: pl.Series | None = None) -> pl.Series:
         """A feature's `value`: its ordinal, or the code of its category. Null if missing."""

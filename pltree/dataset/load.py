@@ -29,6 +29,7 @@ from pltree.runtime.store import Scratch, Store
 from pltree.runtime.threads import in_threads
 
 _LEAST_ROWS_FOR_THREADS = 20_000  # Fewer rows than this are encoded on one thread.
+_BYTES_OF_A_TREE = 20  # What a growing tree keeps for each row: its position, target and weight.
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,18 @@ def load(
     del drafts
     if client is not None:
         budget = replace(budget, threads=1)  # Dask shares out the cores.
-    held = sum(shard.__sizeof__() for shard in shards.items) if shards.is_local else 0
-    budget = budget.beside(held, 0 if encoding.classes is None else len(encoding.classes))
     dataset = Dataset(shards, encoding, budget, n_rows, roles.weight is not None, None if client else scratch)
     del shards
     dataset = without_ids(dataset, roles)
     if options.max_bins is not None:
         dataset = bin_features(dataset, options.max_bins)
+    n_classes = 0 if encoding.classes is None else len(encoding.classes)
     if not dataset.shards.is_local:
-        return replace(dataset, shards=dataset.shards.map(_compact))
+        return replace(dataset, shards=dataset.shards.map(_compact), budget=budget.beside(0, n_classes))
     has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
+    budget = budget.beside(_bring_into_memory_if_small(dataset.shards.items, budget), n_classes)
     shards = Local(_local_shards(dataset.shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
-    return replace(dataset, shards=shards)
+    return replace(dataset, shards=shards, budget=budget)
 
 
 def list_parts(source: Source, roles: Roles, budget: Budget, scratch: Scratch) -> list[Part]:
@@ -144,11 +145,11 @@ class _Loader:
 
     def _bytes_per_row(self, encoder: Encoder) -> int:
         """An estimate for an encoded row, with the state that a growing tree keeps for it."""
-        target, weight, tree_state, code = 8, 8, 12, 2
+        target, code = 8, 2
         with_raw = (edges for edges in encoder.edges.values() if edges.expects_other_values)
         raw = sum(int(edges.values.clear(64).estimated_size()) // 64 for edges in with_raw)
         key = 0 if self.reader.roles.key is None else 8
-        return target + weight + tree_state + key + code * len(self.reader.roles.features) + raw
+        return target + _BYTES_OF_A_TREE + key + code * len(self.reader.roles.features) + raw
 
 
 def _draft_within_limits(encoder: Encoder, collector: CategoryCollector, part: Part) -> Draft:
@@ -156,6 +157,19 @@ def _draft_within_limits(encoder: Encoder, collector: CategoryCollector, part: P
     draft = encoder.draft(part)
     collector.add(draft.contents.categories)
     return draft
+
+
+def _bring_into_memory_if_small(shards: Sequence[Shard], budget: Budget) -> int:
+    """Rows that went to disk may fit now that `max_bins` has dropped their raw values.
+
+    The list is changed in place, so that each file is freed once it is read. This gives the bytes in memory.
+    """
+    assert isinstance(shards, list)
+    size = sum(shard.store.bytes_on_disk + shard.height * _BYTES_OF_A_TREE for shard in shards)
+    if shards[0].store.scratch is not None and size <= budget.row_bytes:
+        for index, shard in enumerate(shards):
+            shards[index] = replace(shard, store=shard.store.in_memory())
+    return sum(shard.__sizeof__() for shard in shards)
 
 
 def _local_shards(shards: Sequence[Shard], n_rows: int, budget: Budget, *, has_sums: bool) -> list[Shard]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from pltree.runtime.kernels import cast_unchecked, joined, keep_rows, positions, tiled
-from pltree.runtime.random import random_bits
+from pltree.runtime.keys import pack
+from pltree.runtime.random import RANGE, random_bits
 from pltree.runtime.runs import Runs
 
 DRAWN = pl.Schema(
@@ -59,6 +60,8 @@ class FeatureSampler:
             runs = Runs.of_one_size(len(some := seeds.slice(start, step)), size)
             # `random_bits` gives each number other bits, so no two features of a node tie.
             bits = random_bits(runs.spread(some) + runs.ranks, self.seed, "features")
-            last_drawn = runs.lists(bits).list.sort().list.get(self.n_drawn - 1)
-            found.append(runs.ranks.filter(bits <= runs.spread(last_drawn)))
+            # One sort of all the nodes' numbers takes a small part of the time of `list.sort` on each node's.
+            keys = pack([runs.ids, bits], [runs.count, RANGE])
+            last_drawn = keys.sort(multithreaded=False)[runs.starts + (self.n_drawn - 1)]
+            found.append(runs.ranks.filter(keys <= runs.spread(last_drawn)))
         return joined(found)

@@ -89,14 +89,18 @@ class Runs:
         return by_run[self.ids]
 
     def lists(self, values: pl.Series) -> pl.Series:
-        """The values of each run as a list. Nothing is copied."""
+        """The values of each run as a list. Nothing is copied, unless Arrow has no such type."""
+        if isinstance(values.dtype, pl.Int128):
+            return pl.select(
+                pl.lit(values).implode().list.slice(pl.lit(self.starts), pl.lit(self.sizes))
+            ).to_series()
         return pl.Series(self._lists(values.to_arrow()))
 
     def sum(self, values: pl.Series) -> pl.Series:
         """Add up each run. Integers of one or two bytes are summed as Int64."""
         dtype = values.dtype
         is_short = dtype.is_integer() and self._is_short
-        if not is_short and not isinstance(dtype, pl.Int128):  # Arrow has no lists of such integers.
+        if not is_short and not isinstance(dtype, pl.Int128):  # Its lists are copies.
             return self.lists(values).list.sum()
         if isinstance(dtype, pl.UInt8 | pl.UInt16 | pl.Int8 | pl.Int16):
             values = cast_unchecked(values, pl.Int64)

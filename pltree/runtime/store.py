@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from pltree.errors import OptionError
 from pltree.io.writing import writing_scratch
-from pltree.runtime.kernels import Columns, chained, is_plain_number
+from pltree.runtime.kernels import Columns, chained, is_plain_number, positions
 
-_COLUMNS_IN_A_FILE = 16  # Reading one column means parsing the description of all those in its file.
+_COLUMNS_AT_ONCE = 16
 
 
 class Scratch:
@@ -51,17 +51,27 @@ class _File:
         self._path = path
         weakref.finalize(self, path.unlink, missing_ok=True)
         frame = pl.DataFrame(columns)
-        self._is_mappable = all(map(is_plain_number, frame.dtypes))
+        self.sizes = {column.name: int(column.estimated_size()) for column in frame}
+        self._height = frame.height
         with writing_scratch(path.parent):
             frame.write_ipc(path, compression="uncompressed", record_batch_size=max(1, frame.height))
+        # The place and type of each plain column are noted, since parsing the file takes longer than a read.
+        self._plain: dict[str, tuple[int, pa.DataType]] = {}
+        if frame.height and all(is_plain_number(each.dtype) and not each.has_nulls() for each in frame):
+            with pa.memory_map(str(path)) as mapped:
+                batch = pa.ipc.open_file(whole := mapped.read_buffer()).get_batch(0)
+                for name, column in zip(frame.columns, batch.columns, strict=True):
+                    self._plain[name] = column.buffers()[1].address - whole.address, column.type
 
-    def read(self, *names: str) -> Columns:
+    def read(self, name: str) -> pl.Series:
         """Read by a memory map, which loads only the pages touched and releases them with the column."""
-        if not self._is_mappable:
-            return pl.read_ipc(self._path, columns=list(names)).to_dict()
+        if name not in self._plain:
+            return pl.read_ipc(self._path, columns=[name]).to_series()
+        start, kind = self._plain[name]
         with pa.memory_map(str(self._path)) as mapped:
-            table = pa.ipc.open_file(mapped).read_all()
-            return {name: pl.Series(table[name]) for name in names}
+            return pl.Series(
+                pa.Array.from_buffers(kind, self._height, [None, mapped.read_buffer().slice(start)])
+            )
 
 
 @dataclass(frozen=True)
@@ -89,42 +99,36 @@ class Store:
 
     def __getitem__(self, name: str) -> pl.Series:
         place = self.places[name]
-        return place if isinstance(place, pl.Series) else chained(file.read(name)[name] for file in place)
+        return place if isinstance(place, pl.Series) else chained(file.read(name) for file in place)
 
     def read(self, names: Iterable[str] | None = None) -> Columns:
         """The columns named, or all, each in one buffer. Names that this store lacks are passed over."""
-        return dict(
-            self.one_by_one(name for name in (self.places if names is None else names) if name in self)
-        )
-
-    def one_by_one(self, names: Iterable[str]) -> Iterator[tuple[str, pl.Series]]:
-        """Yield the named columns in turn. Neighbours that share files are read with one opening of them."""
-        for files, group in itertools.groupby(names, self._files_of):
-            if files is None:
-                yield from ((name, self[name].rechunk()) for name in group)
-            else:
-                own = list(group)
-                pieces = [file.read(*own) for file in files]
-                yield from ((name, chained(piece.pop(name) for piece in pieces).rechunk()) for name in own)
-
-    def _files_of(self, name: str) -> tuple[_File, ...] | None:
-        return place if isinstance(place := self.places[name], tuple) else None
+        return {
+            name: self[name].rechunk() for name in (self.places if names is None else names) if name in self
+        }
 
     def with_columns(self, columns: Columns) -> "Store":
-        if self.scratch is None:
+        if self.scratch is None or not columns:
             return replace(self, places={**self.places, **columns})
-        places, names = dict(self.places), list(columns)
-        for start in range(0, len(names), _COLUMNS_IN_A_FILE):
-            some = {name: columns[name] for name in names[start : start + _COLUMNS_IN_A_FILE]}
-            places |= dict.fromkeys(some, (_File(some, self.scratch.new_path()),))
-        return replace(self, places=places)
+        return replace(
+            self, places={**self.places, **dict.fromkeys(columns, (_File(columns, self.scratch.new_path()),))}
+        )
 
     def rechunked(self, names: Iterable[str]) -> "Store":
         """Copy each of these columns into one piece, a few at a time so that little memory is needed."""
         store, names = self, [name for name in names if self.scratch is None or len(self.places[name]) > 1]
-        for start in range(0, len(names), _COLUMNS_IN_A_FILE):
-            store = store.with_columns(store.read(names[start : start + _COLUMNS_IN_A_FILE]))
+        for start in range(0, len(names), _COLUMNS_AT_ONCE):
+            store = store.with_columns(store.read(names[start : start + _COLUMNS_AT_ONCE]))
         return store
+
+    @property
+    def bytes_on_disk(self) -> int:
+        on_disk = ((name, place) for name, place in self.places.items() if isinstance(place, tuple))
+        return sum(file.sizes[name] for name, files in on_disk for file in files)
+
+    def in_memory(self) -> "Store":
+        """The columns are copied, since a column that is only mapped would keep its whole file."""
+        return Store({name: (column := self[name])[positions(len(column))] for name in self.places})
 
     def without(self, names: Iterable[str]) -> "Store":
         unwanted = set(names)

@@ -60,8 +60,8 @@ class RowsAtLeaves:
 def _arrive(
     trees: Sequence[CodedTree], totals: Sequence[ScoreTotals], predictions: ShardPredictions
 ) -> tuple[ShardPredictions, list[Columns]]:
-    tested = sorted({feature for tree in trees for feature in tree.features})
-    codes = dict(zip(tested, predictions.shard.codes_of(tested), strict=True))
+    tested = {feature for tree in trees for feature in tree.features}
+    codes = {feature: predictions.shard.codes(feature) for feature in tested}
 
     def work(piece: Piece) -> tuple[Store, list[Columns]]:
         store, sums = piece.store, []

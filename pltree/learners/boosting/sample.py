@@ -151,5 +151,7 @@ def _with_codes(rows: NodeRows) -> in_memory.ShardRows:
     shard, row = rows.table, rows.columns["row"]
     assert isinstance(shard, Shard)
     dtype = unsigned_dtype(max(codes.count for codes in shard.encoding.features) - 1)
-    codes = [cast_unchecked(each[row], dtype) for each in shard.codes_of(range(len(shard.encoding.features)))]
+    codes = [
+        cast_unchecked(shard.codes(feature, row), dtype) for feature in range(len(shard.encoding.features))
+    ]
     return in_memory.ShardRows(rows.columns, rows.runs.sizes, codes)
