@@ -187,6 +187,18 @@ CASES: dict[str, Case] = {
         "no limit on depth": [c50(rows(M), "600MB")],
     },
     "c50-10m": {"depth 2": [c50(rows(10 * M), "1GB", trials=10, max_depth=2)]},
+    "c50-10m-deep": {"no limit on depth": [c50(rows(10 * M), "1GB", trials=10)]},
+    "wide-boosting": {
+        "one round on 1,000 columns": [
+            Run(
+                limit,
+                ours.fit,
+                Generated(wide, 20_000, arguments=(1_000,)),
+                {"algorithm": "GradientBoosting", "n_estimators": 1, "memory_limit": limit},
+            )
+            for limit in ("1GB", "600MB")
+        ]
+    },
     "accelerations": {
         "two classes": without(rows(M), 8, "bins", "dense_counting"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
@@ -298,4 +310,4 @@ CASES: dict[str, Case] = {
     },
     "depth-16": {"depth 8 in memory, then depth 16": [exact(rows(10 * M)), capped(rows(10 * M), 16)]},
 }
-ON_REQUEST = ["700m", "depth-16", "c50-10m"]
+ON_REQUEST = ["700m", "depth-16", "c50-10m", "c50-10m-deep"]

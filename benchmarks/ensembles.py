@@ -1,4 +1,4 @@
-"""Boosting beside LightGBM, and forests beside scikit-learn's: `python -m benchmarks.ensembles [CASE ...]`.
+"""Boosting beside LightGBM and XGBoost, and forests beside scikit-learn's: `python -m benchmarks.ensembles`.
 
 Each run has a process of its own and all the cores, and reading is timed. Both sides have the same rounds,
 depth, rate, leaf size, l2 and bins, or the same trees, features and out-of-bag score. The score is on rows
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 import pltree
 from benchmarks.measure import Result, in_new_process, timed
@@ -24,26 +25,23 @@ from benchmarks.tables import ROOT, Files, Generated, Public, Settings, standard
 M = 1_000_000
 
 
-def boost(files: Files, regression: bool = False, memory_limit: str | None = None) -> Result:
+def boost(files: Files, regression: bool = False, memory_limit: str | None = None, **options: Any) -> Result:
+    learner = pltree.GradientBoostingRegressor if regression else pltree.GradientBoosting
     with timed() as result:
-        model = _fit(
-            pltree.GradientBoostingRegressor() if regression else pltree.GradientBoosting(),
-            files,
-            memory_limit,
-        )
+        model = _fit(learner(**options), files, memory_limit)
     rows = pl.read_parquet(files.held_out)
     scores = model.evaluate(rows)
     return replace(result, held_out=scores.rmse**2 if regression else scores.log_loss)
 
 
-def boost_lightgbm(files: Files, regression: bool = False, **_: Any) -> Result:
+def boost_lightgbm(files: Files, regression: bool = False, n_estimators: int = 100, **_: Any) -> Result:
     import lightgbm
 
     # LightGBM imports more when it first meets an Arrow table.
     lightgbm.train({"verbose": -1}, lightgbm.Dataset(pl.DataFrame({"x": [0.0, 1.0]}).to_arrow(), [0, 1]), 1)
     reader = Reader(files)
     with timed() as result:
-        model, classes = _lightgbm(reader, regression)
+        model, classes = _lightgbm(reader, regression, n_estimators)
     features, truth = reader.frame(files.held_out)
     predicted = model.predict(features.to_arrow())
     if regression:
@@ -52,18 +50,54 @@ def boost_lightgbm(files: Files, regression: bool = False, **_: Any) -> Result:
     return replace(result, held_out=log_loss(truth.to_numpy()[:, None] == classes.to_numpy(), proba))
 
 
-def predict(files: Files) -> Result:
+def boost_xgboost(files: Files, n_estimators: int = 100, **_: Any) -> Result:
+    """For two classes, from pages on disk. It has no least number of rows in a leaf, and no memory limit."""
+    import xgboost
+
+    reader, row_groups = Reader(files), pq.ParquetFile(files.train)
+    types = ["c" if name in reader.categories else "q" for name in files.features]
+
+    class RowGroups(xgboost.DataIter):
+        number = 0
+
+        def next(self, input_data: Callable[..., None]) -> bool:
+            if self.number == row_groups.num_row_groups:
+                return False
+            first = sum(row_groups.metadata.row_group(each).num_rows for each in range(self.number))
+            matrix, target = reader.matrix(
+                files.train, first, row_groups.metadata.row_group(self.number).num_rows
+            )
+            input_data(data=matrix, label=target, feature_types=types)
+            self.number += 1
+            return True
+
+        def reset(self) -> None:
+            self.number = 0
+
+    options = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "lambda": 1, "max_bin": 255}
+    with tempfile.TemporaryDirectory(dir=files.work_dir) as folder, timed() as result:
+        data = xgboost.ExtMemQuantileDMatrix(
+            RowGroups(f"{folder}/page"), max_bin=255, enable_categorical=True
+        )
+        model = xgboost.train(options, data, n_estimators)
+        del data
+    matrix, truth = reader.matrix(files.held_out)
+    second = model.predict(xgboost.DMatrix(matrix, feature_types=types, enable_categorical=True))
+    return replace(result, held_out=log_loss(truth[:, None] == [0, 1], np.column_stack([1 - second, second])))
+
+
+def predict(files: Files, **options: Any) -> Result:
     """Rows that are in memory as they were read, with the plan made within the time."""
-    model, rows = _fit(pltree.GradientBoosting(), files), files.scan().collect()
+    model, rows = _fit(pltree.GradientBoosting(**options), files), files.scan().collect()
     with timed() as result:
         rows.lazy().select(model.predict_proba()).collect()
     return result
 
 
-def predict_lightgbm(files: Files) -> Result:
+def predict_lightgbm(files: Files, n_estimators: int = 100) -> Result:
     """From a matrix that is already encoded."""
     reader = Reader(files)
-    model, _ = _lightgbm(reader, False)
+    model, _ = _lightgbm(reader, False, n_estimators)
     matrix = np.ascontiguousarray(reader.matrix(files.train)[0])
     with timed() as result:
         model.predict(matrix)
@@ -96,7 +130,7 @@ def _fit(learner: Any, files: Files, memory_limit: str | None = None) -> pltree.
     return learner.fit(files.train, files.target, memory_limit=memory_limit, **options)
 
 
-def _lightgbm(reader: Reader, regression: bool) -> tuple[Any, pl.Series]:
+def _lightgbm(reader: Reader, regression: bool, n_rounds: int) -> tuple[Any, pl.Series]:
     import lightgbm
 
     features, target = reader.frame(reader.files.train)
@@ -112,7 +146,7 @@ def _lightgbm(reader: Reader, regression: bool) -> tuple[Any, pl.Series]:
     nominal = [name for name in features.columns if name in reader.categories]
     data = lightgbm.Dataset(features.to_arrow(), target.to_numpy(), categorical_feature=nominal)
     del features
-    return lightgbm.train(options, data, num_boost_round=100), classes
+    return lightgbm.train(options, data, num_boost_round=n_rounds), classes
 
 
 def _auc(truth: Any, proba: Any) -> float:
@@ -126,6 +160,7 @@ _BOOST, _FOREST = (boost, boost_lightgbm), (forest, forest_scikit_learn)
 CASES: dict[str, tuple[tuple[Work, Work], Generated | Public, dict[str, Any]]] = {
     "boost-1m": (_BOOST, Generated(standard, M), {}),
     "boost-10m": (_BOOST, Generated(standard, 10 * M), {"memory_limit": "1GB"}),
+    "boost-10m-xgboost": ((boost, boost_xgboost), Generated(standard, 10 * M), {"memory_limit": "1GB"}),
     **{
         f"boost-{name}": (_BOOST, Public(name, split=True), {"regression": name == "diamonds"})
         for name in ("adult", "flights_late", "diamonds", "letter")
@@ -145,6 +180,7 @@ CASES: dict[str, tuple[tuple[Work, Work], Generated | Public, dict[str, Any]]] =
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.ensembles", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("--trees", type=int, help="rounds or trees on both sides, for a shorter run")
     parser.add_argument("--work-dir", type=Path, default=Path(tempfile.gettempdir(), "pltree-benchmarks"))
     parser.add_argument("--data-dir", type=Path, default=ROOT.parent / "shared" / "data")
     arguments = parser.parse_args()
@@ -153,6 +189,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in arguments.cases or CASES:
         sides, table, options = CASES[name]
+        options = options | ({"n_estimators": arguments.trees} if arguments.trees else {})
         files = table.files(Settings(arguments.work_dir, arguments.data_dir, 1.0))
         ours, peer = both = [in_new_process(work, files, **options) for work in sides]
         cells = [f"{each.seconds:.3g}" for each in both] + [f"{peer.seconds / ours.seconds:.2f}"]

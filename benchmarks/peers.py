@@ -27,16 +27,16 @@ class Reader:
         self.categories = {name: pl.Categories(name) for name in strings}
         self.labels: dict[str, pl.Series] = {}
 
-    def frame(self, path: Path) -> tuple[pl.DataFrame, pl.Series]:
+    def frame(self, path: Path, first: int = 0, n_rows: int | None = None) -> tuple[pl.DataFrame, pl.Series]:
         casts = {name: pl.Categorical(categories) for name, categories in self.categories.items()}
-        scan = pl.scan_parquet(path).select(*self.files.features, self.files.target)
+        scan = pl.scan_parquet(path).slice(first, n_rows).select(*self.files.features, self.files.target)
         frame = scan.cast(casts).collect()
         frame = frame.with_columns(self._ranks(frame[name]) for name in casts)
         return frame.drop(self.files.target), frame[self.files.target]
 
-    def matrix(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def matrix(self, path: Path, first: int = 0, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Float32 by columns, which scikit-learn neither copies nor reads across."""
-        features, target = self.frame(path)
+        features, target = self.frame(path, first, n_rows)
         return features.cast(pl.Float32).to_numpy(order="fortran"), target.to_numpy()
 
     def judge(self, result: Result, model: Any) -> Result:

@@ -21,9 +21,9 @@ from pltree.runtime.runs import Runs, batches
 # A cut has these in place of `n_cuts` until its feature's cuts have been counted.
 UNCOUNTED = pl.Schema(
     {
-        "fewest_cuts": pl.Int64,  # How many admissible cuts were seen in the bins that were opened.
-        "first": pl.Int64,  # The least value that leaves enough weight on the left of a cut after it.
-        "last": pl.Int64,  # The largest that leaves enough on the right of a cut before it.
+        "fewest_cuts": pl.Int64(),  # How many admissible cuts were seen in the bins that were opened.
+        "first": pl.Int64(),  # The least value that leaves enough weight on the left of a cut after it.
+        "last": pl.Int64(),  # The largest that leaves enough on the right of a cut before it.
         # A large node's values are sorted a *piece* at a time. This has each one's upper `end`, and its rows.
         "pieces": pl.List(pl.Struct({"end": pl.Int64, "n": pl.Int64})),
     }
