@@ -11,6 +11,7 @@ from pltree.errors import (
     SchemaError,
 )
 from pltree.io.csv.source import scan_csv
+from pltree.learners.bins.learner import fit_bins
 from pltree.learners.boosting.learner import GradientBoosting, GradientBoostingRegressor
 from pltree.learners.c45.learner import C45
 from pltree.learners.c50.learner import C50
@@ -22,6 +23,7 @@ from pltree.learners.incremental.learner import ID4, ID5R, resume
 from pltree.learners.scoring import score_features
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
 from pltree.models import Ensemble, RuleSet, Tree, load
+from pltree.tuning.cross_predict import cross_predict
 from pltree.tuning.fit import fit
 from pltree.tuning.fit_pruned import fit_pruned
 
@@ -51,8 +53,10 @@ __all__ = [
     "SchemaError",
     "Tree",
     "conditional_entropy",
+    "cross_predict",
     "entropy",
     "fit",
+    "fit_bins",
     "fit_pruned",
     "gain_ratio",
     "gini",

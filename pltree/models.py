@@ -18,10 +18,11 @@ from pltree.edit.refit import refit
 from pltree.edit.shrinking import shrink
 from pltree.edit.split import split
 from pltree.errors import ModelFileError, OptionError, SchemaError, import_extra
+from pltree.evaluate.bands import gains_by_band
 from pltree.evaluate.classification import ClassificationScores, classification_scores
 from pltree.evaluate.contributions.frames import contributions
 from pltree.evaluate.explanation import explain
-from pltree.evaluate.gains import gains
+from pltree.evaluate.gains import gains, woe
 from pltree.evaluate.importance import (
     feature_importance,
     work_of_boosting,
@@ -44,8 +45,9 @@ from pltree.export.text import ensemble_text, headline, rules_text, tree_text
 from pltree.io.buckets import StorageOptions
 from pltree.io.opening import Data, open_source
 from pltree.io.source import Source
+from pltree.measures import IntoExpr
 from pltree.model.base import Model
-from pltree.model.batches import for_model, in_known_forms, labelled_batches
+from pltree.model.batches import for_model, in_known_forms, labelled_batches, with_target_and_weight
 from pltree.model.ensembles import Combination
 from pltree.model.info import ModelInfo
 from pltree.model.nodes import NodeTable
@@ -150,21 +152,32 @@ class Fitted(ABC, Generic[ModelKind]):
         self,
         data: Data,
         *,
-        weight: str | None = None,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
         positive: object = None,
         storage_options: StorageOptions | None = None,
     ) -> ClassificationScores | RegressionScores:
         """Scores in one pass: `rmse`, `mae` and `r2`; or for classes `accuracy`, `log_loss`, `confusion`,
-        `by_class`, and `brier`, `auc` and `ks`, which with `positive` are that class's against the rest."""
-        model, source = self._model.deciding, self._open(data, storage_options)
+        `by_class`, and `brier`, `auc`, `ks` and `average_precision`, which with `positive` are that class's
+        against the rest. `target` is for data that lacks the model's target under its name."""
+        model, (source, weight) = self._model.deciding, self._open(data, target, weight, storage_options)
         class_id = None if positive is None else model.info.class_position(positive, "positive")
         batches = labelled_batches(model, source, weight)
         if model.info.classes is None:
             return regression_scores(model, batches)
         return classification_scores(model, batches, class_id)
 
-    def _open(self, data: Data, storage_options: StorageOptions | None) -> Source:
-        return for_model(self._model, open_source(data, storage_options=storage_options))
+    def _open(
+        self,
+        data: Data,
+        target: IntoExpr | None,
+        weight: IntoExpr | None,
+        storage_options: StorageOptions | None,
+    ) -> tuple[Source, str | None]:
+        """The data as the model reads it, and the name of its column of weights."""
+        source = open_source(data, storage_options=storage_options)
+        source, weight = with_target_and_weight(self._model, source, target, weight)
+        return for_model(self._model, source), weight
 
     def save(self, path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> None:
         """Write the model as one Parquet file for `pltree.load`. A failure leaves `path` as it was."""
@@ -231,7 +244,8 @@ class Tree(Fitted[NodeTable]):
         feature: str,
         at: Any = None,
         *,
-        weight: str | None = None,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
         memory_limit: int | str | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
         client: Any = None,
@@ -247,15 +261,21 @@ class Tree(Fitted[NodeTable]):
             memory_limit: Like `temp_dir` and `client`, as in `fit`. Only the best split needs them.
         """
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
+        source, weight = with_target_and_weight(self._model, source, target, weight)
         source = in_known_forms(self._model, for_model(self._model, source, feature))
         resources = {"memory_limit": memory_limit, "temp_dir": temp_dir, "client": client}
         return Tree(split(self._model, node_id, source, feature, at, weight, self.learner, **resources))
 
     def refit(
-        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+        self,
+        data: Data,
+        *,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Tree":
         """A new tree with the same splits, and with counts and answers from `data`, read in one pass."""
-        return Tree(refit(self._model, self._open(data, storage_options), weight))
+        return Tree(refit(self._model, *self._open(data, target, weight, storage_options)))
 
     # Analysis
 
@@ -268,26 +288,39 @@ class Tree(Fitted[NodeTable]):
         return explain(self._model)
 
     def node_stats(
-        self, data: Data, *, weight: str | None = None, storage_options: StorageOptions | None = None
+        self,
+        data: Data,
+        *,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> pl.DataFrame:
         """The node table recounted on `data`, which need not have the target.
 
         It adds `observed`, the commonest class or the mean in `data`, and the node's `share` of `data`
         beside its `training_share`. `psi` is each leaf's term of the population stability index.
         """
-        return node_stats(self._model, self._open(data, storage_options), weight=weight)
+        source, weight = self._open(data, target, weight, storage_options)
+        return node_stats(self._model, source, weight=weight)
 
     def gains(
         self,
         data: Data | None = None,
         *,
         positive: object,
-        weight: str | None = None,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
         storage_options: StorageOptions | None = None,
     ) -> pl.DataFrame:
         """A row for each leaf, by falling training rate of `positive`, counted on `data` or in training."""
-        source = None if data is None else self._open(data, storage_options)
-        return gains(self._model, self.rules(), source, positive=positive, weight=weight)
+        if data is None and (target is not None or weight is not None):
+            raise OptionError("target and weight need data. Without data, the training rows' own count.")
+        source, name = (None, None) if data is None else self._open(data, target, weight, storage_options)
+        return gains(self._model, self.rules(), source, positive=positive, weight=name)
+
+    def woe(self, positive: object) -> pl.Expr:
+        """An expression named `woe`: the finite weight of evidence for `positive` of each row's leaf."""
+        return woe(self._model, positive).alias("woe")
 
     # Pruning
 
@@ -311,11 +344,12 @@ class Tree(Fitted[NodeTable]):
         self,
         validation_data: Data,
         *,
-        weight: str | None = None,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Tree":
         """A new tree in which, from the bottom up, a node is a leaf if validation error does not rise."""
-        source = self._open(validation_data, storage_options)
+        source, weight = self._open(validation_data, target, weight, storage_options)
         return Tree(prune_reduced_error(self._model, source, weight=weight))
 
     def shrink(self, strength: float) -> "Tree":
@@ -341,6 +375,10 @@ class Tree(Fitted[NodeTable]):
     ) -> str:
         """One SQL expression for the prediction, the probability of the class `label`, or the leaf id."""
         return to_sql(self._model, dialect, output=output, label=label)
+
+    def to_text(self, *, max_depth: int | None = None, positive: object = None) -> str:
+        """What `print` shows, down to `max_depth`, with each node's rate of the class `positive`."""
+        return tree_text(self._model, max_depth, positive)
 
     def to_dict(self) -> Any:
         """The nested form `{feature: {branch: subtree or label}}`, ready for JSON."""
@@ -376,6 +414,20 @@ class Composite(Fitted[ModelKind]):
     def table(self) -> pa.Table:
         """The model itself: a row for each rule, or the members' tables with a `tree_id` or a `set_id`."""
         return files.to_arrow(self._model)
+
+    def gains(
+        self,
+        data: Data,
+        *,
+        positive: object,
+        bands: int = 10,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> pl.DataFrame:
+        """The gains table of `data`, in bands of about equal weight by falling probability of `positive`."""
+        model, (source, weight) = self._model.deciding, self._open(data, target, weight, storage_options)
+        return gains_by_band(model, labelled_batches(model, source, weight), positive, bands)
 
     def to_sql(
         self,
@@ -430,6 +482,10 @@ class Ensemble(Composite[Combination]):
         """Each is a whole model, which can be printed and used alone."""
         return [cast(Tree | RuleSet, front_of(each)) for each in self._member_models()]
 
+    def head(self, n: int) -> "Ensemble":
+        """The model of the first `n` rounds of boosting, or the first `n` members of another ensemble."""
+        return Ensemble(self._model.head(n))
+
     def _member_models(self) -> Iterator[Model]:
         """Copies, so that what a member unpacks or caches is freed with it, and not kept by the ensemble."""
         return (replace(member) for member in self._model.members)
@@ -453,10 +509,11 @@ class Ensemble(Composite[Combination]):
 
     @property
     def validation_curve(self) -> pl.DataFrame | None:
-        """With `early_stopping`: the held-out `loss` after each `round`, and whether that round `is_kept`."""
+        """If boosting was validated: the `loss` after each `round`, and whether that round `is_kept`."""
         if (losses := self._model.validation_losses) is None:
             return None
         curve = pl.DataFrame({"round": range(len(losses)), "loss": losses})
+        curve = curve.filter(pl.col("loss").is_not_nan())  # The rounds of a `start` were not validated.
         return curve.with_columns(is_kept=pl.col("round") <= self._model.n_rounds)
 
     def _work(self) -> pl.LazyFrame:

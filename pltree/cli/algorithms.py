@@ -22,7 +22,8 @@ from pltree.model.info import OF_NUMBERS
 AUTO = "auto"
 CART_FOR = {"classification": "cart", "regression": "cart-regressor"}
 
-_OPTIONS_OF_AUTO = ("max_depth", "max_leaf_nodes")
+_SIZES = ("max_depth", "max_leaf_nodes")  # Any other option, with no algorithm named, asks for plain CART.
+_OPTIONS_OF_AUTO = (*_SIZES, "min_samples_leaf", "monotonic", "class_weight")
 _MEANINGS = {
     "max_depth": "the most splits on a path",
     "criterion": "gini or entropy for cart; squared_error or poisson for cart-regressor; "
@@ -51,7 +52,8 @@ _MEANINGS = {
     "learning_rate": "the share of its best step that each boosted tree takes",
     "l2": "draws a boosted tree's steps towards 0",
     "early_stopping": "stop after this many rounds with no gain on a held-out tenth",
-    "loss": "squared_error or poisson",
+    "loss": "squared_error, poisson or quantile",
+    "quantile": "with --loss quantile: the share of the rows that are to lie below the prediction",
     "alpha_merge": "merge categories that differ at a p-value above this",
     "alpha_split": "split only at an adjusted p-value of at most this",
 }
@@ -90,8 +92,10 @@ def add_learner(parser: ArgumentParser) -> None:
 
 def implied_by_flags(arguments: Namespace) -> list[str]:
     """The algorithms that the flags allow where none is named: auto, or else one or both kinds of CART."""
-    given = [option for option in _options() if option in arguments and option not in _OPTIONS_OF_AUTO]
-    if not given and arguments.cv is None:
+    given = [option for option in _options() if option in arguments and option not in _SIZES]
+    if arguments.validation is not None:  # Plain CART has no use for such rows.
+        return [AUTO]
+    if not given and arguments.cv is None and arguments.start is None:
         return [AUTO]
     losses = [each for each in (getattr(arguments, "criterion", None), arguments.cv_metric) if each]
     if any(loss in OF_NUMBERS for loss in losses):
@@ -114,6 +118,12 @@ def learner_options(arguments: Namespace) -> dict[str, Any]:
     if "monotonic" in given:
         given["monotonic"] = {name: way for each in given["monotonic"] for name, way in each.items()}
     return given
+
+
+def is_boosting(algorithm: str) -> bool:
+    return algorithm != AUTO and issubclass(
+        algorithms()[algorithm], GradientBoosting | GradientBoostingRegressor
+    )
 
 
 def takes_seed(algorithm: str) -> bool:

@@ -17,7 +17,7 @@ EXAMPLES = """
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_tree(parser)
-    add_positive(parser, "give brier, auc and ks for this class against the rest")
+    add_positive(parser, "give brier, auc, ks and average_precision for this class against the rest")
     add_weight(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every digit")
     add_data(parser)
@@ -36,6 +36,9 @@ def run(arguments: Namespace) -> None:
         print(json.dumps(numbers | listed, ensure_ascii=False, default=str))
         return
     for name, value in numbers.items():
-        print(f"{name:<9}", "-" if value is None else format(value, "d" if isinstance(value, int) else ".6g"))
+        print(
+            f"{name:<{max(map(len, numbers))}}",
+            "-" if value is None else format(value, "d" if isinstance(value, int) else ".6g"),
+        )
     for table in tables.values():
         print("\n" + aligned(table if arguments.weight else table.drop("weight"), "g"))

@@ -11,14 +11,25 @@ from pltree.cli.algorithms import (
     add_learner,
     algorithms,
     implied_by_flags,
+    is_boosting,
     learner_options,
     takes_seed,
 )
-from pltree.cli.inputs import add_data, add_names, add_roles, column_names, flag_of, open_data, role_options
+from pltree.cli.inputs import (
+    add_data,
+    add_names,
+    add_roles,
+    column_names,
+    flag_of,
+    open_data,
+    role_options,
+    storage_options,
+)
 from pltree.cli.outputs import add_output, open_output
 from pltree.dataset.roles import RoleNames
 from pltree.dataset.task import Task, task_of
 from pltree.errors import OptionError, import_extra
+from pltree.models import load
 from pltree.tuning.fit import fit
 from pltree.tuning.fit_pruned import PruningRule, Selection, fit_pruned
 from pltree.tuning.metrics import MetricName
@@ -36,16 +47,19 @@ _CONNECT_SECONDS = 10
 # These map a flag's name to the keyword that it gives to `fit_pruned` (with --cv) or to `fit` (auto).
 _FOLD_FLAGS = {"groups": "groups", "time": "time", "seed": "seed"}
 _CV_FLAGS = {"cv": "folds", "cv_rule": "rule", "cv_metric": "metric", "stratify": "stratify", **_FOLD_FLAGS}
-_AUTO_FLAGS = {"task": "task", **_FOLD_FLAGS}
+_AUTO_FLAGS = {"task": "task", "validation": "validation", **_FOLD_FLAGS}
+_BOOSTING_FLAGS = {"validation": "validation", **_FOLD_FLAGS}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_roles(parser)
+    add_names(parser, "--by", "give each group of rows that agree in these columns a tree of its own")
+    parser.add_argument("--start", metavar="MODEL", help="a saved tree or boosted model to go on from")
     add_output(parser, "save the tree, as a Parquet file")
     parser.add_argument("--quiet", "-q", action="store_true", help="print no tree and no progress")
     add_learner(parser)
 
-    group = parser.add_argument_group("validation, with --cv or auto")
+    group = parser.add_argument_group("validation, with --cv, auto or boosting")
     add = group.add_argument
     add("--cv", metavar="FOLDS", type=int, help="prune by cost-complexity, as far as this many folds say")
     add(
@@ -60,6 +74,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="with --cv: share each class among the folds (default)",
     )
     add("--task", choices=get_args(Task), help="with auto or no --algorithm: by default, the target decides")
+    add(
+        "--validation",
+        metavar="DATA",
+        help="with auto or boosting: validate on these rows, and hold none out",
+    )
     add_names(group, "--groups", "rows that agree in these columns are held out together")
     add("--time", metavar="NAME", help="validate on rows that are later in this column")
     add(
@@ -85,7 +104,7 @@ def run(arguments: Namespace) -> None:
     arguments.algorithm = allowed[0]
     settings, validation = learner_options(arguments), _validation_options(arguments)
     if takes_seed(arguments.algorithm) and arguments.cv is None:
-        settings, validation = settings | validation, {}
+        settings |= {"seed": validation.pop("seed")} if "seed" in validation else {}
     learner = None if arguments.algorithm == AUTO else algorithms()[arguments.algorithm](**settings)
     if arguments.output == "-":
         raise OptionError("A tree is saved as Parquet, so --output needs a file's name.")
@@ -93,24 +112,32 @@ def run(arguments: Namespace) -> None:
         source = open_data(arguments)
         if "groups" in validation:
             validation["groups"] = column_names(validation["groups"], source.schema)
+        if "validation" in validation:
+            validation["validation"] = open_data(
+                Namespace(**vars(arguments) | {"data": [validation["validation"]]})
+            )
         options: dict[str, Any] = role_options(arguments, source.schema) | {
             "memory_limit": arguments.memory_limit,
             "temp_dir": arguments.temp_dir,
             "client": client,
             "progress": False if arguments.quiet else None,
         }
+        if arguments.by:
+            options["by"] = column_names(arguments.by, source.schema)
+        if arguments.start:
+            options["start"] = load(arguments.start, storage_options=storage_options(arguments))
         if len(allowed) > 1:
             names = RoleNames(arguments.target, categorical=options.get("categorical", ()))
             learner = algorithms()[CART_FOR[task_of(source, names)]](**settings)
         if learner is None:
             tree = fit(source, arguments.target, **settings, **validation, **options)
-        elif validation:
+        elif arguments.cv is not None:
             selection = fit_pruned(learner, source, arguments.target, **validation, **options)
             tree = selection.tree
             if not arguments.quiet:
                 print(_summary(selection, arguments.cv_rule), file=sys.stderr)
         else:
-            tree = learner.fit(source, arguments.target, **options)
+            tree = learner.fit(source, arguments.target, **validation, **options)
         output.write_model(tree)
     if not arguments.quiet:
         print(tree)
@@ -121,7 +148,7 @@ def _validation_options(arguments: Namespace) -> dict[str, Any]:
     is_auto = arguments.algorithm == AUTO
     taken = _AUTO_FLAGS if is_auto else _CV_FLAGS if arguments.cv is not None else {}
     if takes_seed(arguments.algorithm):
-        taken = taken | {"seed": "seed"}
+        taken = taken | (_BOOSTING_FLAGS if is_boosting(arguments.algorithm) else {"seed": "seed"})
     given = {
         name: value for name in _CV_FLAGS | _AUTO_FLAGS if (value := getattr(arguments, name)) is not None
     }
@@ -131,6 +158,8 @@ def _validation_options(arguments: Namespace) -> dict[str, Any]:
         flag = flag_of(f"no_{name}" if given[name] is False else name)
         if is_auto:
             raise OptionError(f"auto validates in its own way, so leave out {flag}, or use CART with --cv 5.")
+        if name == "validation":
+            raise OptionError(f"{flag} goes with --algorithm auto or with gradient boosting.")
         if name not in _CV_FLAGS:
             raise OptionError(f"{flag} goes with --algorithm auto.")
         raise OptionError(f"{flag} is for cross-validation: add --cv 5.")

@@ -14,7 +14,16 @@ from pltree.io.opening import Source, open_source
 from pltree.io.source import is_unnamed_index
 from pltree.models import AnyFitted, Tree, load
 
-_FLAGS_OF_NAMES = ("--features", "--exclude", "--categorical", "--ordinal", "--groups", "--keep", "--text")
+_FLAGS_OF_NAMES = (
+    "--features",
+    "--exclude",
+    "--categorical",
+    "--ordinal",
+    "--groups",
+    "--by",
+    "--keep",
+    "--text",
+)
 
 
 def add_tree(parser: ArgumentParser) -> None:

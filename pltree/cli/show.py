@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from pltree.cli.inputs import add_tree, as_tree, load_model
+from pltree.cli.inputs import add_positive, add_tree, as_tree, load_model
 from pltree.cli.outputs import aligned
-from pltree.export.text import tree_text
 from pltree.models import AnyFitted
 
 SUMMARY = "Print a saved tree, rule set or ensemble."
@@ -18,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--max-depth", metavar="N", type=depth, help="leave out the nodes below this depth")
     choice.add_argument("--importance", action="store_true", help="print each feature's importance instead")
+    add_positive(parser, "show each node's rate of this class (default: the rare one of two, if any is)")
 
 
 def run(arguments: Namespace) -> None:
@@ -25,11 +25,14 @@ def run(arguments: Namespace) -> None:
     if arguments.importance:
         print(aligned(model.feature_importance()))
     else:
-        print(as_text(model, arguments.max_depth))
+        print(as_text(model, arguments.max_depth, arguments.positive))
 
 
-def as_text(model: AnyFitted, max_depth: int | None) -> str:
-    return str(model) if max_depth is None else tree_text(as_tree(model, "--max-depth")._model, max_depth)
+def as_text(model: AnyFitted, max_depth: int | None, positive: str | None = None) -> str:
+    if max_depth is None and positive is None:
+        return str(model)
+    tree = as_tree(model, "--positive" if max_depth is None else "--max-depth")
+    return tree.to_text(max_depth=max_depth, positive=positive)
 
 
 def depth(text: str) -> int:

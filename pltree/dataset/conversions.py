@@ -57,10 +57,10 @@ class _Converted(Source):
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """The source makes the parts, since it alone knows how to read its rows within the memory."""
         parts = self._source.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
-        return [_ConvertedPart(part, self._convert) for part in parts]
+        return [ConvertedPart(part, self._convert) for part in parts]
 
 
-class _ConvertedPart(Part):
+class ConvertedPart(Part):
     def __init__(self, part: Part, convert: Convert) -> None:
         self._part, self._convert = part, convert
         self.rows, self.bytes_held = part.rows, part.bytes_held

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from operator import attrgetter
 
 import polars as pl
@@ -130,7 +131,11 @@ class Dataset:
                 features[feature] = replace(codes, values=codes.values[own.filter(own > 0) - 1], common=())
         classes = None if classes is None else classes[used["y"]]
         encoding = replace(self.encoding, features=tuple(features), classes=classes)
-        chosen = replace(self, shards=shards, n_rows=sum(shards.collect(attrgetter("height"))))
+        places = list(shards.collect(attrgetter("first_row", "height")))
+        *firsts, n_rows = accumulate((height for _, height in places), initial=0)
+        # A shard with no rows may share its first row with the next, whose entry then stands for both.
+        first_rows = {old: new for (old, _), new in zip(places, firsts, strict=True)}
+        chosen = replace(self, shards=shards.map(partial(_with_first_row, first_rows)), n_rows=n_rows)
         return chosen.recode(encoding, partial(_renumber, used))
 
     def with_features(self, kept: Sequence[int]) -> "Dataset":
@@ -178,8 +183,11 @@ def _class_sizes(shard: Shard) -> Columns:
 
 def _select_features(kept: Sequence[int], shard: Shard) -> Store:
     old, names = shard.store, (code_name, raw_name)
-    store = old.without(name(each) for name in names for each in range(len(shard.encoding.features)))
-    for new, each in enumerate(kept):
+    n_in_place = next((new for new, each in enumerate(kept) if new != each), len(kept))
+    store = old.without(
+        name(each) for name in names for each in range(n_in_place, len(shard.encoding.features))
+    )
+    for new, each in list(enumerate(kept))[n_in_place:]:
         store = store.with_columns({name(new): old[name(each)] for name in names if name(each) in old})
     return store
 
@@ -189,10 +197,14 @@ def _with_columns(step: Callable[[Shard], Columns], shard: Shard) -> Shard:
 
 
 def _chosen_rows(choice: Choice, shard: Shard) -> Shard:
-    is_chosen, store = choice(shard.row_keys()), shard.store
-    for name in shard.store.places:
+    is_chosen, store = choice(shard.row_keys()), shard.store.without(["key"])
+    for name in store.places:
         store = store.with_columns(keep_rows({name: store[name]}, is_chosen))
     return replace(shard, store=store, height=int(is_chosen.sum()))
+
+
+def _with_first_row(first_rows: Mapping[int, int], shard: Shard) -> Shard:
+    return replace(shard, first_row=first_rows[shard.first_row])
 
 
 def _codes_used(shard: Shard) -> dict[str, pl.Series]:

@@ -88,7 +88,7 @@ class Encoder:
 
     def draft_columns(self, raw: Columns, unlabelled: int, number: int = 0) -> Draft:
         """Encode a part's columns. `raw` is emptied on the way, so that each is freed once it is encoded."""
-        columns: Columns = {name: raw.pop(name) for name in ("y", "w", "key") if name in raw}
+        columns: Columns = {name: raw.pop(name) for name in list(raw) if not name.startswith("raw")}
         target = columns["y"]
         contents = Contents(len(target), unlabelled, float(columns["w"].sum()) if "w" in columns else 0.0)
         if self.reader.regression:

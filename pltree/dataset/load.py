@@ -148,7 +148,7 @@ class _Loader:
         target, code = 8, 2
         with_raw = (edges for edges in encoder.edges.values() if edges.expects_other_values)
         raw = sum(int(edges.values.clear(64).estimated_size()) // 64 for edges in with_raw)
-        key = 0 if self.reader.roles.key is None else 8
+        key = 8 * ((self.reader.roles.key is not None) + len(self.reader.roles.carried))
         return target + _BYTES_OF_A_TREE + key + code * len(self.reader.roles.features) + raw
 
 

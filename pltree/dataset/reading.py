@@ -45,6 +45,7 @@ class Reader:
             wanted.append(column(self.roles.weight).cast(pl.Float64).alias("w"))
         if self.roles.key is not None:
             wanted.append(self.roles.key.value.alias("key"))
+        wanted += (column(name).alias(f"carried{i}") for i, name in enumerate(self.roles.carried))
         columns = part.read(lambda rows: (pick(rows) if pick else rows).select(wanted)).to_dict()
 
         columns |= {name: physical(columns[name]) for name in names if not features[name].nominal}

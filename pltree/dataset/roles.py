@@ -25,6 +25,11 @@ class RoleNames:
     categorical: ColumnNames = ()
     ordinal: ColumnNames = ()
     weight: str | None = None
+    by: ColumnNames | None = None
+    read: tuple[
+        str, ...
+    ] = ()  # What the target's or the weight's expression reads is no feature unless named.
+    target_hides_column: bool = False  # As in `ModelInfo`.
 
     def with_categories_of(self, source: Source) -> "RoleNames":
         """Add to `categorical` the columns of numbers that the source itself calls categories."""
@@ -51,12 +56,17 @@ class Roles:
     key: RowKey | None = None
     # The features that the user asked for by name, which are never left out.
     named: frozenset[str] = field(default=frozenset(), compare=False)
+    by: tuple[str, ...] = ()  # The last features, if each group of their values is to have a tree of its own.
+    carried: tuple[str, ...] = ()  # Columns of numbers that the shards keep for the learner, as `carried{i}`.
+    target_hides_column: bool = False  # As in `ModelInfo`.
 
     @property
     def columns(self) -> list[str]:
-        """Every column that a fit reads: the features, the target, the weight, then those of the key."""
+        """Every column that a fit reads: the features, the target, the weight, then any others."""
         others = [*([] if self.weight is None else [self.weight]), *(self.key.columns if self.key else ())]
-        return list(dict.fromkeys([*(feature.name for feature in self.features), self.target, *others]))
+        return list(
+            dict.fromkeys([*(feature.name for feature in self.features), self.target, *others, *self.carried])
+        )
 
     def with_only(self, names: Iterable[str]) -> "Roles":
         kept = set(names)
@@ -79,7 +89,28 @@ def resolve_roles(schema: pl.Schema, given: RoleNames, multiway: str | None = No
     ordinal = _ordinal_names(schema, given.ordinal, nominal)
     found = tuple(_feature(name, schema[name], name in nominal, name in ordinal) for name in names)
     target_dtype = pl.String() if target_dtype == pl.Binary else target_dtype
-    return Roles(target, target_dtype, found, weight, named=_named(names, given.features) | nominal)
+    named = _named(names, given.features) | nominal
+    return Roles(
+        target, target_dtype, found, weight, named=named, target_hides_column=given.target_hides_column
+    )
+
+
+def with_groups(roles: Roles, schema: pl.Schema, given: RoleNames) -> Roles:
+    """Add the columns of `by=` as nominal features, so that they are encoded as any labels are."""
+    if not (by := _group_names(schema, given)):
+        raise OptionError("by= names no column. Name those whose values tell the groups apart.")
+    if taken := [name for name in by if name in (roles.target, roles.weight)]:
+        raise OptionError(
+            f"by= names {taken[0]!r}, which is the {'target' if taken[0] == roles.target else 'weight'}."
+        )
+    if unusable := [name for name in by if not (_is_ordered(schema[name]) or _is_nominal(schema[name]))]:
+        raise SchemaError(f"by= takes columns of labels or numbers, but {_with_types(unusable, schema)}.")
+    groups = (_feature(name, schema[name], True, False) for name in by)
+    return replace(roles, features=(*roles.features, *groups), by=tuple(by), named=roles.named | set(by))
+
+
+def _group_names(schema: pl.Schema, given: RoleNames) -> list[str]:
+    return column_names(schema, given.by, "by", "group column")
 
 
 def _named(names: list[str], features: ColumnNames | None) -> frozenset[str]:
@@ -105,6 +136,12 @@ def _feature_names(schema: pl.Schema, given: RoleNames) -> list[str]:
     excluded = set(column_names(schema, given.exclude, "exclude", "excluded column"))
     if excluded.issuperset(names):
         raise SchemaError("There is no feature to split on: exclude= leaves none.")
+    excluded |= {*_group_names(schema, given), *set(given.read) - _named(names, given.features)}
+    if excluded.issuperset(names):
+        raise SchemaError(
+            "There is no feature to split on. The columns of by= are none, and those that the target's or "
+            "the weight's expression reads are features only if features= names them."
+        )
     return [name for name in names if name not in excluded]
 
 

@@ -50,10 +50,12 @@ def weakest_links(model: NodeTable) -> pl.DataFrame:
     """For each node, find the `alpha` from which it has no children. It is 0 at a leaf.
 
     Where `is_step`, the node is itself cut then, for `added_risk` and `lost_leaves`. The other inner nodes
-    go with an ancestor.
+    go with an ancestor. Those that lead to the groups of `by=` are never cut. They get NaN, which polars
+    ranks above even an infinite alpha.
     """
     parents = model.nodes["parent_id"].to_list()
-    is_step = (~model.nodes["is_leaf"]).to_list()
+    is_top = model.nodes["depth"] < len(model.info.by)
+    is_step = (~model.nodes["is_leaf"] & ~is_top).to_list()
     risks = model.nodes.select(risk()).to_series().to_list()
     added_risk, lost_leaves, alphas = risks.copy(), [-1] * len(risks), [0.0] * len(risks)
     worth = (-_penalties(model)).to_list()  # What a link is judged by: its `added_risk`, less its penalties.
@@ -84,7 +86,7 @@ def weakest_links(model: NodeTable) -> pl.DataFrame:
 
     for node, is_leaf in enumerate(model.nodes["is_leaf"]):
         if not is_leaf and not is_step[node]:
-            alphas[node] = alphas[parents[node]]
+            alphas[node] = math.nan if is_top[node] else alphas[parents[node]]
     links = {"alpha": alphas, "is_step": is_step, "added_risk": added_risk, "lost_leaves": lost_leaves}
     return pl.DataFrame(links).with_columns(alpha=equalize_ties(pl.col("alpha")))
 

@@ -47,6 +47,10 @@ def split(
         raise OptionError(
             f"{feature!r} is the {'weight' if feature == info.weight else 'target'}, not a feature."
         )
+    if tree.nodes["depth"][node] < len(info.by):
+        raise OptionError(
+            f"Node {node} is above the trees of the groups of by=. Split a node of one of those."
+        )
     # The node keeps its id when it becomes a leaf, since all its descendants are numbered after it.
     tree = collapse(tree, (tree.nodes["node_id"] == node).to_list())
     known = {each.name: each for each in info.features}

@@ -25,6 +25,7 @@ from pltree.engine.splitter import Splits
 from pltree.errors import DataError, OptionError, SchemaError
 from pltree.expressions import is_text
 from pltree.model.assemble import breadth_first
+from pltree.model.base import Model
 from pltree.model.counting import Tally, with_ancestors
 from pltree.model.info import Impurity
 from pltree.model.nodes import BRANCH_COLUMNS, SPLIT_COLUMNS, NodeTable, node_schema
@@ -50,11 +51,10 @@ class _EndKey(RowKey):
 
 
 @dataclass(frozen=True)
-class Start:
-    """The tree that growth starts from, and the steps that fit its splits into a learner's fit."""
+class Earlier:
+    """A model that a fit goes on from, and what that means for the roles of the columns."""
 
-    model: NodeTable
-    only: int | None = None  # The one leaf that may be split, if not all may.
+    model: Model
 
     def names(self, given: RoleNames, schema: pl.Schema) -> RoleNames:
         """Add the columns that were `categorical` or `ordinal` for the tree to those roles again."""
@@ -71,7 +71,7 @@ class Start:
         return replace(given, categorical=categorical, ordinal=ordinal)
 
     def roles(self, roles: Roles, schema: pl.Schema) -> Roles:
-        """Make each row's end its key, and refuse a tested feature that no longer means what it did."""
+        """Refuse a tested feature that no longer means what it did."""
         tested, chosen = self.model.tested_features, {feature.name: feature for feature in roles.features}
         check_columns(tested, schema)
         for old in tested:
@@ -82,12 +82,26 @@ class Start:
                     f"The feature {old.name!r} is {_describe(new)} here, but the tree has split it as "
                     f"{_describe(old)}. Cast it first, or give it the role that it had."
                 )
-        return replace(roles, key=_EndKey.of(self.model))
+        return roles
 
     def features(self, roles: Roles) -> tuple[Feature, ...]:
         """List the fit's features, and then any others that the kept splits test."""
         chosen = {feature.name for feature in roles.features}
-        return (*roles.features, *(each for each in self.model.tested_features if each.name not in chosen))
+        info = self.model.info
+        kept = (each for each in info.features if each in self.model.tested_features or each.name in info.by)
+        return (*roles.features, *(each for each in kept if each.name not in chosen))
+
+
+@dataclass(frozen=True)
+class Start(Earlier):
+    """The tree that growth starts from, and the steps that fit its splits into a learner's fit."""
+
+    model: NodeTable
+    only: int | None = None  # The one leaf that may be split, if not all may.
+
+    def roles(self, roles: Roles, schema: pl.Schema) -> Roles:
+        """Each row's key is the node at which it ends."""
+        return replace(super().roles(roles, schema), key=_EndKey.of(self.model))
 
     def grow(
         self, rows: Rows, rule: GrowthRule, impurity: Impurity, report: Report | None
@@ -104,6 +118,7 @@ class Start:
         top, classes = self._count_kept_nodes(rows, ends, rule.splitter.objective, impurity)
         at_ends = self.model.nodes[ends]
         may_grow = at_ends["is_leaf"] if self.only is None else ends == self.only
+        may_grow &= at_ends["depth"] >= len(self.model.info.by)
         # Every subtree inherits the state that the whole tree's root works out from all the rows.
         of_root = top.head(1).select("root", **rule.state)
         state = {column.name: pl.lit(column[0], column.dtype) for column in of_root}

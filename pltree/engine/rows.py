@@ -6,7 +6,7 @@ weight, or be present several times: under several roots, or in fractions on sev
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import polars as pl
@@ -163,10 +163,12 @@ def _at_roots(choices: Sequence[Choice | None], weighted: bool, shard: Shard) ->
     if weighted and "w" not in every:
         every["w"] = repeated(1.0, shard.height, pl.Float64)
 
+    keys = cache(shard.row_keys)
+
     def chosen(choice: Choice | None) -> Columns:
         if choice is None:
             return every
-        given = choice(shard.row_keys())
+        given = choice(keys())
         if given.dtype == pl.Boolean:
             return keep_rows(every, given)
         return keep_rows(every | {"w": every["w"] * given}, given > 0)

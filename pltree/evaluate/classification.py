@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.evaluate.ranking import Histogram, ranking_scores, to_ordinal
+from pltree.evaluate.ranking import RANKING_SCORES, Histogram, ranking_scores, to_ordinal
 from pltree.model.base import Model
 from pltree.model.batches import Batch
 from pltree.model.counting import Tally, count_at_nodes
@@ -46,8 +46,9 @@ _HISTOGRAM_COLUMNS = ("class_id", to_ordinal(_probability).alias("ordinal"), "ow
 class ClassificationScores:
     """`log_loss` is in nats. `confusion` has `n_rows` and `weight` by `actual` and `predicted` class.
 
-    `brier`, `auc` and `ks` are those of `positive` if it was given. The last two are NaN unless there are
-    rows both of a class and of others. `by_class` has each class's `precision`, `recall`, `auc` and `ks`.
+    `brier`, `auc`, `ks` and `average_precision` are those of `positive` if it was given. The last three are
+    NaN unless there are rows both of a class and of others. `by_class` has them for each class, with its
+    `precision` and `recall`.
     """
 
     n_rows: int
@@ -57,6 +58,7 @@ class ClassificationScores:
     brier: float
     auc: float
     ks: float
+    average_precision: float
     by_class: pl.DataFrame
 
 
@@ -86,15 +88,14 @@ def classification_scores(
     elif n_classes <= 2:  # The Brier score of two classes is that of either one, and so half their sum.
         squared /= 2
     ranked = 1 if positive is None and n_classes == 2 else positive
-    auc, ks = (ranking if ranked is None else ranking.filter(class_id=ranked))["auc", "ks"].mean().row(0)
+    ranks = (ranking if ranked is None else ranking.filter(class_id=ranked)).select(RANKING_SCORES).mean()
     return ClassificationScores(
         n_rows=int(confusion["n_rows"].sum()),
         accuracy=confusion.select(_weight.filter(_actual == _predicted).sum() / _weight.sum()).item(),
         log_loss=log_loss / weight,
         confusion=confusion,
         brier=squared / weight,
-        auc=math.nan if auc is None else auc,
-        ks=math.nan if ks is None else ks,
+        **ranks.fill_null(math.nan).row(0, named=True),
         by_class=_by_class(model, confusion, ranking),
     )
 
@@ -172,6 +173,6 @@ def _by_class(model: Model, confusion: pl.DataFrame, ranking: pl.DataFrame) -> p
         .join(of_actual, on="label", how="full", coalesce=True)
         .join(of_predicted, on="label", how="left")
         .join(ranking, on="class_id", how="left")
-        .select("label", pl.col("n_rows", "weight").fill_null(0), "precision", "recall", "auc", "ks")
+        .select("label", pl.col("n_rows", "weight").fill_null(0), "precision", "recall", *RANKING_SCORES)
         .sort("label", nulls_last=True)
     )

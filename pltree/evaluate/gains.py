@@ -3,6 +3,7 @@
 import polars as pl
 
 from pltree.errors import OptionError
+from pltree.expressions import look_up
 from pltree.io.opening import Source
 from pltree.model.batches import labelled_batches
 from pltree.model.counting import Tally, count_at_nodes, rest
@@ -13,13 +14,45 @@ from pltree.model.training import lacks_factors, training_counts
 _positives, _negatives = pl.col("positives"), pl.col("negatives")
 _weight = _positives + _negatives
 _rate = _positives / _weight
-_MEASURES = {
-    "rate": _rate,
-    "lift": _rate / (_positives.sum() / _weight.sum()),
-    "woe": (_positives / _positives.sum()).log() - (_negatives / _negatives.sum()).log(),
-    "cumulative_share": _weight.cum_sum() / _weight.cum_sum().last(),
-    "cumulative_captured": _positives.cum_sum() / _positives.cum_sum().last(),
-}
+
+
+def measures() -> dict[str, pl.Expr]:
+    """The columns of a gains table, from the `n_rows`, `positives` and `negatives` of segments in order."""
+    of_positives, of_negatives = _positives / _positives.sum(), _negatives / _negatives.sum()
+    woe = _finite_woe(_positives.sum(), _negatives.sum(), pl.sum("n_rows"))
+    columns = {
+        "rate": _rate,
+        "lift": _rate / (_positives.sum() / _weight.sum()),
+        "woe": of_positives.log() - of_negatives.log(),
+        "cumulative_share": _weight.cum_sum() / _weight.cum_sum().last(),
+        "cumulative_captured": _positives.cum_sum() / _positives.cum_sum().last(),
+        "information_value": (of_positives - of_negatives) * woe,
+    }
+    return {name: each.fill_nan(None) for name, each in columns.items()}
+
+
+def _finite_woe(all_positives: pl.Expr, all_negatives: pl.Expr, n_rows: pl.Expr) -> pl.Expr:
+    """The weight of evidence. A pure or empty segment first gets one more row, at the overall rate."""
+    added = pl.when((_positives == 0) | (_negatives == 0)).then(1 / n_rows.clip(1)).otherwise(0.0)
+    return (_positives / all_positives + added).log() - (_negatives / all_negatives + added).log()
+
+
+def woe(model: NodeTable, positive: object) -> pl.Expr:
+    """The weight of evidence, in training, of the node at which each row ends."""
+    class_id = model.info.class_position(positive, "positive")
+    _check_training_counts(model)
+    trained = _segments(model, training_counts(model), class_id)
+    nodes = model.nodes.select("n_rows", leaf_id="node_id").join(
+        trained, on="leaf_id", how="left", maintain_order="left"
+    )
+    by_node = _finite_woe(_positives.first(), _negatives.first(), pl.first("n_rows")).fill_nan(0.0)
+    return look_up(nodes.fill_null(0).select(by_node).to_series(), model.leaf_id())
+
+
+def information_value(model: NodeTable) -> float:
+    """The sum of that column of the gains table, for the training rows of a tree of two classes."""
+    leaves = _leaf_sizes(model).join(_segments(model, training_counts(model), 1), on="leaf_id")
+    return float(leaves.select(measures()["information_value"].sum()).item())
 
 
 def gains(
@@ -39,7 +72,7 @@ def gains(
         sizes = ends.group_by(leaf_id="node").agg(pl.sum("n_rows"))
         counted = sizes.join(_segments(model, ends, class_id), on="leaf_id")
     else:
-        _check_training_counts(model, weight)
+        _check_training_counts(model)
         leaves = _leaf_sizes(model).join(trained, on="leaf_id", how="left")
         counted = pl.concat([leaves, _stopped(model, trained)])
     return (
@@ -47,15 +80,11 @@ def gains(
         .join(counted, on="leaf_id", how="left", maintain_order="left")
         .filter(~pl.col("otherwise") | pl.col("n_rows").is_not_null())
         .fill_null(0)
-        .select(
-            "leaf_id", "rule", "n_rows", **{name: each.fill_nan(None) for name, each in _MEASURES.items()}
-        )
+        .select("leaf_id", "rule", "n_rows", **measures())
     )
 
 
-def _check_training_counts(model: NodeTable, weight: str | None) -> None:
-    if weight is not None:
-        raise OptionError("weight names a column, so it needs data. Without data, training's weights count.")
+def _check_training_counts(model: NodeTable) -> None:
     if lacks_factors(model):
         raise OptionError(
             "This tree's file does not say what class_weight did to each class, so its training counts give "

@@ -1,6 +1,6 @@
-"""How well probabilities rank each class above the rest: AUC and the Kolmogorov-Smirnov statistic.
+"""How well probabilities rank each class above the rest: AUC, the KS statistic and average precision.
 
-Both need only the weight of a class's own rows, and of the others, at each distinct probability:
+They need only the weight of a class's own rows, and of the others, at each distinct probability:
 
     probability  own  others
             0.9    2       0     Of the 3 * 4 pairs of an own row and another, the own row ranks higher
@@ -16,6 +16,7 @@ from pltree.runtime.totals import Totals
 
 # A histogram has at most MOST_BINS bins in all, or BINS_FOR_EACH_CLASS for each class if that is more.
 MOST_BINS, BINS_FOR_EACH_CLASS = 2**19, 2**9
+RANKING_SCORES = ("auc", "ks", "average_precision")
 
 _HALF = 0x3FE0_0000_0000_0000  # The bits of 0.5.
 _class_id, _ordinal, _own, _others = map(pl.col, ("class_id", "ordinal", "own", "others"))
@@ -34,6 +35,11 @@ def to_ordinal(probability: pl.Expr) -> pl.Expr:
     distance = pl.min_horizontal(probability, 1 - probability).clip(lower_bound=0).abs()
     bits = distance.reinterpret(dtype=pl.Int64)
     return pl.when(probability <= 0.5).then(bits).otherwise(2 * _HALF - bits)
+
+
+def from_ordinal(ordinal: pl.Expr) -> pl.Expr:
+    distance = pl.min_horizontal(ordinal, 2 * _HALF - ordinal).reinterpret(dtype=pl.Float64)
+    return pl.when(ordinal <= _HALF).then(distance).otherwise(1 - distance)
 
 
 class Histogram(Totals):
@@ -85,7 +91,7 @@ def _pooled(bins: pl.DataFrame) -> pl.DataFrame:
 
 
 def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:
-    """The `auc` and `ks` of each `class_id` that has rows. `weight` is the total weight of all the rows.
+    """The RANKING_SCORES of each `class_id` that has rows. `weight` is the total weight of all the rows.
 
     `histogram` counts all of a class's own rows. The other rows that it leaves out have a probability of 0.
     """
@@ -93,8 +99,10 @@ def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:
     at_zero = histogram.group_by(_class_id).agg(ordinal=pl.lit(0, pl.Int64), own=pl.lit(0.0), others=unlisted)
     distinct = pl.concat([histogram, at_zero]).group_by(_class_id, _ordinal).sum().sort(_class_id, _ordinal)
     own, others = _own / _own.sum(), _others / _others.sum()
+    precision = _own.cum_sum(reverse=True) / (_own + _others).cum_sum(reverse=True)
     scores = distinct.group_by(_class_id).agg(
         auc=(own * (others.cum_sum() - others / 2)).sum(),
         ks=(own.cum_sum() - others.cum_sum()).abs().max(),
+        average_precision=(own * precision.fill_nan(0.0)).sum(),
     )
-    return scores.filter(pl.col("auc").is_not_nan()).with_columns(pl.col("auc", "ks").clip(0, 1))
+    return scores.filter(pl.col("auc").is_not_nan()).with_columns(pl.col(RANKING_SCORES).clip(0, 1))

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.dataset.columns import labels
-from pltree.export.answers import is_weighted
+from pltree.errors import is_whole, refusal
+from pltree.export.answers import is_weighted, with_training_rates
 from pltree.export.rules import list_rules
 from pltree.model.base import Model
 from pltree.model.conditions import counted, show_label, show_number
@@ -15,6 +16,8 @@ from pltree.model.rules import RuleTable
 from pltree.model.training import unit_of_extreme_target
 
 DEEPEST_INDENT = 40  # Below this depth a line gives its depth as a number.
+
+_RARE = 0.05  # A class with less of the weight than this is seldom a leaf's prediction.
 
 
 def headline(model: Model) -> str:
@@ -46,21 +49,31 @@ def rules_text(model: RuleTable) -> str:
     return "\n".join([*lines, f"If no rule fires -> {names[model.default]}"])
 
 
-def tree_text(model: NodeTable, max_depth: int | None = None) -> str:
-    """Each node's id, branch, rows and prediction, depth first. A star marks a leaf."""
+def tree_text(model: NodeTable, max_depth: int | None = None, positive: object = None) -> str:
+    """Each node's id, branch, rows and prediction, depth first. A star marks a leaf.
+
+    Each node also shows its rate of the class `positive`, which by default is the rare one of two, if any is.
+    """
+    if max_depth is not None and not (is_whole(max_depth) and max_depth >= 0):
+        raise refusal("max_depth", max_depth, "None or a whole number from 0 up")
     nodes = model.nodes if max_depth is None else model.nodes.filter(pl.col("depth") <= max_depth)
     children: list[list[int]] = [[] for _ in range(len(nodes))]
     for child, parent in enumerate(nodes["parent_id"].to_list()[1:], start=1):
         children[parent].append(child)
     facts = nodes.select("depth", "condition", "n_rows", "is_leaf").rows()
-    answers = _answers(model, nodes)
+    answers, and_rate = _answers(model, nodes), ""
+    class_id = _rare_class(model) if positive is None else model.info.class_position(positive, "positive")
+    if class_id is not None:
+        rates = with_training_rates(model).class_share(class_id)
+        answers = [f"{answer}  {rate * 100:.3g}%" for answer, rate in zip(answers, rates, strict=False)]
+        and_rate = f"  rate of {show_label(model.info.class_names[class_id])}"
 
     details = {"squared_error": "standard deviation", "poisson": "half the mean deviance"}
     detail = details.get(model.info.impurity, "share")
     lines = [
         headline(model),
         *_remarks(model),
-        f"node) branch  rows  prediction ({detail}); * marks a leaf",
+        f"node) branch  rows  prediction ({detail}){and_rate}; * marks a leaf",
         "",
     ]
     pending = [0]
@@ -76,6 +89,17 @@ def tree_text(model: NodeTable, max_depth: int | None = None) -> str:
     return "\n".join(lines)
 
 
+def _rare_class(model: NodeTable) -> int | None:
+    if (
+        model.info.classes is None
+        or len(model.info.classes) != 2
+        or model.info.traits.class_weight is not None
+    ):
+        return None
+    of_second = model.class_share(1)[0]
+    return int(of_second < 0.5) if 0 < min(of_second, 1 - of_second) < _RARE else None
+
+
 def _remarks(model: NodeTable) -> Iterator[str]:
     """What a reader must know in order not to take the answers for the plain rates or means of the rows."""
     info, answers = model.info, "means" if model.info.classes is None else "shares"
@@ -86,7 +110,7 @@ def _remarks(model: NodeTable) -> Iterator[str]:
         yield (
             f"Chose {task}, this size and shrinkage of strength {info.strength:g}. Validated {score} "
             f"{validation.loss:.4g} (standard error {validation.standard_error:.2g}; one leaf "
-            f"{validation.loss_of_root:.4g}) on {held_out}."
+            f"{'for each group ' * bool(info.by)}{validation.loss_of_root:.4g}) on {held_out}."
         )
     elif info.strength:
         yield f"The {answers} are shrunk towards those of the nodes above, with strength {info.strength:g}."

@@ -50,8 +50,7 @@ def open_source(
     refuse_if_forked()
     if isinstance(data, Source):
         return data
-    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+    if paths := paths_in(data):
         return _open_files(paths, csv_options or CsvOptions(), connector(storage_options), temp_dir)
     if storage_options:
         raise OptionError(f"storage_options= is for paths, and has no effect on a {type(data).__name__}.")
@@ -67,6 +66,12 @@ def open_source(
         f"Cannot read data from this {type(data).__name__}. Pass a DataFrame, a LazyFrame, "
         "a path, folder or glob, or an object with an Arrow stream interface."
     )
+
+
+def paths_in(data: object) -> Sequence[PathLike]:
+    """The paths that `data` consists of, or none if it is anything else."""
+    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    return paths if all(isinstance(path, str | os.PathLike) for path in paths) else []
 
 
 def _open_files(

@@ -2,18 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import islice
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import polars as pl
 
 from pltree.dataset.conversions import as_fitted
 from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.derived import role_names
+from pltree.dataset.groups import Groups, InGroup
 from pltree.dataset.load import EncodingOptions, load
-from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
+from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles, with_groups
+from pltree.edit.joining import join_groups
 from pltree.edit.refit import with_positive_rates
-from pltree.edit.start import Start
+from pltree.edit.start import Earlier, Start
 from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
@@ -26,12 +30,15 @@ from pltree.learners.case_weights import in_users_unit, plan_in_cases
 from pltree.learners.chance import warn_about_chance_splits
 from pltree.learners.option_names import UnknownOptionError, check_names, checking_names, keywords_of
 from pltree.learners.options import check_whole
+from pltree.measures import IntoExpr
+from pltree.model.base import Model
 from pltree.model.batches import in_known_forms
 from pltree.model.info import Impurity, ModelInfo, Traits, Unmatched
 from pltree.model.nodes import NodeTable
 from pltree.models import LEARNERS, Tree
 from pltree.runtime.budget import Budget, plan_budget
 from pltree.runtime.progress import Report, progress_line
+from pltree.runtime.runs import batches
 from pltree.runtime.store import Scratch
 
 Result = TypeVar("Result", covariant=True)
@@ -68,7 +75,7 @@ class Learner(ABC, Generic[Result]):
             raise UnknownOptionError(
                 f"{cls.__name__} takes its options by name, as in max_depth=3. Data goes to fit()."
             )
-        of_fit = dict.fromkeys(keywords_of(cls.fit), "Give it to fit().")
+        of_fit = dict.fromkeys(keywords_of(Learner.fit) | keywords_of(cls.fit), "Give it to fit().")
         check_names(options, [option.name for option in fields(cls)], cls.__name__, of_fit)
         return super().__new__(cls)
 
@@ -79,13 +86,14 @@ class Learner(ABC, Generic[Result]):
     def fit(
         self,
         data: Data,
-        target: str,
+        target: IntoExpr,
         *,
         features: ColumnNames | None = None,
         exclude: ColumnNames = (),
         categorical: ColumnNames = (),
         ordinal: ColumnNames = (),
-        weight: str | None = None,
+        weight: IntoExpr | None = None,
+        by: ColumnNames | None = None,
         start: Tree | None = None,
         memory_limit: int | str | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
@@ -93,7 +101,7 @@ class Learner(ABC, Generic[Result]):
         progress: bool | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Result:
-        """Fit a model that predicts the column `target`.
+        """Fit a model that predicts `target`, which is a column's name or an expression of each row.
 
         Args:
             data: A frame, eager or lazy; a path, folder or glob (Parquet, IPC, CSV); or an Arrow stream.
@@ -101,7 +109,8 @@ class Learner(ABC, Generic[Result]):
             exclude: Columns to leave out of those.
             categorical: Columns of whole numbers to treat as labels.
             ordinal: Enum columns to cut in their declared order.
-            weight: A column of row weights.
+            weight: The rows' weights, as a column's name or an expression.
+            by: Names or a selector. Each group of rows that agree in them gets a branch, and its own tree.
             start: A tree whose splits are kept, and from whose leaves growth goes on.
             memory_limit: Bytes, or text such as "1GB". By default, half the available memory.
             temp_dir: Where rows that do not fit the limit are kept during the fit.
@@ -111,14 +120,16 @@ class Learner(ABC, Generic[Result]):
         """
         kept = None if start is None else _checked_start(self, start)
         source = open_source(data, storage_options=storage_options, temp_dir=temp_dir)
-        if kept is not None:
-            source = in_known_forms(kept.model, as_fitted(source, kept.model.tested_features))
-        names = RoleNames(target, features, exclude, categorical, ordinal, weight)
-        source, roles = _assign_roles(self, source, names, kept)
+        lists = {"features": features, "exclude": exclude, "categorical": categorical, "ordinal": ordinal}
+        source, roles, _ = assign_roles(self, source, target, lists | {"weight": weight, "by": by}, kept)
         with Scratch(temp_dir) as scratch, progress_line(progress) as report:
             budget = self._budget(roles, memory_limit)
             dataset = load(source, roles, self._encoding_options(), budget, scratch, client)
             learner, roles = self._adapted_to(dataset), roles.with_only(dataset.encoding.names)
+            if roles.by:
+                [model] = learner._learn_by_groups(dataset, roles, [None], report)
+                warn_about_chance_splits(model)
+                return cast(Result, Tree(model))
             if kept is None:
                 return learner._fit(dataset, roles, report)
             assert isinstance(learner, TreeLearner)  # `_checked_start` has refused any other.
@@ -128,13 +139,13 @@ class Learner(ABC, Generic[Result]):
     def candidate_splits(
         self,
         data: Data,
-        target: str,
+        target: IntoExpr,
         *,
         features: ColumnNames | None = None,
         exclude: ColumnNames = (),
         categorical: ColumnNames = (),
         ordinal: ColumnNames = (),
-        weight: str | None = None,
+        weight: IntoExpr | None = None,
         storage_options: StorageOptions | None = None,
     ) -> pl.LazyFrame:
         """The split search of a node that holds all of `data`: one row for each candidate, with its score.
@@ -142,8 +153,8 @@ class Learner(ABC, Generic[Result]):
         It is the plan that `fit` runs, and reads nothing until it is collected.
         """
         source = open_source(data, storage_options=storage_options)
-        names = RoleNames(target, features, exclude, categorical, ordinal, weight)
-        source, roles = _assign_roles(self, source, names)
+        lists = {"features": features, "exclude": exclude, "categorical": categorical, "ordinal": ordinal}
+        source, roles, _ = assign_roles(self, source, target, lists | {"weight": weight})
         rows = source.lazy(roles.columns)
         if self._weights_are_cases or self._traits.weights_have_mean_1:
             rows = plan_in_cases(rows, roles, keeps_counts=self._weights_are_cases)
@@ -156,6 +167,29 @@ class Learner(ABC, Generic[Result]):
     @abstractmethod
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         """Plan the split search of one node that holds all the `rows`."""
+
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[Model]:
+        """Make a model from each choice of rows."""
+        for choice in choices:
+            fitted: Any = self._fit(dataset.subset(choice), roles, report)
+            yield fitted._model
+
+    def _learn_by_groups(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[NodeTable]:
+        """For each choice of folds, one tree that joins the trees of the groups of `roles.by`."""
+        groups, by = Groups.of(dataset, roles.by), roles.features[-len(roles.by) :]
+        within = replace(roles.with_only(groups.dataset.encoding.names), by=())
+        by_choice = list(map(groups.choices, choices))
+        trees: Any = self._learn(groups.dataset, within, [each for own in by_choice for each in own], report)
+        for own in by_choice:
+            yield join_groups(list(islice(trees, len(own))), groups.labels[[each.group for each in own]], by)
+
+    @property
+    def _gives_one_tree(self) -> bool:
+        return False
 
     def _split_leaf(self, start: Start, source: Source, **fit_options: Any) -> NodeTable:
         """Split the one leaf that `start` names, once, whatever option would have stopped that."""
@@ -170,6 +204,10 @@ class Learner(ABC, Generic[Result]):
 
     def _adapted_to(self, dataset: Dataset) -> Self:
         """Return the learner with any option changed that cannot apply to these rows."""
+        return self
+
+    def _balanced_by(self, dataset: Dataset) -> Self:
+        """Return the learner with classes balanced by all these rows, and not by each tree's own."""
         return self
 
     def _roles(self, schema: pl.Schema, names: RoleNames) -> Roles:
@@ -199,6 +237,7 @@ class Learner(ABC, Generic[Result]):
             self._unmatched,
             replace(self._traits, **traits),
             weight=roles.weight,
+            target_hides_column=roles.target_hides_column,
         )
 
 
@@ -209,6 +248,10 @@ class TreeLearner(Learner[Tree]):
     @abstractmethod
     def _rule(self, rows: Rows) -> GrowthRule:
         """Give the engine its objective, its kind of split and its rule for stopping."""
+
+    @property
+    def _gives_one_tree(self) -> bool:
+        return True
 
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         [model] = self._learn(dataset, roles, [None], report)
@@ -221,9 +264,9 @@ class TreeLearner(Learner[Tree]):
         """Grow a tree from each choice of rows. Small trees grow together, to share each depth's cost."""
         self._check_target(dataset, roles)
         info = self._info(roles, dataset.encoding.classes)
-        together = max(1, dataset.budget.shard_rows // 2 // dataset.n_rows)
-        for start in range(0, len(choices), together):
-            some = choices[start : start + together]
+        sizes = pl.Series([each.n_rows if isinstance(each, InGroup) else dataset.n_rows for each in choices])
+        for batch in batches(sizes, max(dataset.n_rows, dataset.budget.shard_rows // 2)):
+            some = choices[batch]
             rows = self._rows(dataset, roles, some)
             grown = grow(rows, self._rule(rows), report)
             del rows
@@ -234,7 +277,11 @@ class TreeLearner(Learner[Tree]):
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         """Keep the splits of `start`, and grow the rest of the tree from its leaves."""
-        info = replace(self._info(roles, dataset.encoding.classes), features=start.features(roles))
+        info = replace(
+            self._info(roles, dataset.encoding.classes),
+            features=start.features(roles),
+            by=start.model.info.by,
+        )
         self._check_target(dataset, roles)
         rows = self._rows(dataset, roles, [None])
         grown, origin = start.grow(rows, self._rule(rows), info.impurity, report)
@@ -258,16 +305,45 @@ class TreeLearner(Learner[Tree]):
         return model
 
 
-def _assign_roles(
-    learner: Learner[Any], source: Source, names: RoleNames, start: Start | None = None
-) -> tuple[Source, Roles]:
-    """Find each column's role for this learner, and cast the source's columns to suit those roles."""
-    schema, names = source.schema, names.with_categories_of(source)
+def with_default_options(
+    given: Mapping[str, Any],
+    caller: Callable[..., Any],
+    owner: str,
+    advice: Mapping[str, str],
+    without: Sequence[str],
+) -> dict[str, Any]:
+    """Check the keywords that `caller` passes on to `Learner.fit`, and add the defaults of the others."""
+    known = {name: default for name, default in keywords_of(Learner.fit).items() if name not in without}
+    check_names(given, [*keywords_of(caller), *known], owner, advice)
+    return known | dict(given)
+
+
+def assign_roles(
+    learner: Learner[Any],
+    source: Source,
+    target: IntoExpr,
+    options: Mapping[str, Any],
+    start: Earlier | None = None,
+) -> tuple[Source, Roles, RoleNames]:
+    """Find each column's role from a fit's keyword `options`, and cast the columns to suit those roles."""
+    if start is not None:
+        source = in_known_forms(start.model, as_fitted(source, start.model.tested_features))
+    source, names = role_names(source, target, options)
+    schema = source.schema
     if start is None:
         roles = learner._roles(schema, names)
     else:
         roles = start.roles(learner._roles(schema, start.names(names, schema)), schema)
-    return in_role_types(source, roles), roles
+    if names.by is not None:
+        if not learner._gives_one_tree:
+            raise OptionError(
+                f"by= is for a single tree, which this {type(learner).__name__} does not give. Leave it "
+                "out, so that its columns are features like the others."
+            )
+        if start is not None:
+            raise OptionError("by= and start= both say what the top of the tree is. Leave out one of them.")
+        roles = with_groups(roles, schema, names)
+    return in_role_types(source, roles), roles, names
 
 
 def _checked_start(learner: Learner[Any], tree: Tree | Start) -> Start:

@@ -27,7 +27,7 @@ def warn_about_chance_splits(model: NodeTable) -> None:
     suspects = (
         with_splits(model)
         .with_columns(removed=removed / removed.sum(), by_chance=by_chance / removed.sum())
-        .filter(n_categories >= _MANY_CATEGORIES, is_unchecked)
+        .filter(n_categories >= _MANY_CATEGORIES, is_unchecked, pl.col("depth") >= len(model.info.by))
         .group_by("feature")
         .agg(pl.max("n_categories"), pl.sum("removed", "by_chance"))
         .filter(

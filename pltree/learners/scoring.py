@@ -5,8 +5,9 @@ import math
 import polars as pl
 import polars.selectors as cs
 
+from pltree.dataset.derived import role_names
 from pltree.dataset.repeats import LEAST_REPEATS_OF_COUNTS
-from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles
+from pltree.dataset.roles import ColumnNames, Roles, in_role_types, resolve_roles
 from pltree.dataset.task import Task, check_task, task_of
 from pltree.engine import plan
 from pltree.engine.multiway import score_multiway, with_shares
@@ -20,7 +21,7 @@ from pltree.io.buckets import StorageOptions
 from pltree.io.opening import Data, open_source, reading
 from pltree.learners.cart.splitter import TwoWaySplitter
 from pltree.learners.option_names import checking_names
-from pltree.measures import gini_of_weights, ratio_of
+from pltree.measures import IntoExpr, gini_of_weights, ratio_of
 from pltree.runtime.fixed_point import ONE
 
 _TIE = 1e-12
@@ -31,14 +32,14 @@ _weight, _value, _share, _removed_share = map(pl.col, ("weight", "value", "share
 @checking_names
 def score_features(
     data: Data,
-    target: str,
+    target: IntoExpr,
     *,
     task: Task | None = None,
     features: ColumnNames | None = None,
     exclude: ColumnNames = (),
     categorical: ColumnNames = (),
     ordinal: ColumnNames = (),
-    weight: str | None = None,
+    weight: IntoExpr | None = None,
     storage_options: StorageOptions | None = None,
 ) -> pl.LazyFrame:
     """One row for each feature, from the highest `score` down. The `task` is chosen as in `pltree.fit`.
@@ -54,8 +55,9 @@ def score_features(
     """
     check_task(task)
     source = open_source(data, storage_options=storage_options)
-    names = RoleNames(target, features, exclude, categorical, ordinal, weight)
-    roles = resolve_roles(source.schema, names.with_categories_of(source))
+    lists = {"features": features, "exclude": exclude, "categorical": categorical, "ordinal": ordinal}
+    source, names = role_names(source, target, lists | {"weight": weight})
+    roles = resolve_roles(source.schema, names)
     is_regression = (task or task_of(source, names)) == "regression"
     rows = in_role_types(source, roles).lazy(roles.columns)
     _check_values(rows, roles, is_regression)

@@ -8,13 +8,15 @@ import polars.selectors as cs
 
 from pltree.dataset.columns import as_trained, check_columns
 from pltree.dataset.conversions import as_fitted, with_known_forms, with_labels
+from pltree.dataset.derived import with_expressions
 from pltree.dataset.encode import warn_about_unlabelled
 from pltree.dataset.feature import Feature
 from pltree.dataset.near_duplicates import KnownLabels
 from pltree.dataset.unicode_forms import other_forms
-from pltree.errors import DataError, SchemaError, unknown_column
+from pltree.errors import DataError, OptionError, SchemaError, unknown_column
 from pltree.expressions import column, is_missing, is_text
 from pltree.io.opening import Source, reading
+from pltree.measures import IntoExpr
 from pltree.model.base import Model
 
 
@@ -37,6 +39,20 @@ def for_model(model: Model, source: Source, feature: str | None = None) -> Sourc
     info, names = model.info, {feature, *(each.name for each in model.tested_features)}
     features = [each for each in info.features if each.name in names]
     return as_fitted(source, features, Feature(info.target, info.target_dtype, nominal=False))
+
+
+def with_target_and_weight(
+    model: Model, source: Source, target: IntoExpr | None, weight: IntoExpr | None
+) -> tuple[Source, str | None]:
+    """The source with the model's target under its own name, and the name of any weight."""
+    name = model.info.target
+    if target is None and model.info.target_hides_column and name in source.schema:
+        raise OptionError(
+            f"The model's target is an expression that took the name of the column {name!r}. Give that "
+            f"expression as target=, or target={name!r} if the column now holds its values."
+        )
+    found = with_expressions(source, name if target is None else target, weight, target_as=name)
+    return found.source, found.weight
 
 
 def in_known_forms(model: Model, source: Source) -> Source:
@@ -89,15 +105,33 @@ def batches_of(
         warn_about_unlabelled(target, unlabelled)
 
 
-def labelled_batches(model: Model, source: Source, weight: str | None) -> Iterator[Batch]:
+def labelled_batches(
+    model: Model, source: Source, weight: str | None, also: Sequence[str] = ()
+) -> Iterator[Batch]:
     """`batches_of` the rows that have a target. It is an error if there are none."""
     batch = None
-    for batch in batches_of(model, source, weight, labelled=True):
+    for batch in batches_of(model, source, weight, labelled=True, also=also):
         yield batch
     if batch is None:
         raise DataError(
             f"There is nothing to evaluate: no row has a {model.info.target!r} and a weight above 0."
         )
+
+
+def validation_batches(model: Model, source: Source, weight: str | None) -> Iterator[Batch]:
+    """`labelled_batches` with all the model's features, from a user's `validation=`."""
+    info = model.info
+    for batch in labelled_batches(model, source, weight, [feature.name for feature in info.features]):
+        if (
+            info.classes is not None
+            and (is_unknown := info.class_ids(batch.outcomes["actual"]).is_null()).any()
+        ):
+            raise DataError(
+                f"In validation=, the target {info.target!r} has the class "
+                f"{batch.rows[info.target].filter(is_unknown)[0]!r}, which no training row has. Filter such "
+                "rows out, or train on some."
+            )
+        yield batch
 
 
 def _actual(model: Model, found: pl.DataType) -> pl.Expr:

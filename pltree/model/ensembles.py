@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, cast
 
 import polars as pl
 
+from pltree.errors import is_whole, refusal
 from pltree.expressions import in_pairs, struct_of
 from pltree.model.base import Model, Summands
 from pltree.model.conditions import counted, show_label, show_number
@@ -19,7 +20,7 @@ from pltree.model.planning import for_each_batch
 from pltree.model.routing.routes import NODES_TOGETHER
 from pltree.model.rules import RuleTable
 from pltree.model.tree_sums import Scores, TreeSums
-from pltree.runtime.kernels import chained, exp, larger, repeated
+from pltree.runtime.kernels import chained, exp, joined, larger, repeated
 from pltree.runtime.runs import in_groups
 
 MEMBER_IDS = {"tree": "tree_id", "rules": "set_id"}  # The column that numbers the members in one table.
@@ -91,6 +92,14 @@ class Combination(Model):
         own = {name: getattr(self, name) for name in self.stored_fields}
         pieces = map(pl.concat, in_groups(numbered, NODES_TOGETHER))
         return pieces, {"kind": "ensemble", "members": members, "combination": self.name, **own}
+
+    def head(self, n_rounds: int) -> Self:
+        """The model of the first rounds or members. An out-of-bag score holds only for a whole forest."""
+        if not (is_whole(n_rounds) and n_rounds >= 1):
+            raise refusal("n", n_rounds, "a whole number from 1 up")
+        if n_rounds >= self.n_rounds:
+            return self
+        return replace(self, tables=self.tables[: n_rounds * max(1, len(self.start))], oob_score=None)
 
     def classify(self, rows: pl.DataFrame) -> tuple[pl.Series, list[pl.Series]]:
         """The class follows from the probabilities, so the members are asked only once."""
@@ -166,6 +175,11 @@ class Additive(Combination):
         names = self.info.class_names
         return self._for_each_batch(partial(_as_struct, names), pl.Struct(dict.fromkeys(names, pl.Float64)))
 
+    def scores(self, rows: pl.DataFrame) -> Scores:
+        """The trees' sums for a frame that begins with the `tested_features`."""
+        by_slice = map(self.sums.of, self.routes.in_slices(rows, self.sums.rows_at_once))
+        return [joined(own) for own in zip(*by_slice, strict=True)]
+
     def _for_each_batch(self, finish: Callable[[Scores], pl.Series], dtype: pl.DataType) -> pl.Expr:
         """An expression in which `finish` makes one column from each batch's `answers`."""
         # These cached properties are made now, or else each thread that gets a batch might make its own.
@@ -214,7 +228,9 @@ class Sum(Additive):
     @classmethod
     def member_info(cls, info: ModelInfo) -> ModelInfo:
         """A tree predicts a step in a score, whatever the target is."""
-        return replace(info, target_dtype=pl.Float64(), classes=None, impurity="squared_error")
+        return replace(
+            info, target_dtype=pl.Float64(), classes=None, class_factors=None, impurity="squared_error"
+        )
 
     def answers(self, sums: Scores) -> Scores:
         return sums

@@ -67,6 +67,9 @@ class ModelInfo:
     is_smoothed: bool = False  # Whether the answers are C5.0's: see `Blend`.
     costs: Costs | None = None  # What each mistake costs, unless all cost 1. The labels then go by these.
     weight: str | None = None  # The column that weighted the rows that were counted, if that is known.
+    by: tuple[str, ...] = ()  # The features that the first depths test, to lead to a tree for each group.
+    # Whether the target was an expression that took the name of a column, which holds something else.
+    target_hides_column: bool = False
 
     @property
     def answer_dtype(self) -> pl.DataType:

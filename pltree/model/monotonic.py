@@ -28,15 +28,22 @@ def with_bounded_answers(model: NodeTable) -> NodeTable:
     }
     if not directions or nodes.height == 1 or (info.classes is not None and len(info.classes) != 2):
         return model
-    direction = nodes["feature"].drop_nulls().replace_strict(directions, default=0, return_dtype=pl.Int8)
+    # Below the top of `by=`, each group's tree is bounded on its own.
+    first, n_roots = int((nodes["depth"] < len(info.by)).sum()), int((nodes["depth"] == len(info.by)).sum())
+    own = nodes["feature", "categories", "is_leaf"].slice(first)
+    direction = own["feature"].drop_nulls().replace_strict(directions, default=0, return_dtype=pl.Int8)
     # A test whose right branch takes only the missing values puts no order on its sides.
-    direction = direction.set((nodes["categories"][2::2].list.len() == 0).fill_null(False), 0)
-    inner = true_positions(~nodes["is_leaf"])
+    parts_missing = own["categories"].slice(n_roots + 1).gather_every(2).list.len() == 0
+    direction, inner = direction.set(parts_missing.fill_null(False), 0), true_positions(~own["is_leaf"])
+
+    def within_bounds(answers: pl.Series) -> pl.Series:
+        return joined([answers.head(first), bounded(answers.slice(first), inner, direction, n_roots)])
+
     if info.classes is None:
-        return model.with_columns(prediction=bounded(nodes["prediction"], inner, direction))
+        return model.with_columns(prediction=within_bounds(nodes["prediction"]))
 
     plain = model.class_share(1)
-    share, node = bounded(plain, inner, direction), positions(nodes.height)
+    share, node = within_bounds(plain), positions(nodes.height)
     both = pl.concat(
         pl.DataFrame({"node": node, "label": info.classes.new_from_index(k, len(node)), "share": own})
         for k, own in enumerate([1.0 - share, share])
@@ -49,8 +56,8 @@ def with_bounded_answers(model: NodeTable) -> NodeTable:
     return model.with_columns(**changed)
 
 
-def bounded(answers: pl.Series, inner: pl.Series, direction: pl.Series) -> pl.Series:
-    """Clip the `answers` of a two-way tree in breadth-first order, a depth at a time.
+def bounded(answers: pl.Series, inner: pl.Series, direction: pl.Series, n_roots: int = 1) -> pl.Series:
+    """Clip the `answers` of two-way trees in breadth-first order, a depth at a time.
 
     `direction` has 1 for each `inner` node whose answers must rise, -1 if they must fall, and otherwise 0.
 
@@ -58,8 +65,8 @@ def bounded(answers: pl.Series, inner: pl.Series, direction: pl.Series) -> pl.Se
     >>> bounded(answers, inner, pl.Series([1, 0])).to_list()
     [5.0, 4.0, 6.0, 1.0, 5.0]
     """
-    lower, upper = (repeated(bound, 1, pl.Float64) for bound in (-math.inf, math.inf))
-    found, first_node, first_test = [answers.slice(0, 1)], 0, 0
+    lower, upper = (repeated(bound, n_roots, pl.Float64) for bound in (-math.inf, math.inf))
+    found, first_node, first_test = [answers.slice(0, n_roots)], 0, 0
     while count := int((inner.slice(first_test, len(lower)) < first_node + len(lower)).sum()):
         pairs = Runs.of_one_size(count, 2)
         parent = pairs.spread(inner.slice(first_test, count) - first_node)

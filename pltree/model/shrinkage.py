@@ -4,6 +4,8 @@ A node's answer is its parent's, plus the step between their own means times the
 1 / (1 + strength / n_rows). Trust only falls with depth. So the answer is also a weighted mean over the path:
 each ancestor's mean counts by the trust that is lost there, and the node's own by the trust that is left.
 It is worked out in that form, in which no probability can come out below zero.
+
+A group of `by=` was given and not chosen, so the step to its node is trusted by that node's own rows.
 """
 
 from collections.abc import Iterator
@@ -28,7 +30,7 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
     """
     nodes, info, classes = tree.nodes, tree.info, tree.info.classes
     if classes is None:
-        return tree.with_columns(prediction=_shrunk(nodes, nodes["mean"], 1, info.strength))
+        return tree.with_columns(prediction=_shrunk(tree, nodes["mean"], 1, info.strength))
     if (size := nodes.height * len(classes)) > MOST_PROBABILITIES:
         raise LimitError(
             f"Shrinking gives each of {nodes.height:,} nodes a probability for each of "
@@ -63,22 +65,24 @@ def shrunk_shares(tree: NodeTable, strength: float) -> Iterator[tuple[range, pl.
         node, class_id, weight = counts.filter(counts["class_id"].is_between(classes[0], classes[-1]))
         own = scattered(every.n_rows, node * len(classes) + class_id - first, weight / totals[node], 0.0)
         means = own[every.spread(answering.cast(pl.UInt32) * len(classes)) + every.ranks]  # For empty nodes.
-        shrunk = _shrunk(nodes, means, len(classes), strength)
+        shrunk = _shrunk(tree, means, len(classes), strength)
         yield classes, frame_of({"node": every.ids, "class_id": every.ranks + first, "share": shrunk})
 
 
-def _shrunk(nodes: pl.DataFrame, means: pl.Series, width: int, strength: float) -> pl.Series:
+def _shrunk(tree: NodeTable, means: pl.Series, width: int, strength: float) -> pl.Series:
     """Shrink `means`, which has `width` numbers for each node, one node after another."""
+    nodes = tree.nodes
     own_rows, above = nodes["n_rows"].cast(pl.Float64), nodes["parent_id"].cast(pl.UInt32)
     trust = (own_rows / (own_rows + float(strength))).fill_nan(1.0)
     received, every = trust.gather(above).fill_null(1.0), Runs.of_one_size(nodes.height, width)
+    received = trust.zip_with(nodes["depth"].is_between(1, len(tree.info.by)), received)
 
     def of_ancestors(amounts: pl.Series) -> pl.Series:
         """For each node, the `amounts` of the node that is `above` it, or zeros if there is none."""
         first = every.spread(above.fill_null(nodes.height) * width)
         return joined([amounts, repeated(0.0, width, pl.Float64)])[first + every.ranks]
 
-    inherited = of_ancestors(every.spread(received - trust) * means)
+    inherited = every.spread(received.gather(above).fill_null(1.0) - received) * of_ancestors(means)
     # Each round doubles the number of ancestors that have been added up.
     for _ in range((nodes["depth"][-1] - 1).bit_length()):
         inherited, above = inherited + of_ancestors(inherited), above.gather(above)

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,6 +37,11 @@ class Scratch:
     def __exit__(self, *_: object) -> None:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
+
+    def hand_over(self) -> Callable[[], None]:
+        """Keep the files so far past the end of `with`. The function that this returns removes them."""
+        folder, self._folder = self._folder, None
+        return lambda: None if folder is None else shutil.rmtree(folder, ignore_errors=True)
 
     def new_path(self) -> Path:
         with self._lock, writing_scratch(self._parent):

@@ -1,30 +1,33 @@
-"""What `fit_pruned` and `fit` share: data that is read once, trees grown on its folds, and their curves."""
+"""What cross-validation needs: data that is read once, models fitted on its folds, and their curves."""
 
 import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
 from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
 from pltree.dataset.load import list_parts, load
-from pltree.dataset.roles import RoleNames, in_role_types
+from pltree.dataset.roles import RoleNames, Roles
 from pltree.errors import DataError
-from pltree.io.opening import Data, open_source, reading
-from pltree.learners.base import TreeLearner
-from pltree.learners.option_names import advice_about, check_names, keywords_of
+from pltree.io.opening import Data, reading
+from pltree.io.source import Source
+from pltree.learners.base import Learner, assign_roles, with_default_options
+from pltree.learners.option_names import advice_about
+from pltree.learners.validation_rows import as_validation, open_both
+from pltree.measures import IntoExpr
 from pltree.model.batches import Batch, batches_of
 from pltree.model.likeliest import ROUNDING
 from pltree.model.nodes import NodeTable
 from pltree.runtime.progress import Report, progress_line
 from pltree.runtime.store import Scratch
-from pltree.tuning.folds import FoldAssignment
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.kept_rows import KeptRows
 from pltree.tuning.metrics import Metric, mean_loss
@@ -40,8 +43,9 @@ class CrossValidation:
     options: Mapping[str, Any]  # The keyword arguments of `Learner.fit`.
     scratch: Scratch
     report: Report | None
+    validation: Callable[[Roles], Source] | None  # Gives the user's own validation rows, if there are any.
 
-    def load(self, learner: TreeLearner) -> Dataset:
+    def load(self, learner: Learner[Any]) -> Dataset:
         limit, client = self.options["memory_limit"], self.options["client"]
         roles = self.rows.roles
         return load(
@@ -49,55 +53,69 @@ class CrossValidation:
         )
 
     def grow(
-        self, learner: TreeLearner, dataset: Dataset, choices: Sequence[Choice | None]
-    ) -> Iterator[NodeTable]:
-        return learner._learn(
-            dataset, self.rows.roles.with_only(dataset.encoding.names), choices, self.report
-        )
+        self, learner: Learner[Any], dataset: Dataset, choices: Sequence[Choice | None]
+    ) -> Iterator[Any]:
+        """A model for each choice of folds. That of a `TreeLearner` is a `NodeTable`."""
+        roles = self.rows.roles.with_only(dataset.encoding.names)
+        if roles.by:  # Held-out rows need one weight for each class, whatever their group.
+            return learner._balanced_by(dataset)._learn_by_groups(dataset, roles, choices, self.report)
+        return learner._learn(dataset, roles, choices, self.report)
 
     def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:
         """Sum a fold's held-out rows in its `model`, in units that all folds take from the `grown` tree."""
-        scale, unit = _weight_scale(grown), _unit_of_target(grown)
         rows = self.rows.only(folds.dataset, folds.held_out(fold))
-        return HeldOut.of(model, partial(self._batches, model, rows, scale), unit)
+        return held_out(model, partial(batches_of, model, rows, self.rows.roles.weight, labelled=True), grown)
 
-    def _batches(self, model: NodeTable, rows: KeptRows, scale: pl.Expr) -> Iterator[Batch]:
-        for batch in batches_of(model, rows, self.rows.roles.weight, labelled=True):
-            yield Batch(batch.rows, batch.outcomes.with_columns(pl.col("weight") * scale))
+
+def held_out(model: NodeTable, batches: Callable[[], Iterable[Batch]], grown: NodeTable) -> HeldOut:
+    weight = pl.col("weight") * _weight_scale(grown)
+
+    def weighed() -> Iterator[Batch]:
+        return (Batch(batch.rows, batch.outcomes.with_columns(weight)) for batch in batches())
+
+    return HeldOut.of(model, weighed, _unit_of_target(grown))
 
 
 @contextmanager
 def open_cross_validation(
     caller: Callable[..., Any],
-    learner: TreeLearner,
+    learner: Learner[Any],
     data: Data,
-    target: str,
+    target: IntoExpr,
     assignment: FoldAssignment,
     fit_options: Mapping[str, Any],
+    *,
+    validation: Data | None = None,
+    every_column: bool = False,
 ) -> Iterator[CrossValidation]:
     """Check the options of `caller` and open its data. The scratch files last until `with` is left.
 
-    The learner serves only to say which columns can be used.
+    The learner serves only to say which columns can be used. The rows keep only those, unless `every_column`.
     """
-    known = dict(keywords_of(TreeLearner.fit))
-    del known["start"]  # Its splits would have seen the held-out rows.
     advice = advice_about(learner)
     if "learner" not in inspect.signature(caller).parameters:
         advice = {
             name: f"Use pltree.fit_pruned, which takes a learner. {how}" for name, how in advice.items()
         }
-    check_names(fit_options, [*keywords_of(caller), *known], f"pltree.{caller.__name__}", advice)
-    options = known | dict(fit_options)
-    source = open_source(data, storage_options=options["storage_options"], temp_dir=options["temp_dir"])
-    names = RoleNames(target, **{role.name: options[role.name] for role in fields(RoleNames)[1:]})
-    names = names.with_categories_of(source)
-    roles = learner._roles(source.schema, names)
+    # The splits of a start would have seen the held-out rows.
+    options = with_default_options(
+        fit_options, caller, f"pltree.{caller.__name__}", advice, without=["start"]
+    )
+    source, later = open_both(data, validation, assignment, options)
+    source, roles, names = assign_roles(learner, source, target, options)
     roles = replace(roles, key=assignment.key(source.schema))
-    source = in_role_types(source, roles)
+    schema = source.schema
+    if every_column:
+        schema = pl.Schema(
+            {name: dtype for name, dtype in schema.items() if dtype not in (pl.Object, pl.Unknown)}
+        )
+    read = replace(roles, carried=tuple(schema)) if every_column else roles
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
-        parts = list_parts(source, roles, learner._budget(roles, options["memory_limit"]), scratch)
-        rows = KeptRows(source.schema, roles, parts)
-        yield CrossValidation(rows, names, options, scratch, report)
+        rows = KeptRows(
+            schema, roles, list_parts(source, read, learner._budget(read, options["memory_limit"]), scratch)
+        )
+        validating = None if later is None else partial(as_validation, later, target, options["weight"])
+        yield CrossValidation(rows, names, options, scratch, report, validating)
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,38 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from pltree.dataset.dataset import Dataset
+from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
 from pltree.dataset.outliers import warn_about_outliers
 from pltree.dataset.roles import ColumnNames
 from pltree.dataset.task import Task, check_task, task_of
 from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.edit.shrinking import shrink
-from pltree.errors import LimitError
+from pltree.errors import LimitError, OptionError
 from pltree.io.opening import Data
 from pltree.learners.base import TreeLearner
 from pltree.learners.cart.learner import CART, CARTRegressor
+from pltree.learners.monotonic import Monotonic
+from pltree.measures import IntoExpr
 from pltree.model.answers import with_plain_answers
+from pltree.model.batches import validation_batches
+from pltree.model.class_weights import ClassWeight
 from pltree.model.info import Validation
 from pltree.model.nodes import NodeTable
 from pltree.models import Tree
-from pltree.tuning.cross_validation import CrossValidation, Curves, last_within, open_cross_validation
-from pltree.tuning.folds import FoldAssignment
+from pltree.tuning.cross_validation import (
+    CrossValidation,
+    Curves,
+    held_out,
+    last_within,
+    open_cross_validation,
+)
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.metrics import Metric
 from pltree.tuning.steps import list_steps
@@ -39,11 +51,15 @@ _BYTES_PER_PROBABILITY = 50
 
 def fit(
     data: Data,
-    target: str,
+    target: IntoExpr,
     *,
     task: Task | None = None,
     max_depth: int | None = None,
     max_leaf_nodes: int | None = None,
+    min_samples_leaf: int | float | None = None,
+    monotonic: Monotonic | None = None,
+    class_weight: ClassWeight | None = None,
+    validation: Data | None = None,
     groups: ColumnNames | None = None,
     time: str | None = None,
     seed: int = 0,
@@ -54,20 +70,41 @@ def fit(
     Args:
         task: "classification" or "regression". By default, the target's type and values decide.
         max_leaf_nodes: The most leaves, for a tree that is to fit a page.
+        min_samples_leaf: Like `monotonic` and `class_weight`, as in `CART`.
+        validation: Rows that choose the size and the shrinkage in place of held-out ones, and train nothing.
         groups: Names or a selector. Rows that agree in these columns are held out together.
         time: A column. The tree is then validated on rows later than those that it learnt from.
-        fit_options: Those of a learner's `fit`, such as `exclude`, `weight` and `memory_limit`.
+        fit_options: Those of a learner's `fit`, such as `exclude`, `weight`, `by` and `memory_limit`.
     """
     check_task(task)
-    limits: dict[str, Any] = {"max_depth": max_depth, "max_leaf_nodes": max_leaf_nodes}
-    assignment = FoldAssignment(None, groups, time, seed)
-    with open_cross_validation(fit, CART(**limits), data, target, assignment, fit_options) as validation:
-        task = task or task_of(validation.rows, validation.names)
-        learner = CARTRegressor(**limits) if task == "regression" else CART(**limits)
-        folds = assignment.assign(validation.load(learner), _FOLDS)
-        warn_about_outliers(folds.dataset, target)
-        learner = replace(learner, **_size_limits(folds.dataset.n_rows, task == "regression"))
-        return Tree(_validated(validation, learner, folds, assignment))
+    options: dict[str, Any] = {
+        "max_depth": max_depth,
+        "max_leaf_nodes": max_leaf_nodes,
+        "monotonic": monotonic,
+    }
+    options |= {} if min_samples_leaf is None else {"min_samples_leaf": min_samples_leaf}
+    if class_weight is not None and task == "regression":
+        raise OptionError("class_weight is for classes, and the task is regression. Give weight= instead.")
+    of_classes, assignment = (
+        CART(**options, class_weight=class_weight),
+        FoldAssignment(None, groups, time, seed),
+    )
+    with open_cross_validation(
+        fit, of_classes, data, target, assignment, fit_options, validation=validation
+    ) as opened:
+        is_regression = class_weight is None and (task or task_of(opened.rows, opened.names)) == "regression"
+        learner = CARTRegressor(**options) if is_regression else of_classes
+        dataset = opened.load(learner)
+        warn_about_outliers(dataset, opened.names.target)
+        learner = replace(learner, **_size_limits(dataset.n_rows, is_regression) | options)
+        if validation is None:
+            folds = assignment.assign(dataset, _FOLDS)
+            grown, choice = _chosen_by_folds(opened, learner, folds, assignment)
+        else:
+            grown, choice = _chosen_by_validation(opened, learner, dataset, assignment)
+    pruned = prune_cost_complexity(grown.without("proba"), choice.alpha)
+    _check_room_to_shrink(pruned, dataset.budget.tree_bytes)
+    return Tree(shrink(with_plain_answers(pruned), choice.strength).with_info(validation=choice.validation))
 
 
 def _size_limits(n_rows: int, is_regression: bool) -> dict[str, Any]:
@@ -85,10 +122,23 @@ def _size_limits(n_rows: int, is_regression: bool) -> dict[str, Any]:
     return {"min_samples_leaf": min(half, _LEAF_ROWS), "min_samples_split": 2 * half}
 
 
-def _validated(
+def _chosen_by_validation(
+    opened: CrossValidation, learner: TreeLearner, dataset: Dataset, assignment: FoldAssignment
+) -> tuple[NodeTable, "_Choice"]:
+    """The tree of all the rows, and how the user's validation rows would have it pruned and shrunk."""
+    assert opened.validation is not None
+    roles = opened.rows.roles.with_only(dataset.encoding.names)
+    source = opened.validation(roles)
+    [grown] = opened.grow(learner, dataset, [None])
+    grown = grown.without("proba")
+    rows = held_out(grown, partial(validation_batches, grown, source, roles.weight), grown)
+    return grown, _choose(grown, list_steps(grown)["tried"], [rows], assignment)
+
+
+def _chosen_by_folds(
     validation: CrossValidation, learner: TreeLearner, folds: Folds, assignment: FoldAssignment
-) -> NodeTable:
-    """The tree of all the rows, pruned and shrunk as the trees of some or all of the folds advise."""
+) -> tuple[NodeTable, "_Choice"]:
+    """The tree of all the rows, and how some or all of the folds would have it pruned and shrunk."""
     # The last folds come first, since where folds go by time those learn from the most rows.
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
@@ -100,17 +150,14 @@ def _validated(
     def hold_out(model: NodeTable, fold: int) -> HeldOut:
         return validation.hold_out(model.without("proba"), folds, fold, outline)
 
-    alphas, held_out = list_steps(outline)["tried"], list(map(hold_out, models, first))
-    choice = _choose(outline, alphas, held_out, assignment)
+    alphas, summed = list_steps(outline)["tried"], list(map(hold_out, models, first))
+    choice = _choose(outline, alphas, summed, assignment)
     if later and not choice.is_clear:
-        held_out += map(
+        summed += map(
             hold_out, validation.grow(learner, folds.dataset, list(map(folds.training, later))), later
         )
-        choice = _choose(outline, alphas, held_out, assignment)
-    del held_out
-    pruned = prune_cost_complexity(grown.without("proba"), choice.alpha)
-    _check_room_to_shrink(pruned, folds.dataset.budget.tree_bytes)
-    return shrink(with_plain_answers(pruned), choice.strength).with_info(validation=choice.validation)
+        choice = _choose(outline, alphas, summed, assignment)
+    return grown, choice
 
 
 class _Choice(NamedTuple):
@@ -121,11 +168,11 @@ class _Choice(NamedTuple):
 
 
 def _choose(
-    grown: NodeTable, alphas: pl.Series, held_out: list[HeldOut], assignment: FoldAssignment
+    grown: NodeTable, alphas: pl.Series, summed: list[HeldOut], assignment: FoldAssignment
 ) -> _Choice:
     """The smallest subtree within a paired standard error of the best, at the strength that suits it."""
     metric = Metric.of(grown, "brier")
-    plain = Curves.of(held_out, alphas, assignment)
+    plain = Curves.of(summed, alphas, assignment)
     losses = {strength: plain.shrunk(strength).losses(metric) for strength in _STRENGTHS}
 
     def best_strength(at: pl.Expr) -> float:
@@ -140,7 +187,7 @@ def _choose(
     strength = best_strength(pl.col("error").get(step))
     loss, standard_error = losses[strength].row(step)
 
-    n_rows = sum(int(each.ends["n_rows"].sum()) for each in held_out)
+    n_rows = sum(int(each.ends["n_rows"].sum()) for each in summed)
     # A single row cannot be validated, and has no loss.
     validation = None if loss is None else Validation(metric.name, loss, standard_error, errors[-1], n_rows)
     return _Choice(alphas[step], strength, validation, excess[-1] > _CLEAR_STANDARD_ERRORS * spread[-1])

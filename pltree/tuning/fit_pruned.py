@@ -5,16 +5,17 @@ from typing import Any, Literal, get_args
 
 import polars as pl
 
+from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.outliers import warn_about_outliers
 from pltree.dataset.roles import ColumnNames
 from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.errors import OptionError, is_whole, refusal
 from pltree.io.opening import Data
 from pltree.learners.base import Learner, TreeLearner
+from pltree.measures import IntoExpr
 from pltree.model.info import OF_NUMBERS
 from pltree.models import Tree
 from pltree.tuning.cross_validation import Curves, last_within, open_cross_validation
-from pltree.tuning.folds import FoldAssignment
 from pltree.tuning.metrics import Metric, MetricName
 from pltree.tuning.steps import list_steps
 
@@ -40,7 +41,7 @@ class Selection:
 def fit_pruned(
     learner: Learner[Any],
     data: Data,
-    target: str,
+    target: IntoExpr,
     *,
     folds: int = 5,
     rule: PruningRule | None = None,
@@ -69,7 +70,7 @@ def fit_pruned(
     assignment = FoldAssignment(stratify, groups, time, seed)
     with open_cross_validation(fit_pruned, learner, data, target, assignment, fit_options) as validation:
         assigned = assignment.assign(validation.load(learner), int(folds))
-        warn_about_outliers(assigned.dataset, target)
+        warn_about_outliers(assigned.dataset, validation.names.target)
         models = validation.grow(
             learner, assigned.dataset, [None, *map(assigned.training, range(assigned.count))]
         )

@@ -6,6 +6,7 @@ keys can say which of them are wanted.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 import polars.selectors as cs
@@ -15,6 +16,7 @@ from pltree.dataset.roles import Roles
 from pltree.expressions import column, is_missing
 from pltree.io.parts import NewPath, Part
 from pltree.io.source import Source
+from pltree.runtime.kernels import scattered, true_positions
 
 
 @dataclass
@@ -24,25 +26,32 @@ class KeptRows(Source):
     schema: pl.Schema
     roles: Roles
     kept: list[Part]
-    wanted: Callable[[], Iterator[pl.Series]] | None = None  # A mask over those rows, a shard at a time.
+    keys: Callable[[], Iterator[pl.Series]] | None = None  # Those of the rows that count, a shard at a time.
+    choice: Choice | None = None  # Which of those keys `batches` takes.
 
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         return list(self.kept)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        masks, waiting = None if self.wanted is None else self.wanted(), pl.Series(dtype=pl.Boolean)
+        for rows, keys in self.with_keys(columns):
+            yield rows.filter(keys.is_not_null() if self.choice is None else self.choice(keys))
+
+    def with_keys(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+        """All the rows of each part, and their keys. The key is null where a row does not count."""
+        by_shard, waiting = None if self.keys is None else self.keys(), pl.Series(dtype=pl.Int64)
         counts = ~is_missing(column(self.roles.target), self.roles.target_dtype)
         if self.roles.weight is not None:
             weight = column(self.roles.weight).cast(pl.Float64)
             counts &= (weight > 0) & weight.is_not_nan()
+        wanted = pl.struct(cs.by_name(columns)).alias("rows"), counts.fill_null(False).alias("counts")
         for part in self.kept:
-            rows = part.read(lambda rows: rows.filter(counts).select(rows=pl.struct(cs.by_name(columns))))
-            if masks is not None:
-                while len(waiting) < rows.height:
-                    waiting = pl.concat([waiting, next(masks)])
-                rows, waiting = rows.filter(waiting[: rows.height]), waiting[rows.height :]
-            yield rows["rows"].struct.unnest()
+            rows, is_counted = part.read(lambda rows: rows.select(wanted))
+            at = true_positions(is_counted)
+            while len(waiting) < len(at):
+                waiting = pl.concat([waiting, (at if by_shard is None else next(by_shard)).cast(pl.Int64)])
+            keys, waiting = scattered(len(rows), at, waiting[: len(at)], None), waiting[len(at) :]
+            yield rows.struct.unnest(), keys
 
     def only(self, dataset: Dataset, choice: Choice) -> "KeptRows":
         """The same source, with only the rows whose keys in the `dataset` are among the `choice`."""
-        return replace(self, wanted=lambda: map(choice, dataset.shards.collect(Shard.row_keys)))
+        return replace(self, keys=partial(dataset.shards.collect, Shard.row_keys), choice=choice)

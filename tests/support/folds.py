@@ -3,8 +3,8 @@
 import polars as pl
 
 import pltree
+from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.tuning.cross_validation import open_cross_validation
-from pltree.tuning.folds import FoldAssignment
 
 
 def dealt(data, target, count, learner=None, fit_options=None, **how):

@@ -8,5 +8,8 @@ sample.py      the rows from which a round's trees choose their splits
 trees.py       what the engine needs in order to grow them
 coded_tree.py  finding each row's leaf
 leaves.py      the sums of all the rows at each leaf, and each row's new prediction
+quantiles.py   the quantile of the residuals at each leaf
+validation.py  the loss of the user's own validation rows
+resuming.py    going on from an earlier model
 members.py     each tree's steps, and its node table
 """

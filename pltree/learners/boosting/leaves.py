@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from pltree.learners.boosting.predictions import (
     Predictions,
     ScoreTotals,
     ShardPredictions,
+    residual_quantiles,
     with_predictions,
 )
 from pltree.runtime.fixed_point import truncated
@@ -50,6 +52,10 @@ class RowsAtLeaves:
     def leaf_sums(self) -> list[Columns]:
         """LEAF_SUMS of each tree."""
         return self._by_shard.reduce(_sums_of, _add_up)
+
+    def residual_quantiles(self, n_nodes: int, quantile: float) -> pl.Series:
+        """Of the rows at each leaf of the round's only tree."""
+        return residual_quantiles(self._by_shard.map(itemgetter(0)), n_nodes, quantile)
 
     def moved(self, steps: Sequence[pl.Series]) -> Predictions:
         """The predictions after each row has taken the step of its leaf in each tree."""

@@ -51,6 +51,11 @@ class Loss(ABC):
         """The same for a hessian."""
         return 1.0
 
+    @property
+    def gradient_scale(self) -> float:
+        """The same for a gradient over its hessian."""
+        return self.step_scale
+
     @abstractmethod
     def start(self, means: list[float]) -> list[float]:
         """The best constant scores, from the mean of `y`, or from each class's share."""
@@ -64,6 +69,14 @@ class Loss(ABC):
 
     def moved(self, prediction: ByScore, changes: ByScore) -> Iterator[pl.Series]:
         return (prediction(score) * changes(score) for score in range(self.n_scores))
+
+    def at_scores(self, start: list[float], scores: ByScore, y: pl.Series) -> Iterator[pl.Series]:
+        """The prediction of rows that have these scores, which are in the unit that the user's model has."""
+        given = self.as_given(start)
+        return self.moved(
+            lambda k: next(self.first_prediction([start[k]], y)),
+            lambda k: self.changes((scores(k) - given[k]) / self.step_scale),
+        )
 
     @abstractmethod
     def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -107,6 +120,25 @@ class SquaredLoss(Loss):
 
     def as_given(self, start: list[float]) -> list[float]:
         return [start[0] * self.target_scale]
+
+
+@dataclass(frozen=True)
+class QuantileLoss(SquaredLoss):
+    """Pinball loss. It has no curvature, so a leaf's step is a quantile of its residuals."""
+
+    quantile: float
+
+    @property
+    def gradient_scale(self) -> float:
+        return 1.0
+
+    def derivatives(self, prediction: pl.Series, score: int, y: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """A residual of exactly 0, as a common value gives, pulls neither way."""
+        above, below = ((side).cast(pl.Float64) for side in (prediction > 0, prediction < 0))
+        return above * self.quantile - below * (1 - self.quantile), repeated(1.0, len(y), pl.Float64)
+
+    def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
+        return (residual := prediction(0)) * self.derivatives(residual, 0, y)[0]
 
 
 class PoissonLoss(Loss):

@@ -41,7 +41,12 @@ class StepRule:
     largest: float
     directions: pl.Series | None  # Of the features, where some are monotonic.
 
-    def member(self, grown: Grown, leaf_sums: Columns, totals: ScoreTotals) -> Member:
+    def member(
+        self, grown: Grown, leaf_sums: Columns, totals: ScoreTotals, best_steps: pl.Series | None = None
+    ) -> Member:
+        """A leaf's step is Newton's unless `best_steps` has it. An inner node then gets its leaves' mean."""
+        if best_steps is not None:
+            leaf_sums = leaf_sums | {"steps": best_steps * leaf_sums["hessian"].cast(pl.Float64)}
         parents, sums = grown.nodes["parent"].to_list(), {}
         for name, column in leaf_sums.items():
             own = column.to_list()
@@ -49,9 +54,12 @@ class StepRule:
                 own[parents[node]] += own[node]
             sums[name] = pl.Series(own, dtype=column.dtype)
         sums["hessian"] += 1  # Rounded up, so that no node weighs 0.
+        if best_steps is not None:
+            best_steps = best_steps.zip_with(leaf_sums["n"] > 0, sums.pop("steps") / sums["hessian"])
         units = totals._asdict() | {"squares": totals.gradient / totals.hessian * totals.gradient}
         sums |= {name: sums[name].cast(pl.Float64) * (unit / WHOLE) for name, unit in units.items()}
-        steps = (sums["gradient"] / (sums["hessian"] + self.l2) * self.rate).clip(-self.largest, self.largest)
+        steps = sums["gradient"] / (sums["hessian"] + self.l2) if best_steps is None else best_steps
+        steps = (steps * self.rate).clip(-self.largest, self.largest)
         if self.directions is not None:
             tests = grown.tests
             steps = bounded(
@@ -74,7 +82,7 @@ def _node_table(
     grown = Grown.end_to_end([each.grown for each in members])
     sums = join_rows([each.sums for each in members])
     trees, tests = Runs.of_sizes(pl.Series([len(each.steps) for each in members])), grown.tests
-    step_scale, weight = setting.loss.step_scale, sums["hessian"]
+    scale, weight = setting.loss.gradient_scale, sums["hessian"]
     removed = loss_removed(sums["gradient"], weight, repeated(l2, 1, pl.Float64))
     removed /= trees.spread(weight[trees.starts])
     left = true_positions((grown.nodes["branch"] == 0).fill_null(False))
@@ -85,13 +93,13 @@ def _node_table(
     values = {name: encoding.edge_of(tests["feature"], own.fill_null(0)) for name, own in codes.items()}
     # The sample's weights stay until the table is written, as they decide where unseen values go.
     grown = replace(grown, tests=tests.with_columns(**values, gain=gain))
-    nodes = to_joint_model(grown, replace(encoding, classes=None, target_scale=step_scale), info).nodes
+    nodes = to_joint_model(grown, replace(encoding, classes=None, target_scale=scale), info).nodes
     mean = sums["gradient"] / weight
     counted = {
         "n_rows": sums["n"],
         "weight": weight * (setting.loss.hessian_scale * setting.weight_unit),
-        "impurity": (sums["squares"] / weight - mean * mean).clip(0.0) * step_scale * step_scale,
-        "mean": mean * step_scale,
-        "prediction": joined(each.steps for each in members) * step_scale,
+        "impurity": (sums["squares"] / weight - mean * mean).clip(0.0) * scale * scale,
+        "mean": mean * scale,
+        "prediction": joined(each.steps for each in members) * setting.loss.step_scale,
     }
     return NodeTable(nodes.with_columns(**counted), info)

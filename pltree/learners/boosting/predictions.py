@@ -12,15 +12,15 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
-from pltree.dataset.copies import KeyedRows
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.folds import folds_by_key
 from pltree.engine.objectives.averages import Averages
 from pltree.engine.rows import Rows
 from pltree.errors import DataError
-from pltree.learners.boosting.losses import Loss, PoissonLoss, SquaredLoss
+from pltree.learners.boosting import quantiles
+from pltree.learners.boosting.losses import Loss, PoissonLoss, QuantileLoss, SquaredLoss
 from pltree.runtime.distributed import Distributed
 from pltree.runtime.fixed_point import EXACT_ONE, exact_sum
+from pltree.runtime.kernels import repeated
 from pltree.runtime.store import Scratch, Store
 from pltree.runtime.threads import in_threads
 
@@ -30,10 +30,6 @@ _PIECE_ROWS = 250_000
 _BYTES_PER_SCORE = 20  # A prediction, the one that replaces it, and the leaves.
 _NEAR = 1.5  # Totals that are within this factor of a guess can keep the guess's scale.
 _LEAST_SPAN = 2.0**-60  # A constant target is given this span, so that nothing is divided by 0.
-_FOLDS = 10
-# A class's rows fill the folds from the first on. So a class of one row is learnt from, and a class of two
-# rows is also tested.
-_HELD_OUT_FOLD = 1
 
 
 class ScoreTotals(NamedTuple):
@@ -54,7 +50,7 @@ class ScoreTotals(NamedTuple):
 class Setting:
     loss: Loss
     weight_unit: float  # Weights are divided by this, so that their sums are finite.
-    holds_out: bool  # If so, each row's key is its fold.
+    held_out_fold: int | None  # If some rows are held out, each row's key is its fold.
     threads: int
 
 
@@ -105,7 +101,7 @@ class ShardPredictions:
     def each_piece(self, work: Callable[[Piece], Result]) -> Iterator[Result]:
         setting, shard = self.setting, self.shard
         y, w = shard.targets(), shard.weights() if "w" in shard.store else None
-        is_held_out = shard.row_keys() == _HELD_OUT_FOLD if setting.holds_out else None
+        is_held_out = None if setting.held_out_fold is None else shard.row_keys() == setting.held_out_fold
 
         def of_piece(index: int) -> Result:
             rows = slice(start := index * self.piece_rows, start + self.piece_rows)
@@ -133,18 +129,17 @@ class Predictions:
     span: float  # Squared errors are summed in this unit, since the target may vary little beside its size.
 
     @classmethod
-    def first(cls, dataset: Dataset, loss: Loss, held_out_seed: int | None, target: str) -> "Predictions":
+    def first(
+        cls, dataset: Dataset, loss: Loss, held_out_fold: int | None, target: str, *, is_validated: bool
+    ) -> "Predictions":
         """Start every row at the best constant for the rows that are learnt from."""
-        if held_out_seed is not None:
-            keyed = KeyedRows.of(dataset).dataset
-            dataset = folds_by_key(keyed, _FOLDS, stratify=True, seed=held_out_seed).dataset
-        setting = Setting(loss, dataset.weight_unit(), held_out_seed is not None, dataset.budget.threads)
+        setting = Setting(loss, dataset.weight_unit(), held_out_fold, dataset.budget.threads)
         budget = dataset.budget
         piece_rows = max(1, min(_PIECE_ROWS, budget.shard_rows // 2))
         empty = dataset.shards.map(partial(_empty, setting, piece_rows, _scratch_if_needed(dataset, loss)))
         by_piece = (each for of_shard in empty.collect(_sums_of_target) for each in of_shard)
         n_rows, n_positive, n_negative, weight, held_out_weight, *sums = map(sum, zip(*by_piece, strict=True))
-        if held_out_seed is not None and not (weight and held_out_weight):
+        if held_out_fold is not None and not (weight and held_out_weight):
             raise DataError(
                 f"early_stopping holds out a tenth of the rows, and these {dataset.n_rows:,} are too few for "
                 "that. Leave it out."
@@ -153,27 +148,33 @@ class Predictions:
             fault = "is negative in some rows" if n_negative else "is 0 in every row that is learnt from"
             raise DataError(f"loss='poisson' is for counts or rates, but the target {target!r} {fault}.")
         start = loss.start([each / weight for each in sums])
+        if isinstance(loss, QuantileLoss):
+            start = residual_quantiles(empty.map(partial(_started, [0.0])), 1, loss.quantile).to_list()
         # A Poisson hessian is in the target's unit, so it is measured by a row that has events.
         total, count = (sums[0], n_positive) if isinstance(loss, PoissonLoss) else (weight, n_rows)
         unit_of_l2 = total / (count * EXACT_ONE)
-        is_spanned = setting.holds_out and isinstance(loss, SquaredLoss)
+        is_spanned = is_validated and type(loss) is SquaredLoss
         span = Averages.over(Rows.at_roots(dataset)).unit.clip(_LEAST_SPAN).item() if is_spanned else 1.0
         return cls(
             dataset, setting, empty.map(partial(_started, start)), start, held_out_weight, unit_of_l2, span
         )
+
+    def at_carried_scores(self) -> "Predictions":
+        """Move every row to the scores that its shard carries, which an earlier model gave it."""
+        return replace(self, by_shard=self.by_shard.map(partial(_at_carried_scores, self.start)))
 
     def held_out_loss(self) -> float:
         """The mean loss of the rows that are held out, or 0 if none are.
 
         `loss_as_given` gives it its unit.
         """
-        if not self.setting.holds_out:
+        if self.setting.held_out_fold is None:
             return 0.0
         return sum(self.by_shard.collect(partial(_held_out_loss, self.span))) / self.held_out_weight
 
     def loss_as_given(self, loss: float) -> float:
-        step = self.setting.loss.step_scale * self.span
-        return loss * step * step * self.setting.loss.hessian_scale
+        own = self.setting.loss
+        return loss * (own.step_scale * self.span) * (own.gradient_scale * self.span) * own.hessian_scale
 
 
 def with_predictions(
@@ -186,6 +187,39 @@ def with_predictions(
         return store
 
     return replace(predictions, stores=list(predictions.each_piece(work)))
+
+
+def residual_quantiles(by_shard: Distributed[ShardPredictions], n_nodes: int, quantile: float) -> pl.Series:
+    """For each node of a tree whose leaves the rows have reached, or for all the rows if there is none."""
+    return quantiles.leaf_quantiles(
+        lambda count: by_shard.reduce(partial(_count_residuals, count), quantiles.add_up), n_nodes, quantile
+    )
+
+
+def _count_residuals(count: quantiles.Count, predictions: ShardPredictions) -> pl.DataFrame:
+    def work(piece: Piece) -> pl.DataFrame:
+        leaf = piece.store["leaf0"] if "leaf0" in piece.store else repeated(0, len(piece.y), pl.UInt8)
+        columns = (
+            leaf,
+            piece.prediction(0),
+            repeated(1.0, len(leaf), pl.Float64) if piece.w is None else piece.w,
+        )
+        return count(
+            *(each if piece.is_held_out is None else each.filter(~piece.is_held_out) for each in columns)
+        )
+
+    nothing = repeated(0.0, 0, pl.Float64)
+    return quantiles.add_up([count(nothing, nothing, nothing), *predictions.each_piece(work)])
+
+
+def _at_carried_scores(start: list[float], predictions: ShardPredictions) -> ShardPredictions:
+    def predict(piece: Piece) -> Iterator[pl.Series]:
+        def scores(k: int) -> pl.Series:
+            return predictions.shard.store[f"carried{k}"].slice(piece.start, len(piece.y)).rechunk()
+
+        return piece.setting.loss.at_scores(start, scores, piece.y)
+
+    return with_predictions(predict, predictions)
 
 
 def _held_out_loss(span: float, predictions: ShardPredictions) -> int:

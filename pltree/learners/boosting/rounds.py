@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.learners.boosting.coded_tree import CodedTree
 from pltree.learners.boosting.leaves import RowsAtLeaves
+from pltree.learners.boosting.losses import QuantileLoss
 from pltree.learners.boosting.members import Member, StepRule
 from pltree.learners.boosting.predictions import Predictions, ScoreTotals
 from pltree.learners.boosting.sample import Sample
@@ -21,6 +23,7 @@ class Rounds:
     sample: Sample
     rule: GrowthRule  # It lacks the state `l2`, whose unit differs from tree to tree.
     step_rule: StepRule
+    n_done: int = 0  # The rounds so far, with those of any earlier model. Each draws its own sample.
 
     def __post_init__(self) -> None:
         too_large = (
@@ -29,17 +32,21 @@ class Rounds:
         self._totals = dict.fromkeys(
             range(self.predictions.setting.loss.n_scores), ScoreTotals(too_large, too_large)
         )
-        self.losses = [self.predictions.held_out_loss()]  # After 0, 1, 2... rounds.
 
     def next(self, report: Report | None, check: Callable[[Grown], None]) -> list[Member]:
         """`check` sees each tree as soon as it has grown, since a round of many classes is long."""
+        self.n_done += 1
         grown, totals = zip(*self._grow(report, check), strict=True)
         self._totals = dict(enumerate(totals))
         trees = [CodedTree(tree, self.predictions.dataset.encoding) for tree in grown]
         arrived = RowsAtLeaves(self.predictions, trees, totals)
-        members = list(map(self.step_rule.member, grown, arrived.leaf_sums(), totals))
+        loss, best_steps = self.predictions.setting.loss, None
+        if isinstance(loss, QuantileLoss):
+            best_steps = arrived.residual_quantiles(trees[0].n_nodes, loss.quantile)
+        members = list(
+            map(partial(self.step_rule.member, best_steps=best_steps), grown, arrived.leaf_sums(), totals)
+        )
         self.predictions = arrived.moved([member.steps for member in members])
-        self.losses.append(self.predictions.held_out_loss())
         return members
 
     def _grow(
@@ -48,9 +55,7 @@ class Rounds:
         """A tree for each score, with its totals. Small trees are grown together."""
         guesses, together = list(self._totals.items()), self.sample.trees_together(self.predictions)
         for first in range(0, len(guesses), together):
-            drawn = self.sample.draw(
-                self.predictions, len(self.losses), dict(guesses[first : first + together])
-            )
+            drawn = self.sample.draw(self.predictions, self.n_done, dict(guesses[first : first + together]))
             state = {**self.rule.state, "l2": pl.lit(drawn.hessian_factor * self.step_rule.l2)}
             grown = grow(drawn.rows, GrowthRule(self.rule.splitter, self.rule.stopping, state), report)
             for root, totals in enumerate(drawn.totals.values()):

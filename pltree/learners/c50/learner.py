@@ -69,6 +69,10 @@ class C50(Learner[AnyFitted]):
             check_costs(self.costs)
             object.__setattr__(self, "costs", dict(self.costs))
 
+    @property
+    def _gives_one_tree(self) -> bool:
+        return self.trials == 1 and not self.rules
+
     def _budget(self, roles: Roles, memory_limit: int | str | None) -> Budget:
         """The rows go to disk sooner, so that there is room for what boosting keeps beside them."""
         budget, per_row = super()._budget(roles, memory_limit), 28 + 2 * len(roles.features)

@@ -1,20 +1,55 @@
 """`class_weight`: a factor on the weight of each class's rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import polars as pl
 
+from pltree.dataset.dataset import Dataset, Shard
 from pltree.dataset.encode import unusable_weights
 from pltree.dataset.feature import label_dtype
 from pltree.dataset.roles import Roles
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.rows import NodeRows, Rows
-from pltree.errors import DataError
-from pltree.model.class_weights import ClassWeight, balancing, named_factors
-from pltree.runtime.kernels import positions, scattered
+from pltree.errors import DataError, OptionError, is_number, refusal
+from pltree.model.class_weights import ClassWeight, balancing, factors_at_root, named_factors
+from pltree.runtime.kernels import Columns, positions, scattered
 from pltree.runtime.keys import pack
+
+
+def check_option(learner: Any) -> None:
+    """Check `class_weight`, and have the learner keep a copy that does not change with the user's dict."""
+    weights = learner.class_weight
+    if isinstance(weights, Mapping) and all(is_number(w) and w >= 0 for w in weights.values()):
+        object.__setattr__(learner, "class_weight", dict(weights))
+    elif weights not in (None, "balanced"):
+        raise refusal("class_weight", weights, "None, 'balanced' or a dict of weights, zero or more")
+
+
+def factors_of_dataset(class_weight: ClassWeight, dataset: Dataset) -> dict[Any, float]:
+    """Each class's factor, with "balanced" going by all the rows."""
+    labels, sizes = dataset.encoding.classes, dataset.class_sizes()
+    assert labels is not None
+    factors = factors_at_root(class_weight, sizes.to_frame("n").with_row_index("label"), labels)
+    return dict(zip(labels, factors, strict=True))
+
+
+def weigh_dataset(dataset: Dataset, factors: Sequence[float]) -> Dataset:
+    """Multiply the weights of a dataset itself, for a learner that keeps every class."""
+    if min(factors) == 0:
+        raise OptionError(
+            "In boosting, every class_weight must be above 0. Filter a class's rows out instead."
+        )
+    weighed = dataset.with_columns(partial(_weights_times, pl.Series(factors)))
+    if (heaviest := weighed.heaviest_weight()) == math.inf:
+        raise unusable_weights("class_weight", heaviest)
+    return weighed
+
+
+def _weights_times(factors: pl.Series, shard: Shard) -> Columns:
+    return {"w": shard.weights() * factors[shard.targets()]}
 
 
 def weigh_classes(rows: Rows, class_weight: ClassWeight, roles: Roles) -> Rows:

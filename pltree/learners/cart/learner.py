@@ -20,10 +20,9 @@ from pltree.engine.objectives.squared_error import SquaredError
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
-from pltree.errors import is_number, refusal
 from pltree.learners import monotonic, options
 from pltree.learners.base import TreeLearner
-from pltree.learners.cart import poisson
+from pltree.learners.cart import class_weights, poisson
 from pltree.learners.cart.best_first import BestFirst, keep_best_first
 from pltree.learners.cart.class_weights import class_factor, weigh_classes
 from pltree.learners.cart.splitter import TwoWaySplitter, list_candidates, with_decreases
@@ -132,11 +131,7 @@ class CART(_TwoWayLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         options.check_choice(self, "criterion", ("gini", "entropy", "log_loss"))
-        weights = self.class_weight
-        if isinstance(weights, Mapping) and all(is_number(w) and w >= 0 for w in weights.values()):
-            object.__setattr__(self, "class_weight", dict(weights))
-        elif weights not in (None, "balanced"):
-            raise refusal("class_weight", weights, "None, 'balanced' or a dict of weights, zero or more")
+        class_weights.check_option(self)
 
     def _impurity(self) -> Impurity:
         return "entropy" if self.criterion == "log_loss" else self.criterion
@@ -152,6 +147,11 @@ class CART(_TwoWayLearner):
         )
         is_unfair = self.category_penalty and has_subsets and is_table_of_counts(dataset)
         return replace(self, category_penalty=0.0) if is_unfair else self
+
+    def _balanced_by(self, dataset: Dataset) -> Self:
+        if self.class_weight != "balanced":
+            return self
+        return replace(self, class_weight=class_weights.factors_of_dataset("balanced", dataset))
 
     def _encoding_options(self) -> EncodingOptions:
         return EncodingOptions(max_bins=self.max_bins, may_weigh_rows=self.class_weight is not None)

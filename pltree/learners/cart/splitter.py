@@ -91,9 +91,9 @@ def with_decreases(grown: Grown, category_penalty: float, criterion: str) -> Gro
     """
     nodes, tests = grown.nodes, grown.tests
     cost = nodes["weight"] / nodes["weight"][0] * nodes["impurity"]
-    # In breadth-first order, the children of test i are the nodes 2i + 1 and 2i + 2.
-    children = cost.slice(1)
-    decrease = cost[tests["node"]] - (children[::2] + children[1::2])
+    # A test's two children are adjacent. A kept split of `start` may have more, and gets its gain later.
+    left = grown.first_children()[tests["node"]]
+    decrease = cost[tests["node"]] - (cost[left] + cost[(left + 1).clip(None, nodes.height - 1)])
     if category_penalty and grown.categories.height:
         subsets = Runs.of_equal(grown.categories["node"])
         node = grown.categories["node"][subsets.starts]

@@ -15,15 +15,12 @@ from pltree.dataset.roles import Roles
 from pltree.engine.accelerations.sorted_lists import in_memory
 from pltree.engine.feature_sampling import FeatureSampler
 from pltree.engine.grow import grow
-from pltree.engine.objectives.classes import Entropy
-from pltree.engine.rows import Rows
 from pltree.errors import OptionError, is_number, is_whole, refusal
 from pltree.learners import options
 from pltree.learners.cart.learner import CART, CARTRegressor
 from pltree.learners.ensembles import EnsembleLearner, check_room
 from pltree.learners.forest.bootstrap import Bootstrap
 from pltree.learners.forest.out_of_bag import bytes_to_walk, count_nodes, out_of_bag_score
-from pltree.model.class_weights import factors_at_root
 from pltree.model.ensembles import Mean
 from pltree.model.info import Impurity
 from pltree.model.nodes import NodeTable
@@ -95,7 +92,7 @@ class _Forest(EnsembleLearner):
         self, dataset: Dataset, roles: Roles, bootstrap: Bootstrap, report: Report | None
     ) -> Iterator[list[NodeTable]]:
         """Grow the trees a few at a time. Where the rows fit in memory, each thread grows its own few."""
-        learner, info = self._with_class_factors(dataset), self._info(roles, dataset.encoding.classes)
+        learner, info = self._tree()._balanced_by(dataset), self._info(roles, dataset.encoding.classes)
         learner._check_target(dataset, roles)
         # The bootstrap gives the rows weights, even where the data has none.
         dataset = replace(dataset, is_weighted=dataset.is_weighted or not bootstrap.is_every_row)
@@ -125,16 +122,6 @@ class _Forest(EnsembleLearner):
             ]
 
         return in_threads(grow_from, range(0, self.n_estimators, together), threads)
-
-    def _with_class_factors(self, dataset: Dataset) -> CART | CARTRegressor:
-        """Return the trees' learner, with classes balanced by all the rows and not by each tree's own."""
-        learner, labels = self._tree(), dataset.encoding.classes
-        if not isinstance(learner, CART) or learner.class_weight != "balanced":
-            return learner
-        assert labels is not None
-        rows = Rows.at_roots(dataset)
-        factors = factors_at_root("balanced", Entropy.of(rows).summarize(rows).classes, labels)
-        return replace(learner, class_weight=dict(zip(labels, factors, strict=True)))
 
     def _n_drawn(self, n_features: int) -> int:
         size = self.max_features

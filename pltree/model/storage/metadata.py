@@ -47,6 +47,8 @@ def write_info(info: ModelInfo, **of_kind: object) -> str:
             "is_smoothed": info.is_smoothed,
             "costs": info.costs,
             "weight": info.weight,
+            "by": info.by,
+            "target_hides_column": info.target_hides_column,
             **of_kind,
         },
         default=str,
@@ -82,6 +84,8 @@ def read_info(fields: dict[str, Any]) -> ModelInfo:
         is_smoothed=_field(fields, "is_smoothed", bool),
         costs=None if fields["costs"] is None else tuple(tuple(map(float, own)) for own in fields["costs"]),
         weight=_field(fields, "weight", str | None),
+        by=tuple(_field(fields, "by", list)),
+        target_hides_column=_field(fields, "target_hides_column", bool),
     )
 
 

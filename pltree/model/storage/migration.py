@@ -19,11 +19,12 @@ _ABSENT_FROM_FORMAT_1 = {
     **dict.fromkeys(["class_factors", "validation", "costs", "weight"]),
     **{"kind": "tree", "strength": 0.0, "is_smoothed": False},
 }
+_OPTIONAL_IN_FORMAT_2 = {"by": [], "target_hides_column": False}
 
 
 def migrated_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """The metadata with all the fields that `read_info` needs."""
-    fields = _ABSENT_FROM_FORMAT_1 | fields
+    fields = _ABSENT_FROM_FORMAT_1 | _OPTIONAL_IN_FORMAT_2 | fields
     return fields if "traits" in fields else fields | {"traits": _traits_of_learner(fields)}
 
 

@@ -64,6 +64,8 @@ def check_schema(table: pl.DataFrame, expected: pl.Schema) -> None:
 def check_info(info: ModelInfo) -> None:
     require(len({feature.name for feature in info.features}) == len(info.features), "a feature is repeated")
     require((info.classes is None) == (info.impurity in OF_NUMBERS), "its impurity does not suit its target")
+    nominal = [feature.name for feature in info.features if feature.nominal]
+    require(all(name in nominal for name in info.by), "its groups are not those of its nominal features")
     require(0 <= info.strength < math.inf, "its strength is not a number of rows")
     if (factors := info.class_factors) is not None:
         fits = info.classes is not None and len(factors) == len(info.classes)

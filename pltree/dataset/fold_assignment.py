@@ -1,7 +1,6 @@
 """How a user asks for rows to be assigned to folds: one by one, by group, or in order of time."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import polars as pl
 
@@ -12,7 +11,7 @@ from pltree.dataset.fingerprints import fingerprints
 from pltree.dataset.folds import Folds, folds_by_key, folds_by_time
 from pltree.dataset.ordinals import ordinal_dtype, ordinals
 from pltree.dataset.roles import ColumnNames, RowKey, column_names, dtype_of
-from pltree.errors import DataError, OptionError, SchemaError, listed, refusal, warn
+from pltree.errors import DataError, OptionError, SchemaError, is_whole, listed, refusal, warn
 from pltree.expressions import column
 
 
@@ -24,7 +23,7 @@ class FoldAssignment:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**64:
+        if not is_whole(self.seed) or not 0 <= self.seed < 2**64:
             raise refusal("seed", self.seed, "a whole number from 0 to 2**64 - 1")
         object.__setattr__(self, "seed", int(self.seed))
         if not isinstance(self.stratify, bool | None):
