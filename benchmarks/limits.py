@@ -8,7 +8,9 @@ import argparse
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,18 @@ TABLES = {
     "2m-rows": Hard(Generated(standard, 2 * M), 400),
 }
 _FEW_TREES = {"n_estimators": 2}
+_QUANTILE = pltree.GradientBoostingRegressor(loss="quantile", **_FEW_TREES)
+# These need the columns of the standard table.
+_PIPELINES: dict[str, Callable[..., object]] = {
+    "by": partial(pltree.CART(max_depth=4).fit, by="i5"),
+    "cross_predict": lambda *data, **options: pltree.cross_predict(
+        pltree.CART(max_depth=6), *data, **options
+    ).sink_parquet(options["temp_dir"] / "scored.parquet"),
+    "fit_bins": pltree.fit_bins,
+    "validated_regression": lambda data, target, **options: _QUANTILE.fit(
+        data, target, validation=data, **options
+    ),
+}
 LEARNERS: dict[str, dict[str, Any]] = {
     "fit": {},
     "fit_regression": {},
@@ -57,6 +71,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("RandomForest", "RandomForestRegressor", "GradientBoostingRegressor"), _FEW_TREES),
     "GradientBoosting": {"n_estimators": 1},  # It grows a tree for each class.
     **{name: {} for name in ("ID3", "CLS", "ID4", "ID5R")},
+    **{name: {} for name in _PIPELINES},
 }
 _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
 
@@ -67,7 +82,9 @@ def fit(files: Files, name: str, hard: Hard) -> Result:
     warnings.simplefilter("ignore", pltree.PltreeWarning)  # Hard tables look like mistakes.
     with timed() as result:
         try:
-            if name.startswith("fit"):
+            if name in _PIPELINES:
+                _PIPELINES[name](files.train, files.target, progress=False, **options)
+            elif name.startswith("fit"):
                 task = "regression" if files.regression else "classification"
                 pltree.fit(files.train, files.target, task=task, progress=False, **options)
             else:
@@ -80,6 +97,8 @@ def fit(files: Files, name: str, hard: Hard) -> Result:
 
 def _suits(name: str, table: str) -> bool:
     """A regression has no classes, and ID3 and its relatives take only labels."""
+    if name in _PIPELINES:
+        return table == "1m-rows"
     if name in _FOR_LABELS_ONLY:
         return table == "labels"
     return "egress" not in name or "classes" not in table

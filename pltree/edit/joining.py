@@ -31,7 +31,9 @@ def join_groups(trees: Sequence[NodeTable], labels: pl.DataFrame, by: Sequence[F
             f"{info.learner} has no branch for missing values, and by= names {names[0]!r}, which has some. "
             "Give them a label first, with fill_null."
         )
-    below = end_to_end(trees, [name for name in trees[0].nodes.columns[2:] if name != "proba"]).nodes
+    # A tree with no split may lack the columns in which its learner describes splits.
+    stacked = pl.concat([tree.nodes.drop("proba") for tree in trees], how="diagonal")
+    below = end_to_end([NodeTable(stacked, info)], stacked.columns[2:]).nodes
     roots = below.filter(pl.col("parent_id").is_null())
     top, ends = _top(labels.rows(), info)
     top = top.join(_counts(top, roots.with_columns(node=ends), info), on="node_id", how="left").sort(

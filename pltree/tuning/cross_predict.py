@@ -59,8 +59,12 @@ def cross_predict(
         assigned = assignment.assign(validation.load(learner), int(folds))
         if not assigned.count:
             raise DataError("There is only one distinct row, so none can be held out.")
-        dataset = assigned.dataset
-        models = list(validation.grow(learner, dataset, list(map(assigned.training, range(assigned.count)))))
+        budget, count = assigned.dataset.budget, assigned.count  # All the folds' models are kept together.
+        budget = replace(
+            budget, model_bytes=budget.model_bytes // count, tree_bytes=budget.tree_bytes / count
+        )
+        dataset = replace(assigned.dataset, budget=budget)
+        models = list(validation.grow(learner, dataset, list(map(assigned.training, range(count)))))
         is_small = dataset.n_rows <= dataset.budget.part_rows
         by_shard = dataset.shards.collect(Shard.row_keys)
         keys = [Store.of({"fold": own}, None if is_small else validation.scratch) for own in by_shard]

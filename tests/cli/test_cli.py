@@ -55,6 +55,20 @@ def files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+def test_the_flags_of_a_pipeline(run, tree):
+    by_island = pltree.CART(max_depth=1).fit(PENGUINS, "species", by="island")
+    assert run(f"{FIT} -a cart --max-depth 1 --by island") == f"{by_island}\n"
+    assert run("show tree.parquet --positive Gentoo") == tree.to_text(positive="Gentoo") + "\n"
+    later = "--validation data/penguins.parquet"
+    assert "on 344 held-out rows" in run(f"{FIT} --max-depth 1 --min-samples-leaf 9 {later}")
+    boost = f"{FIT} -a gradient-boosting --n-estimators 1 --max-depth 1"
+    run(f"{boost} --early-stopping 1 --time year --seed 3 --output one.parquet")
+    run(f"{boost} --start one.parquet {later} --output two.parquet")
+    assert pltree.load("two.parquet").validation_curve["round"].to_list() == [1, 2]
+    assert run("gains two.parquet data/penguins.parquet --positive Gentoo --bands 2").count("\n") == 3
+    run(f"{FIT} -a c45 {later}", 2, "--validation goes with --algorithm auto or with gradient boosting")
+
+
 def test_fit_prints_and_saves_the_tree_that_python_grows(run, tree):
     assert run(f"{FIT} -a cart --max-depth 3 --output new.parquet") == f"{tree}\n"
     assert pltree.load("new.parquet").nodes == tree.nodes
@@ -157,7 +171,7 @@ def test_evaluate_one_class_against_the_rest(run, tree):
         assert scores[name] == pytest.approx(getattr(expected, name))
         assert [name, f"{getattr(expected, name):.6g}"] in lines
     assert_frame_equal(pl.DataFrame(scores["by_class"]), expected.by_class)
-    assert lines[-4] == ["label", "n_rows", "precision", "recall", "auc", "ks"]
+    assert lines[-4] == ["label", "n_rows", "precision", "recall", "auc", "ks", "average_precision"]
 
 
 def test_a_score_that_does_not_exist_is_null_or_a_dash(run):
@@ -427,5 +441,5 @@ def test_an_ensemble_is_fitted_scored_and_exported(run):
     assert scores["accuracy"] == pltree.C50(trials=3).fit(PENGUINS, "species").evaluate(PENGUINS).accuracy
     for format, column in ("nodes", "tree_id"), ("rules", "member"):
         assert set(pl.read_csv(io.StringIO(run(f"export tree.parquet -f {format}")))[column]) == {0, 1, 2}
-    run("gains tree.parquet --positive Gentoo", 2, "pltree gains is for a single tree")
+    run("gains tree.parquet --positive Gentoo", 2, "so give DATA for this model")
     run("show tree.parquet --max-depth 1", 2, "--max-depth is for a single tree")

@@ -112,6 +112,13 @@ def test_the_first_call_with_groups_and_a_constraint(tmp_path):
     assert (grid.select(tree.predict_proba("yes").diff().over("score"))["proba"].min()) >= 0
 
 
+@pytest.mark.parametrize("learner", [pltree.CHAID(max_depth=1), pltree.C45(max_depth=1)], ids=type)
+def test_a_group_of_one_row_lacks_splits_and_classes(learner, tmp_path):
+    rows = pl.concat([TABLE.head(1).with_columns(shop=pl.lit("a")), TABLE.filter(shop="b")])
+    tree = reloaded(learner.fit(rows, "y", by="shop", features=FEATURES), tmp_path)
+    assert tree.depth == 2 and tree.predict_proba_row(rows.row(0, named=True))[rows["y"][0]] == 1
+
+
 def test_c50_and_a_poisson_group_with_no_events(tmp_path):
     tree = reloaded(pltree.C50(max_depth=1).fit(TABLE, "grade", by="shop", features=["real"]), tmp_path)
     alone = pltree.C50(max_depth=1).fit(TABLE.filter(shop="a"), "grade", features=["real"])

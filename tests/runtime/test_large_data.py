@@ -48,6 +48,35 @@ def client():
         yield client
 
 
+PIPELINE_ROWS, HIGH = mixed_table(150).drop("y", "grade"), (pl.col("score") > 1).alias("high")
+QUANTILE = pltree.GradientBoostingRegressor(n_estimators=1, max_depth=1, loss="quantile")
+PIPELINES = {
+    "by": lambda data, **on: pltree.fit(data, HIGH, by="flag", validation=data, max_depth=1, **on).nodes,
+    "boosting": lambda data, **on: (
+        QUANTILE.fit(data, "score", start=QUANTILE.fit(data, "score"), validation=data, **on).nodes
+    ),
+    "cross_predict": lambda data, **on: pltree.cross_predict(
+        pltree.CART(max_depth=1), data, HIGH, folds=2, **on
+    ).collect(),
+    "fit_bins": lambda data, **on: pltree.fit_bins(data, HIGH, features="real", **on)["real"].nodes,
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_gives_the_same_on_dask(name, client, tmp_path):
+    PIPELINE_ROWS.write_parquet(path := tmp_path / "rows.parquet", row_group_size=75)
+    with budget("default", shard_rows=75):
+        on_dask = PIPELINES[name](path, client=client)
+    assert on_dask.equals(PIPELINES[name](PIPELINE_ROWS))
+
+
+def test_dask_counts_the_cuts_of_c45(client, tmp_path):
+    PIPELINE_ROWS.write_parquet(path := tmp_path / "rows.parquet", row_group_size=75)
+    with budget("sharded", shard_rows=75):
+        on_dask = pltree.C45(max_depth=1).fit(path, HIGH, client=client)
+    assert_same_tree(on_dask, pltree.C45(max_depth=1).fit(path, HIGH))
+
+
 @pytest.mark.parametrize("kind", [pltree.RandomForest, pltree.GradientBoosting])
 def test_dask_gives_the_same_ensemble(kind, client, tmp_path):
     mixed_table(200).drop("grade", "score").write_parquet(

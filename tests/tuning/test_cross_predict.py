@@ -2,6 +2,7 @@
 
 import gc
 import random
+import time
 
 import polars as pl
 import pytest
@@ -68,7 +69,11 @@ def test_a_one_shot_stream_on_disk_lasts_as_long_as_the_plan(tmp_path):
     )
     assert list(tmp_path.iterdir())
     del plan
-    gc.collect()
+    for _ in range(50):  # The thread in which polars ran the plan may hold it a little longer.
+        gc.collect()
+        if not list(tmp_path.iterdir()):
+            break
+        time.sleep(0.1)
     assert not list(tmp_path.iterdir())
 
 

@@ -11,5 +11,6 @@ leaves.py      the sums of all the rows at each leaf, and each row's new predict
 quantiles.py   the quantile of the residuals at each leaf
 validation.py  the loss of the user's own validation rows
 resuming.py    going on from an earlier model
+room.py        refusing a model that would not fit in memory
 members.py     each tree's steps, and its node table
 """

@@ -19,7 +19,6 @@ from pltree.dataset.outliers import warn_about_outliers
 from pltree.dataset.roles import ColumnNames, Roles
 from pltree.engine.grow import GrowthRule, Stopping
 from pltree.engine.objectives.newton import Newton
-from pltree.engine.output.grown import Grown
 from pltree.errors import OptionError, is_number, refusal
 from pltree.io.opening import Data
 from pltree.learners import monotonic, options
@@ -35,12 +34,13 @@ from pltree.learners.boosting.losses import (
 from pltree.learners.boosting.members import Member, StepRule, node_tables
 from pltree.learners.boosting.predictions import Predictions
 from pltree.learners.boosting.resuming import EarlierRounds
+from pltree.learners.boosting.room import Room
 from pltree.learners.boosting.rounds import Rounds
 from pltree.learners.boosting.sample import Sample
 from pltree.learners.boosting.trees import GradientSplitter, in_codes
 from pltree.learners.boosting.validation import ValidationRows
 from pltree.learners.cart import class_weights
-from pltree.learners.ensembles import EnsembleLearner, check_room
+from pltree.learners.ensembles import EnsembleLearner
 from pltree.learners.option_names import advice_about
 from pltree.learners.validation_rows import as_validation, open_both
 from pltree.measures import IntoExpr
@@ -49,12 +49,9 @@ from pltree.model.info import Impurity, ModelInfo, Traits
 from pltree.model.monotonic import check_monotonic_classes
 from pltree.model.nodes import NodeTable
 from pltree.models import Ensemble
-from pltree.runtime.budget import Budget
 from pltree.runtime.progress import Report, at_stage, progress_line
 from pltree.runtime.store import Scratch
 
-_BYTES_PER_NODE, _BYTES_PER_CATEGORY, _BYTES_PER_TREE = 400, 40, 30_000
-_TREES_TO_JUDGE_BY = 10  # Fewer may be much larger than the rest, so until then the others count as empty.
 _LEAF_ROWS, _LEAST_LEAVES = 20, 20
 _FOLDS = 10
 # A class's rows fill the folds from the first on. So a class of one row is learnt from, and a class of two
@@ -151,7 +148,7 @@ class _Boosting(EnsembleLearner):
     ) -> Ensemble:
         encoding, loss = dataset.encoding, self._loss(dataset.encoding)
         dataset, info = self._weighed(dataset, self._info(roles, encoding.classes))
-        room = _Room(dataset.budget, loss.n_scores * (1 if self.early_stopping else self.n_estimators))
+        room = Room(dataset.budget, loss.n_scores * (1 if self.early_stopping else self.n_estimators))
         fold = None
         if self.early_stopping is not None and validate is None:
             dataset, fold = self._with_held_out_fold(dataset, assignment)
@@ -222,26 +219,6 @@ class _Boosting(EnsembleLearner):
 def _leaf_rows(dataset: Dataset) -> int:
     """The default size of a leaf. It is less in a small table, so that a tree has room to split."""
     return max(1, min(_LEAF_ROWS, dataset.n_rows // _LEAST_LEAVES))
-
-
-@dataclass
-class _Room:
-    """Refuses the fit as soon as the trees so far show that they will not all fit in memory."""
-
-    budget: Budget
-    n_certain: int  # How many trees will be grown whatever happens.
-    n_grown: int = 0
-    size: int = 0
-
-    def __post_init__(self) -> None:
-        check_room(self.budget, self.n_certain * _BYTES_PER_TREE)
-
-    def add(self, tree: Grown) -> None:
-        self.n_grown += 1
-        self.size += _BYTES_PER_NODE * tree.nodes.height + _BYTES_PER_CATEGORY * tree.categories.height
-        n_trees = max(self.n_grown, self.n_certain)
-        mean = self.size / max(self.n_grown, min(n_trees, _TREES_TO_JUDGE_BY))
-        check_room(self.budget, n_trees * (_BYTES_PER_TREE + mean))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ They are kept in the user's columns and walked down each round's node tables, as
 no part in the bins or the categories, and their loss is the one that `evaluate` would give.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -37,7 +37,7 @@ class _Scored:
 @dataclass(frozen=True)
 class ValidationRows:
     by_part: Distributed[_Scored]
-    predictions: Predictions  # Those of the training rows at the start, which set the units.
+    sum_losses: Callable[[_Scored], tuple[int, int]]  # Gives a part's weighted loss, and its weight.
 
     @classmethod
     def of(
@@ -56,8 +56,9 @@ class ValidationRows:
             if client is None
             else distribute_parts(client, parts, list_slots(client))
         )
+        sum_losses = partial(_loss_and_weight, predictions.setting.loss, predictions.start, predictions.span)
         rows = cls(
-            spread.map(partial(_started, model.start, None if has_room else dataset.scratch)), predictions
+            spread.map(partial(_started, model.start, None if has_room else dataset.scratch)), sum_losses
         )
         return rows.after(model) if model.tables else rows
 
@@ -68,9 +69,7 @@ class ValidationRows:
 
     def loss(self) -> float:
         """The mean loss, in the unit of `Predictions.held_out_loss`."""
-        own = self.predictions
-        sums = self.by_part.collect(partial(_loss_and_weight, own.setting.loss, own.start, own.span))
-        loss, weight = map(sum, zip(*sums, strict=True))
+        loss, weight = map(sum, zip(*self.by_part.collect(self.sum_losses), strict=True))
         return loss / weight
 
 
