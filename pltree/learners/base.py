@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import polars as pl
@@ -40,9 +40,12 @@ from pltree.runtime.budget import Budget, plan_budget
 from pltree.runtime.progress import Report, progress_line
 from pltree.runtime.runs import batches
 from pltree.runtime.store import Scratch
+from pltree.runtime.threads import in_threads
 
 Result = TypeVar("Result", covariant=True)
 
+_ROWS_WORTH_THREADS = 400_000
+_BYTES_PER_VALUE = 100  # A generous bound on what a growing tree takes for each feature of each row.
 _TRAITS_FROM_OPTIONS = ("class_weight", "category_penalty", "monotonic")
 # The options that might stop a learner from splitting a node at all, and the values at which they do not.
 _WITHOUT_STOPPING = {
@@ -265,15 +268,26 @@ class TreeLearner(Learner[Tree]):
         self._check_target(dataset, roles)
         info = self._info(roles, dataset.encoding.classes)
         sizes = pl.Series([each.n_rows if isinstance(each, InGroup) else dataset.n_rows for each in choices])
-        for batch in batches(sizes, max(dataset.n_rows, dataset.budget.shard_rows // 2)):
-            some = choices[batch]
-            rows = self._rows(dataset, roles, some)
-            grown = grow(rows, self._rule(rows), report)
+        budget, total = dataset.budget, int(sizes.sum())
+
+        def learn(batch: slice) -> Iterator[NodeTable]:
+            rows = self._rows(dataset, roles, choices[batch])
+            n_roots, grown = rows.n_nodes, grow(rows, self._rule(rows), report)
             del rows
-            yield from (
-                self._pruned(self._node_table(grown.tree(root), dataset, info)) for root in range(len(some))
-            )
-            del grown  # It is freed before the next trees grow.
+            for root in range(n_roots):
+                yield self._pruned(self._node_table(grown.tree(root), dataset, info))
+
+        # Part of each depth's work is serial, so large trees grow side by side where memory is plentiful.
+        has_room = (
+            dataset.n_rows * len(roles.features) * _BYTES_PER_VALUE * budget.threads < budget.list_bytes
+        )
+        threads = budget.threads if has_room and not budget.is_given and total >= _ROWS_WORTH_THREADS else 1
+        share = total // threads + max(sizes) - 1  # With so many rows in a batch, each thread gets one.
+        some = batches(sizes, min(share, max(dataset.n_rows, budget.shard_rows // 2)))
+        by_batch = (
+            map(learn, some) if threads == 1 else in_threads(lambda each: list(learn(each)), some, threads)
+        )
+        return chain.from_iterable(by_batch)
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
         """Keep the splits of `start`, and grow the rest of the tree from its leaves."""

@@ -54,6 +54,11 @@ class Budget:
     accelerations: frozenset[str] = ACCELERATIONS  # Tests switch these off, to compare with the plain plan.
 
     @property
+    def is_given(self) -> bool:
+        """Whether the user gave the limit. The default one leaves half the machine free."""
+        return self.tree_bytes < math.inf
+
+    @property
     def counts_in_one_run(self) -> int:
         """The most counts of one feature at one node, which cannot be scored a slice at a time."""
         return max(1, self.counts // 3)
@@ -71,7 +76,7 @@ class Budget:
     def beside(self, row_bytes: int, n_classes: int) -> "Budget":
         """What is left once the rows are read. With many classes, the growing tree's own counts are large."""
         budget = replace(self, tree_bytes=self.tree_bytes - min(row_bytes, self.row_bytes))
-        return budget.with_less_work() if n_classes > _FEW_CLASSES and self.tree_bytes < math.inf else budget
+        return budget.with_less_work() if n_classes > _FEW_CLASSES and self.is_given else budget
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
