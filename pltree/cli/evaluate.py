@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
         return
     for name, value in numbers.items():
         print(
-            f"{name:<{max(map(len, numbers))}}",
+            f"{name:<{max(9, *map(len, numbers))}}",
             "-" if value is None else format(value, "d" if isinstance(value, int) else ".6g"),
         )
     for table in tables.values():

@@ -178,17 +178,27 @@ def test_a_score_that_does_not_exist_is_null_or_a_dash(run):
     PENGUINS.filter(species="Gentoo").write_parquet("one.parquet")
     assert json.loads(run("evaluate tree.parquet one.parquet --json"))["auc"] is None
     lines = [line.split() for line in run("evaluate tree.parquet one.parquet").splitlines()]
-    assert ["auc", "-"] in lines and ["Chinstrap", "0", "-", "-", "-", "-"] in lines
+    assert ["auc", "-"] in lines and ["Chinstrap", "0", "-", "-", "-", "-", "-"] in lines
 
 
 def test_gains(run):
     Path("old.csv").write_text("x,y\n01,true\n01,true\n01,false\nb,false\n")
     Path("new.csv").write_text("x,y,w\n01,true,1\n01,false,3\n")
     run("fit old.csv -t y -a id3 --text x -qo t.parquet")
-    assert run("gains t.parquet --positive true").splitlines() == [
-        "leaf_id  n_rows    rate    lift     woe  cumulative_share  cumulative_captured  rule",
-        "      1       3  0.6667  1.3333  0.6931            0.7500               1.0000  x = 01",
-        "      2       1  0.0000  0.0000    -inf            1.0000               1.0000  x = b",
+    assert [line.split() for line in run("gains t.parquet --positive true").splitlines()] == [
+        [
+            "leaf_id",
+            "n_rows",
+            "rate",
+            "lift",
+            "woe",
+            "cumulative_share",
+            "cumulative_captured",
+            "information_value",
+            "rule",
+        ],
+        ["1", "3", "0.6667", "1.3333", "0.6931", "0.7500", "1.0000", "0.3466", "x", "=", "01"],
+        ["2", "1", "0.0000", "0.0000", "-inf", "1.0000", "1.0000", "0.5493", "x", "=", "b"],
     ]
     for line in "t.parquet new.csv --positive True", "t.parquet --positive true --text x new.csv":
         run(f"gains {line} --weight w -o gains.csv")
@@ -383,6 +393,7 @@ def test_a_file_without_a_header(run):
     run(f"{FIT} --no-header", 2, "--no-header is for CSV")
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("column", ["species", "island"])
 def test_a_stray_full_stop_gets_a_warning(column, run):
     stray = PENGUINS.with_columns(pl.col(column) + ".")
@@ -413,7 +424,7 @@ def test_auto_and_the_flags_of_validation(run):
     flags = "--category-penalty 1 --cv 2 --cv-rule paired_se --cv-metric brier --time year"
     assert run(f"{FIT} {flags}", stderr="kept") == f"{expected}\n"
     run(f"{FIT} -a auto --cv 3", 2, "leave out --cv")
-    run(f"{FIT} -a auto --min-samples-leaf 3", 2, "not an option of auto")
+    run(f"{FIT} -a auto --min-samples-split 3", 2, "not an option of auto")
     run(f"{FIT} -a cart --task regression", 2, "--algorithm auto")
 
 

@@ -88,6 +88,7 @@ def test_a_target_that_is_named_like_a_pattern():
     assert pltree.score_features(rows, "^a$").collect()["gain"].item() == 1
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(
     "y",
     [

@@ -71,7 +71,7 @@ def test_a_member_has_its_ensembles_learner_and_can_only_be_a_start(learner, tmp
     assert member.learner == learner
     with pytest.raises(pltree.OptionError, match="cannot be changed on its own"):
         member.refit(TABLE)
-    with pytest.raises(pltree.OptionError, match="cannot grow on"):
+    with pytest.raises(pltree.OptionError, match=r"cannot grow on|gradient boosting has fitted"):
         learner.fit(TABLE, "grade", start=member)
     tree = valid(pltree.CART(max_depth=0).fit(TABLE, "grade", start=member))
     assert TABLE.select(tree.leaf_id()).equals(TABLE.select(member.leaf_id()))

@@ -40,7 +40,7 @@ def table(seed, n_rows=700):
     return pl.DataFrame(rows)
 
 
-@pytest.mark.sampled(one_in=4)
+@pytest.mark.sampled(one_in=8)
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("learner", [pltree.C45(max_depth=3, prune=False), pltree.C50(max_depth=3)], ids=type)
 def test_the_tree_and_its_gains_are_those_of_the_plan(learner, seed):

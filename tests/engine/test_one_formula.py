@@ -75,7 +75,8 @@ def swap_in(formula, monkeypatch):
 @pytest.mark.parametrize(("name", "sizes", "search"), CASES)
 def test_a_wrong_formula_changes_the_cuts(name, sizes, search, monkeypatch):
     expected = right_splits(name, "default", ("real", "count"))
-    with mock.patch.object(search, "candidates", autospec=True, side_effect=search.candidates) as spy:
+    step = "_scored" if search is Refinement else "candidates"
+    with mock.patch.object(search, step, autospec=True, side_effect=getattr(search, step)) as spy:
         assert splits_of(name, sizes, ("real", "count")) == expected
     assert spy.called
     swap_in(FITS[name][2], monkeypatch)

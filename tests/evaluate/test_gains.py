@@ -42,13 +42,14 @@ def test_training_gains_worked_by_hand(tree):
         "woe": [math.log(9), math.log(3 / 5), math.log(1 / 3)],
         "cumulative_share": [0.2, 0.5, 1],
         "cumulative_captured": [0.6, 0.8, 1],
+        "information_value": [8 / 15 * math.log(9), 2 / 15 * math.log(5 / 3), 6 / 15 * math.log(3)],
     }
     assert_frame_equal(gains(tree, positive="bad"), pl.DataFrame(expected, strict=False))
 
 
 def test_new_rows_keep_the_order_of_training_and_are_all_accounted_for(tree):
     table = gains(tree, segments(a=(2, 0), b=(0, 4), new=(2, 2)), positive="bad")
-    assert table.drop("leaf_id", "woe").rows() == [
+    assert table.drop("leaf_id", "woe", "information_value").rows() == [
         ("x = b", 4, 0, 0, 0.4, 0),
         ("x not in {a, b, c} or missing", 4, 0.5, 1.25, 0.8, 0.5),
         ("x = c", 0, None, None, 0.8, 0.5),
@@ -112,7 +113,7 @@ def test_without_data_it_is_the_table_of_the_training_rows(class_weight):
 
 
 def test_a_tree_of_one_leaf_and_an_empty_leaf(tree):
-    assert gains(tree.prune_loss(100), positive="bad").rows() == [(0, "true", 20, 0.25, 1, 0, 1, 1)]
+    assert gains(tree.prune_loss(100), positive="bad").rows() == [(0, "true", 20, 0.25, 1, 0, 1, 1, 0)]
     rows = pl.concat(
         [
             segments(a=(8, 0), b=(0, 4)).with_columns(z=pl.lit("p")),
@@ -144,7 +145,7 @@ def test_balanced_classes_with_no_factors_need_data(tmp_path):
 def test_what_has_no_gains_says_why(tree):
     with pytest.raises(pltree.OptionError, match="They are 'bad', 'good'"):
         gains(tree, positive=None)
-    with pytest.raises(pltree.OptionError, match="needs data"):
+    with pytest.raises(pltree.OptionError, match="need data"):
         gains(tree, positive="bad", weight="w")
     with pytest.raises(pltree.DataError, match="no row has a 'y'"):
         gains(tree, segments(a=(1, 1)).clear(), positive="bad")

@@ -98,8 +98,17 @@ def test_a_class_that_is_absent_or_new_is_left_out_of_the_average(name):
     assert [scores.auc, scores.ks] == pytest.approx(each.mean(axis=0)[1:])
     padded = np.column_stack([proba, np.zeros(len(rows))])
     assert scores.brier == pytest.approx(metrics.brier_score_loss(actual, padded, labels=[0, 1, 2, 3, 9]))
-    assert scores.by_class.row(2) == (2, 0, 0.0, 0.0, None, None, None)
-    assert scores.by_class.row(4) == (9, (actual == 9).sum(), (actual == 9).sum(), None, 0.0, None, None)
+    assert scores.by_class.row(2) == (2, 0, 0.0, 0.0, None, None, None, None)
+    assert scores.by_class.row(4) == (
+        9,
+        (actual == 9).sum(),
+        (actual == 9).sum(),
+        None,
+        0.0,
+        None,
+        None,
+        None,
+    )
     absent = model.evaluate(rows, positive=2)
     assert math.isnan(absent.auc) and absent.brier == pytest.approx((proba[:, 2] ** 2).mean())
 
@@ -142,7 +151,7 @@ def test_the_grid_blurs_no_probabilities_however_extreme_or_close(centre, spread
     histogram = histogram_of(is_own, probability, 10)
     assert 1000 < len(histogram) <= 2000 < len(np.unique(probability))
     assert_frame_equal(histogram, histogram_of(is_own[::-1], probability[::-1], 3))
-    _, auc, ks = ranking.ranking_scores(histogram, len(is_own)).row(0)
+    _, auc, ks, _ = ranking.ranking_scores(histogram, len(is_own)).row(0)
     _, exact_auc, exact_ks = against_the_rest(is_own, probability)
     assert auc == pytest.approx(exact_auc, abs=1e-4) and ks == pytest.approx(exact_ks, abs=2e-3)
 

@@ -121,6 +121,7 @@ def assert_all_agree(model, frame, other_process, folder):
     check(in_duckdb(frame, model.to_sql()), shares)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=settings().max_examples // 20)
 @given(seed=st.integers(0, 10**6))

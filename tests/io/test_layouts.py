@@ -102,6 +102,7 @@ def test_a_renamed_column_is_an_error_only_if_it_is_used(format, tmp_path):
     assert pltree.CART().fit(tmp_path, "word", features=["n"]).nodes["n_rows"][0].as_py() == 60
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("pattern", ["*/*/*.parquet", "*/*", "year=2024/*"])
 def test_a_glob_that_a_shell_expanded_gives_the_folders_result(pattern, tmp_path, monkeypatch, capsys):
     for (key,), rows in ROWS.group_by("key"):

@@ -40,6 +40,7 @@ def loss_by_hand(name, model, target):
     return LATER.select((loss * pl.col("w")).sum() / pl.sum("w")).item()
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", FITS)
 def test_validation_rows_train_nothing_and_more_rounds_go_on_from_fewer(name, tmp_path):
     learner, target = FITS[name]

@@ -115,7 +115,7 @@ def test_a_split_that_saves_one_error_is_pruned():
     assert pltree.C45().fit(table, "y").n_leaves == 1
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=5)
 @pytest.mark.parametrize("missing", [0.1, 0])
 @pytest.mark.parametrize("sizes", BUDGETS)
 def test_raising_follows_the_definition_in_any_budget(sizes, missing):

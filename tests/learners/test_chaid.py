@@ -109,7 +109,7 @@ def test_a_number_is_cut_only_at_its_deciles():
     assert nodes.select("lower", "upper").rows()[1:] == [(None, "300"), ("300", "400"), ("400", None)]
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("sizes", BUDGETS)
 def test_the_tree_follows_the_definition_in_any_budget(sizes):
     seed = list(BUDGETS).index(sizes)

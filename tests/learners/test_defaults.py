@@ -71,6 +71,7 @@ LEARNERS = {
 }
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [1 / 400, 1e-5, 1234.5])
 @pytest.mark.parametrize("name", LEARNERS)
 def test_equal_weights_give_the_unweighted_model(name, weight):

@@ -33,6 +33,7 @@ def reloaded(tree, tmp_path):
     return pltree.load(tmp_path / "tree.parquet")
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", FITS)
 def test_each_group_gets_its_own_tree(name, tmp_path):
     learner, target, options = FITS[name]

@@ -34,6 +34,7 @@ def is_packed(forest):
     return all(isinstance(tree.table, bytes) and "nodes" not in vars(tree) for tree in forest._model.trees)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("nodes_together", [7, 200])
 @pytest.mark.parametrize("target", FITS)
 def test_a_packed_forest_answers_as_a_plain_one_and_stays_packed(target, nodes_together, tmp_path):

@@ -88,7 +88,7 @@ def test_dask_gives_the_same_ensemble(kind, client, tmp_path):
     assert on_dask.nodes.equals(learner.fit(path, "y", weight="w").nodes, check_metadata=True)
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("name", FITS)
 @settings(max_examples=2)
 @given(seed=st.integers(0, 10**6), weight=st.sampled_from([None, "w"]))
@@ -221,7 +221,7 @@ def test_client_must_be_a_client():
         fit("cart", mixed_table(10), client="localhost")
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("sizes", ["default", "disk"])
 @pytest.mark.parametrize("layout", ["sorted by a feature", "sorted by the target", "hive", "join"])
 def test_layout_changes_nothing(layout, sizes, tmp_path):

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import time
 
 import polars as pl
 import pytest
@@ -64,16 +63,11 @@ def test_a_one_shot_stream_on_disk_lasts_as_long_as_the_plan(tmp_path):
     gc.collect()
     assert_frame_equal(plan.collect(), expected)
     assert_frame_equal(
-        plan.filter(fold=1).select("prediction").head(9).collect(),
-        expected.filter(fold=1)[:9, ["prediction"]],
+        plan.filter(fold=1).select("prediction").collect(), expected.filter(fold=1)[["prediction"]]
     )
     assert list(tmp_path.iterdir())
     del plan
-    for _ in range(50):  # The thread in which polars ran the plan may hold it a little longer.
-        gc.collect()
-        if not list(tmp_path.iterdir()):
-            break
-        time.sleep(0.1)
+    gc.collect()
     assert not list(tmp_path.iterdir())
 
 

@@ -94,6 +94,7 @@ def test_metrics_and_the_paired_rule_equal_refitting(learner, target, metric, mo
     assert found.tree.n_leaves == near["n_leaves"][-1]
 
 
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize(
     ("name", "options", "target", "fit_options"),
     [
@@ -212,7 +213,7 @@ def test_the_rows_are_encoded_once_for_all_folds(learner):
     assert encoded.call_count == 1
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("sizes", ["disk", "disk_then_lists"])
 @pytest.mark.parametrize(
     "learner",

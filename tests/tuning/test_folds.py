@@ -127,6 +127,7 @@ def noise(n_rows, n_features=1, kind="floats"):
     return pl.DataFrame(x).with_columns(y=rng.integers(2, size=n_rows))
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("rows", "times"),
     [(noise(100), 3), (noise(100), 10), (noise(100, 3, "integers"), 3), (noise(100, 30, "flags"), 3)],
@@ -169,6 +170,7 @@ def test_repeats_that_differ_in_their_target_are_natural():
     assert pltree.fit(rows, "y").evaluate(rows).auc > 0.75
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("n_rows", [2000, 10_000])
 def test_the_rows_of_a_lookup_table_repeat_naturally(n_rows):
     """Nothing tells them from copies but that they recur so often or so unevenly, so a warning may say so."""

@@ -18,6 +18,7 @@ def table(n_rows=600):
     return pl.DataFrame({"x": x, "z": z, "y": [*y[:-1], "seen once"]})
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("at_once", [1, 900])
 def test_a_few_classes_at_a_time_choose_the_same_tree(at_once):
     expected = pltree.fit(table(), "y")

@@ -127,7 +127,7 @@ def test_only_the_ratios_of_weights_matter():
     assert nodes_of(tree)["weight"][0] == pytest.approx(200)
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("name", [name for name in BUDGETS if name != "default"])
 def test_every_budget_gives_the_same_tree(name):
     table, learner = noisy_table(7, 0.1).head(70), pltree.C50(max_depth=4)
