@@ -187,15 +187,8 @@ def test_gains(run):
     run("fit old.csv -t y -a id3 --text x -qo t.parquet")
     assert [line.split() for line in run("gains t.parquet --positive true").splitlines()] == [
         [
-            "leaf_id",
-            "n_rows",
-            "rate",
-            "lift",
-            "woe",
-            "cumulative_share",
-            "cumulative_captured",
-            "information_value",
-            "rule",
+            *("leaf_id", "n_rows", "rate", "lift", "woe", "cumulative_share", "cumulative_captured"),
+            *("information_value", "rule"),
         ],
         ["1", "3", "0.6667", "1.3333", "0.6931", "0.7500", "1.0000", "0.3466", "x", "=", "01"],
         ["2", "1", "0.0000", "0.0000", "-inf", "1.0000", "1.0000", "0.5493", "x", "=", "b"],

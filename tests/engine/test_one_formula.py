@@ -8,7 +8,8 @@ import pytest
 
 import pltree
 from pltree import measures
-from pltree.engine.accelerations.bins.refinement import Refinement
+from pltree.engine.accelerations.bins.by_feature import BestOfFeatures
+from pltree.engine.accelerations.bins.refinement import BestOfNodes, Refinement
 from pltree.engine.accelerations.sorted_lists.drawn import DrawnLists
 from pltree.engine.accelerations.sorted_lists.search import SortedLists
 from pltree.engine.search import Counting
@@ -75,8 +76,9 @@ def swap_in(formula, monkeypatch):
 @pytest.mark.parametrize(("name", "sizes", "search"), CASES)
 def test_a_wrong_formula_changes_the_cuts(name, sizes, search, monkeypatch):
     expected = right_splits(name, "default", ("real", "count"))
-    step = "_scored" if search is Refinement else "candidates"
-    with mock.patch.object(search, step, autospec=True, side_effect=getattr(search, step)) as spy:
+    if search is Refinement:
+        search = BestOfFeatures if name == "C4.5" else BestOfNodes
+    with mock.patch.object(search, "candidates", autospec=True, side_effect=search.candidates) as spy:
         assert splits_of(name, sizes, ("real", "count")) == expected
     assert spy.called
     swap_in(FITS[name][2], monkeypatch)
