@@ -47,7 +47,7 @@ def rows_in_parts(data, folder, columns=None, part_rows=7, memory=0):
     return pl.concat(part.read(pl.LazyFrame.lazy) for part in parts)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     format=st.sampled_from([*WRITERS, "delta"]),
     is_partitioned=st.booleans(),

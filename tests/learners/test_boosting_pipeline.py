@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -49,7 +50,7 @@ def test_validation_rows_train_nothing_and_more_rounds_go_on_from_fewer(name, tm
     assert validated.validation_curve["loss"][1:].to_list() == pytest.approx(by_hand)
 
     first = replace(learner, n_estimators=2).fit(TABLE, target, **ROLES)
-    assert first.nodes.drop_columns([]).to_pydict() == validated.head(2).nodes.to_pydict()
+    assert first.nodes.to_pydict() == validated.head(2).nodes.to_pydict()
     with budget("disk", shard_rows=200):
         both = replace(learner, n_estimators=1).fit(
             TABLE, target, start=first, validation=LATER.lazy(), **ROLES
@@ -58,6 +59,15 @@ def test_validation_rows_train_nothing_and_more_rounds_go_on_from_fewer(name, tm
     both = pltree.load(tmp_path / "model.parquet")
     assert_frame_equal(answers(both), answers(validated), rel_tol=1e-9)
     assert_frame_equal(both.validation_curve, validated.validation_curve[2:], rel_tol=1e-9)
+
+
+def test_rounds_are_added_to_a_model_of_an_older_version(tmp_path):
+    old = pltree.load(Path(__file__).parents[1] / "saved" / "2" / "adding" / "two_classes.parquet")
+    model = pltree.GradientBoosting(**SMALL).fit(TABLE, "y", features=["real"], start=old)
+    model.save(tmp_path / "model.parquet")
+    model = pltree.load(tmp_path / "model.parquet")
+    assert_frame_equal(answers(model.head(len(old.members))), answers(old))
+    assert model.evaluate(TABLE).log_loss < old.evaluate(TABLE).log_loss
 
 
 def test_validation_rows_stop_the_rounds():

@@ -5,6 +5,7 @@ import polars as pl
 from pltree.engine.accelerations.sorted_lists.lists import n_sweeps
 from pltree.engine.rows import Rows
 from pltree.engine.search import Search
+from pltree.engine.splitter import Splitter
 from pltree.runtime.kernels import (
     true_positions,
 )
@@ -38,7 +39,8 @@ def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: in
         is_too_many = total > capacity and len(open_nodes) > 1
         return [open_nodes[batch] for batch in batches(n_rows, capacity // 2)] if is_too_many else []
     is_small = n_rows <= capacity
-    if rows.dataset.n_rows > rows.dataset.budget.few_rows:
+    suits_lists = rows.dataset.n_rows <= capacity and _compares_plain_counts(rows, search.splitter)
+    if rows.dataset.n_rows > rows.dataset.budget.few_rows and not suits_lists:
         depths_left = None if max_depth is None else max_depth - nodes["depth"][0]
         is_small &= n_rows <= _most_rows(rows, search, len(open_nodes), depths_left)
     small, n_rows = open_nodes.filter(is_small), n_rows.filter(is_small)
@@ -59,6 +61,13 @@ def rows_that_fit(rows: Rows) -> int:
     scoring = budget.threads * _BYTES_PER_THREAD * (2 if rows.is_weighted else 1)  # Weights double the sums.
     per_row = matrix + n_lists * _BYTES_PER_LIST + _BYTES_PER_ROW + scoring
     return min(budget.list_bytes // per_row, 2**31 // n_lists)
+
+
+def _compares_plain_counts(rows: Rows, splitter: Splitter) -> bool:
+    """Bins rule out less where every feature's best cut is wanted, and then beat lists only with weights."""
+    rule, features = splitter.cut_rule, rows.dataset.encoding.features
+    has_quantiles = any(codes.kind == "quantile" for codes in features)
+    return rule is not None and rule.by_feature and has_quantiles and not rows.is_weighted
 
 
 def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None) -> float:
