@@ -36,6 +36,8 @@ class RaisingTrial:
 class Pruner(ABC):
     """The state of pruning. Each column has a place for each test, and a last place, `none`, for no test."""
 
+    grew_from_all_rows = True  # In C5.0, some rows may take part only in pruning.
+
     def __init__(self, tree: Skeleton, training: Dataset | None) -> None:
         tests = tree.tests
         self.tree, self.none, self.has_raised = tree, tests.height, False
@@ -50,14 +52,16 @@ class Pruner(ABC):
         self.judge = self.test
         self.towards = self.branch.clear(self.none + 1)
         self.is_held = self.test < 0  # This marks the tests that `hold_back` has put off.
-        self.start = self.rows = None
-        if training is None:
-            below = tests.slice(1).select("branch", test="parent")
-            leaves = tree.counts.join(below, on=["test", "branch"], how="anti")
+        self.start = self.rows = None if training is None else RoutedRows.of(training, tree)
+        if self.start is None or (self.grew_from_all_rows and not self.start.divides):
+            # The tree's own counts will do. To count its many leaves again would take much memory.
+            rows = None if self.start is None else self.start.sent_whole(self.test * 0)
+            leaves = tree.counts.join(
+                tests.slice(1).select("branch", test="parent"), on=["test", "branch"], how="anti"
+            )
         else:
-            self.start = RoutedRows.of(training, tree)
             rows, leaves = self.start.send_down(self.test * 0)
-            self.rows = rows.settle(self.test >= 0, self.test >= 0)
+        self.rows = None if rows is None else rows.settle(self.test >= 0, self.test >= 0)
         self.leaves = leaves.select("test", "branch", "label", "weight")
 
     @abstractmethod

@@ -72,6 +72,11 @@ class RoutedRows:
     def with_standing(self, standing: pl.Series) -> "RoutedRows":
         return replace(self, routes=replace(self.routes, standing=standing))
 
+    def sent_whole(self, entry: pl.Series) -> "RoutedRows":
+        """`send_down` with nothing counted, where no row is divided."""
+        send = partial(_send_all_the_way, self.routes, self.routes.to_last_test(), entry)
+        return replace(self, state=self.state.map(send))
+
     def send_down(self, entry: pl.Series, *, count_inner: bool = False) -> tuple["RoutedRows", pl.DataFrame]:
         """Send the fragments at each test down from its `entry`, if it has one.
 
@@ -79,8 +84,8 @@ class RoutedRows:
         """
         routes = self.routes
         if not self.divides and not count_inner:
-            state = self.state.map(partial(_send_all_the_way, routes, routes.to_last_test(), entry))
-            return replace(self, state=state), state.reduce(_count_arrived, _add_up)
+            rows = self.sent_whole(entry)
+            return rows, rows.state.reduce(_count_arrived, _add_up)
         # The shares at a test depend on all shards, so each step down takes a pass.
         state, found = self.state.map(partial(_start_sending, routes, entry, self.divides)), []
         while True:

@@ -111,6 +111,8 @@ class LocalPruning:
 
 
 class _Pruner(Pruner):
+    grew_from_all_rows = False
+
     def __init__(self, tree: Skeleton, options: LocalPruning) -> None:
         super().__init__(tree, options.dataset)
         tests, self._options, self._heavy = tree.tests, options, self.test
