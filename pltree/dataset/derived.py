@@ -72,6 +72,8 @@ def with_expressions(
         expression, own_name = target, _checked_name(target, schema, "target")
         target = target_as or own_name
         added |= {} if _is_just(expression, target) else {target: expression}
+    if isinstance(weight, str) and weight in added and weight in schema:
+        weight = _by_name(weight, schema)  # The column is meant, and not the target that has taken its name.
     if isinstance(weight, pl.Expr):
         expression, weight = weight, _checked_name(weight, schema, "weight")
         if weight in added or not _is_just(expression, weight):

@@ -20,6 +20,7 @@ from pltree.dataset.reading import Reader
 from pltree.dataset.roles import Roles
 from pltree.io.opening import Source, reading
 from pltree.io.parts import FramePart, Part
+from pltree.io.source import project
 from pltree.runtime.budget import Budget
 from pltree.runtime.cluster import distribute_parts, list_slots
 from pltree.runtime.distributed import Distributed, Local
@@ -92,9 +93,8 @@ class _Loader:
 
     def read_at_once(self, parts: Sequence[Part]) -> tuple[Encoder, Distributed[Draft]]:
         """Read a table that fits in memory as it is, and so can be its own sample."""
-        whole = (
-            parts[0] if len(parts) == 1 else FramePart(pl.concat(p.read(pl.LazyFrame.lazy) for p in parts))
-        )
+        used = partial(project, columns=self.reader.roles.columns)  # A part may have more columns.
+        whole = parts[0] if len(parts) == 1 else FramePart(pl.concat(p.read(used) for p in parts))
         columns, unlabelled = self.reader.read(whole)
         threads = self.budget.threads if whole.rows >= _LEAST_ROWS_FOR_THREADS else 1
         # Sorted lists grow the whole of a small tree from raw values, so finer codes would never be used.

@@ -12,7 +12,7 @@ from pltree.edit.collapse import collapse
 from pltree.edit.forced_split import ForcedTest, force_split
 from pltree.edit.refit import finish_tree, tree_from_tally, weigh_as_in_fit, with_classes, with_weight_column
 from pltree.edit.split_points import is_list
-from pltree.edit.start import Start
+from pltree.edit.start import Start, without_lost_groups
 from pltree.edit.tally import check_classes, tally_of
 from pltree.errors import OptionError
 from pltree.io.source import Source
@@ -41,7 +41,7 @@ def split(
 
     The `fit_options` are those of `fit` that say where the rows are kept.
     """
-    tree, node = with_weight_column(tree, source, weight), tree.checked_node(node)
+    tree, node = with_weight_column(without_lost_groups(tree), source, weight), tree.checked_node(node)
     dtype, info = dtype_of(source.schema, feature, "feature"), tree.info
     if feature in (info.target, info.weight):
         raise OptionError(

@@ -188,6 +188,11 @@ class Start(Earlier):
         return top.with_columns(pl.col("^mean$").gather(answering)), classes  # Only a number has a mean.
 
 
+def without_lost_groups(tree: NodeTable) -> NodeTable:
+    """A tree of `by=` that was pruned to its root has no groups left, and may grow like any other."""
+    return tree.with_info(by=()) if tree.nodes.height == 1 else tree
+
+
 def _reads_alike(old: Feature, new: Feature) -> bool:
     """Tell whether bounds and labels that were written for the `old` feature hold for the `new` one."""
     if old.nominal != new.nominal or old.dtype == new.dtype:

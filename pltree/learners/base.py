@@ -17,7 +17,7 @@ from pltree.dataset.load import EncodingOptions, load
 from pltree.dataset.roles import ColumnNames, RoleNames, Roles, in_role_types, resolve_roles, with_groups
 from pltree.edit.joining import join_groups
 from pltree.edit.refit import with_positive_rates
-from pltree.edit.start import Earlier, Start
+from pltree.edit.start import Earlier, Start, without_lost_groups
 from pltree.engine.grow import GrowthRule, grow
 from pltree.engine.output.grown import Grown
 from pltree.engine.output.table import to_model
@@ -130,7 +130,7 @@ class Learner(ABC, Generic[Result]):
             dataset = load(source, roles, self._encoding_options(), budget, scratch, client)
             learner, roles = self._adapted_to(dataset), roles.with_only(dataset.encoding.names)
             if roles.by:
-                [model] = learner._learn_by_groups(dataset, roles, [None], report)
+                [model] = learner._balanced_by(dataset)._learn_by_groups(dataset, roles, [None], report)
                 warn_about_chance_splits(model)
                 return cast(Result, Tree(model))
             if kept is None:
@@ -348,6 +348,13 @@ def assign_roles(
         roles = learner._roles(schema, names)
     else:
         roles = start.roles(learner._roles(schema, start.names(names, schema)), schema)
+    if start is not None:
+        unnamed = set(names.read) - roles.named
+        if leaked := [each.name for each in start.model.tested_features if each.name in unnamed]:
+            raise OptionError(
+                f"The model to start from splits on {leaked[0]!r}, which the target's or the weight's "
+                "expression reads. If that is meant, name it in features=."
+            )
     if names.by is not None:
         if not learner._gives_one_tree:
             raise OptionError(
@@ -370,7 +377,7 @@ def _checked_start(learner: Learner[Any], tree: Tree | Start) -> Start:
         )
     if not isinstance(tree, Tree | Start):
         raise refusal("start", tree, "None or a Tree")
-    start = Start(tree._model) if isinstance(tree, Tree) else tree
+    start = Start(without_lost_groups(tree._model)) if isinstance(tree, Tree) else tree
     if start.model.info.unmatched != learner._unmatched:
         raise OptionError(
             f"{name} cannot grow on from a tree of {start.model.info.learner}, since they treat missing and "

@@ -16,7 +16,7 @@ from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
 from pltree.dataset.load import list_parts, load
 from pltree.dataset.roles import RoleNames, Roles
-from pltree.errors import DataError
+from pltree.errors import DataError, OptionError
 from pltree.io.opening import Data, reading
 from pltree.io.source import Source
 from pltree.learners.base import Learner, assign_roles, with_default_options
@@ -104,6 +104,11 @@ def open_cross_validation(
     source, later = open_both(data, validation, assignment, options)
     source, roles, names = assign_roles(learner, source, target, options)
     roles = replace(roles, key=assignment.key(source.schema))
+    if roles.key is not None and set(roles.key.columns) <= set(roles.by):
+        raise OptionError(
+            "groups= or time= names only columns of by=, so each held-out row would be in a group that has "
+            "no tree. Leave it out, or name other columns."
+        )
     schema = source.schema
     if every_column:
         schema = pl.Schema(

@@ -77,6 +77,13 @@ def test_a_target_that_took_a_columns_name_is_never_mistaken_for_that_column(tmp
     )
 
 
+def test_a_weight_or_a_start_is_not_confused_with_the_targets_column():
+    tree = pltree.CARTRegressor(max_depth=0).fit(TABLE, pl.col("w") * 10, weight="w")
+    assert tree.nodes["weight"][0].as_py() == pytest.approx(TABLE["w"].sum())
+    with pytest.raises(pltree.OptionError, match="splits on 'score'"):
+        CART.fit(TABLE, HIGH, start=CART.fit(TABLE, HIGH, features=["score"]))
+
+
 def test_a_refit_does_not_take_a_column_for_the_expression_that_read_it():
     assert CART.fit(TABLE, HIGH, weight=DOUBLE).refit(TABLE, target=HIGH).nodes["weight"][0].as_py() == 200
 

@@ -15,7 +15,7 @@ TABLE = mixed_table(400).with_columns(
 FEATURES = ["real", "count", "level"]
 FITS = {
     "CART": (pltree.CART(max_depth=3, min_samples_leaf=0.1), "grade", {}),
-    "best first": (pltree.CART(max_leaf_nodes=4, class_weight="balanced"), "y", {}),
+    "best first": (pltree.CART(max_leaf_nodes=4, class_weight={"no": 2}), "y", {}),
     "pruned": (pltree.CARTRegressor(max_depth=3, ccp_alpha=0.05), "score", {"weight": "w"}),
     "monotonic": (pltree.CART(max_depth=3, monotonic={"real": 1, "count": 1}), "y", {}),
     "C45": (pltree.C45(max_depth=2), "y", {}),
@@ -146,6 +146,27 @@ def test_c50_and_a_poisson_group_with_no_events(tmp_path):
 def test_bad_groups_are_named(learner, by, message):
     with pytest.raises(pltree.PltreeError, match=message):
         learner.fit(TABLE, "y", by=by, features=["real"])
+
+
+def test_growing_on_keeps_every_group_and_a_pruned_root_can_grow(tree):
+    assert (
+        pltree.CART(max_leaf_nodes=2).fit(TABLE, "y", features=["real"], start=tree).n_leaves == tree.n_leaves
+    )
+    assert tree.prune(pl.col("depth") == 0).split(0, TABLE, "real").n_leaves == 2
+
+
+def test_balanced_classes_leave_the_true_rates_and_costs_may_name_a_class_that_a_group_lacks():
+    tree = pltree.CART(max_depth=0, class_weight="balanced").fit(TABLE, "y", by="shop", features=["real"])
+    rates = TABLE.group_by("shop").agg((pl.col("y") == "yes").mean())["y"].sort(descending=True)
+    assert tree.gains(positive="yes")["rate"].drop_nulls().to_list() == pytest.approx(rates.to_list())
+    rows = TABLE.filter((pl.col("shop") != "a") | (pl.col("y") == "yes"))
+    costly = pltree.C50(max_depth=0, costs={("yes", "no"): 50}).fit(rows, "y", by="shop", features=["real"])
+    assert [costly.predict_row({"shop": shop}) for shop in "ab"] == ["yes", "no"]
+
+
+def test_folds_cannot_hold_out_the_groups_themselves():
+    with pytest.raises(pltree.OptionError, match="names only columns of by="):
+        pltree.fit(TABLE, "y", by="shop", groups="shop")
 
 
 def test_too_many_groups_are_refused():

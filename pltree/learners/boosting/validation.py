@@ -1,7 +1,8 @@
 """The user's own validation rows, and their loss from round to round.
 
 They are kept in the user's columns and walked down each round's node tables, as in prediction. So they have
-no part in the bins or the categories, and their loss is the one that `evaluate` would give.
+no part in the bins or the categories, and their loss is the one that `evaluate` would give, but for any
+`class_weight`.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,12 +1,13 @@
 """C5.0, release 2.07, as the R package C50 behaves by default."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import polars as pl
 
-from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.dataset import Choice, Dataset, Shard
 from pltree.dataset.encoding import Encoding
 from pltree.dataset.roles import Roles
 from pltree.engine.objectives.classes import Entropy
@@ -24,6 +25,7 @@ from pltree.learners.c50.splitter import list_candidates
 from pltree.learners.c50.winnowing import features_to_keep
 from pltree.learners.chance import warn_about_chance_splits
 from pltree.model.answers import with_final_answers
+from pltree.model.base import Model
 from pltree.model.ensembles import Vote
 from pltree.model.info import ModelInfo, Traits, Unmatched
 from pltree.model.likeliest import BLENDED_TIE, Decision
@@ -103,6 +105,22 @@ class C50(Learner[AnyFitted]):
             return front_of(members[0])
         commonest = Decision(BLENDED_TIE).of_runs(Runs.of_one_size(1, len(weights)), weights)[0]
         return front_of(Vote(members, info, favoured=commonest))
+
+    def _learn(
+        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
+    ) -> Iterator[Model]:
+        """A group or a fold may lack a class that `costs` names, so the names are checked on all the rows."""
+
+        def classes_of(rows: Dataset) -> list[Any]:
+            assert rows.encoding.classes is not None
+            return rows.encoding.classes.cast(roles.target_dtype).to_list()
+
+        cost_matrix(self.costs, classes_of(dataset))
+        for rows in map(dataset.subset, choices):
+            present = set(classes_of(rows))
+            costs = {pair: cost for pair, cost in (self.costs or {}).items() if present.issuperset(pair)}
+            fitted = replace(self, costs=costs or None)._fit(rows, roles, report)
+            yield fitted._model
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         most_values = plan_budget(None, len(roles.columns)).counts

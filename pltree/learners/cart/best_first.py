@@ -58,7 +58,10 @@ def keep_best_first(model: NodeTable, max_leaf_nodes: int) -> NodeTable:
     gains = model.nodes.select(gain).select(equalize_ties(pl.col("gain"))).to_series().to_list()
     if KEPT in model.nodes.columns:  # The start's splits are made first, however many they are.
         kept = model.nodes[KEPT].arg_true()
-        max_leaf_nodes = max(max_leaf_nodes, len(kept) + 1)
+        max_leaf_nodes = max(
+            max_leaf_nodes,
+            int(model.nodes["parent_id"].is_in(kept.cast(pl.Int64).implode()).sum()) - len(kept) + 1,
+        )
         gains = pl.Series(gains).scatter(kept, float("inf")).to_list()
     children: dict[int, list[int]] = {}
     for node, parent in enumerate(model.nodes["parent_id"]):
