@@ -104,6 +104,51 @@ def predict_lightgbm(files: Files, n_estimators: int = 100) -> Result:
     return result
 
 
+def imported(files: Files, n_estimators: int = 100) -> Result:
+    """LightGBM's model, imported, from scan to sink."""
+    reader = Reader(files)
+    features = {name: reader.categories.get(name) for name in files.features}
+    model = pltree.import_model(_on_a_tenth(reader, n_estimators), features=features)
+    return _scored(files, model.predict_proba(1))
+
+
+def imported_lightgbm(files: Files, n_estimators: int = 100) -> Result:
+    """The same model's own `predict`, in the same query."""
+    reader = Reader(files)
+    model = _on_a_tenth(reader, n_estimators)
+    codes = (
+        pl.col(name).cast(pl.Enum(reader.categories[name])).to_physical()
+        if name in reader.categories
+        else name
+        for name in files.features
+    )
+
+    def of_batch(batch: pl.Series) -> pl.Series:
+        return pl.Series(model.predict(batch.struct.unnest().cast(pl.Float64).to_numpy(order="c")))
+
+    return _scored(files, pl.struct(codes).map_batches(of_batch, pl.Float64, is_elementwise=True))
+
+
+def _on_a_tenth(reader: Reader, n_rounds: int) -> Any:
+    """LightGBM's model with its default trees of 31 leaves."""
+    import lightgbm
+
+    matrix, target = reader.matrix(reader.files.train, 0, reader.files.rows // 10)
+    nominal = [j for j, name in enumerate(reader.files.features) if name in reader.categories]
+    data = lightgbm.Dataset(matrix, target, categorical_feature=nominal)
+    return lightgbm.train(
+        {"objective": "binary", "verbose": -1, "deterministic": True, "force_row_wise": True}, data, n_rounds
+    )
+
+
+def _scored(files: Files, proba: pl.Expr) -> Result:
+    """The score is the mean probability, which both sides should agree on."""
+    with tempfile.TemporaryDirectory(dir=files.work_dir) as folder:
+        with timed() as result:
+            files.scan().select(proba=proba).sink_parquet(path := Path(folder, "scored.parquet"))
+        return replace(result, held_out=pl.read_parquet(path)["proba"].mean())
+
+
 def forest(files: Files, memory_limit: str | None = None, **options: Any) -> Result:
     with timed() as result:
         model = _fit(pltree.RandomForest(**options), files, memory_limit)
@@ -166,6 +211,7 @@ CASES: dict[str, tuple[tuple[Work, Work], Generated | Public, dict[str, Any]]] =
         for name in ("adult", "flights_late", "diamonds", "letter")
     },
     "predict": ((predict, predict_lightgbm), Generated(standard, M), {}),
+    "imported": ((imported, imported_lightgbm), Generated(standard, 10 * M), {}),
     "forest-adult": (_FOREST, Public("adult", split=True), {}),
     "forest-300k": (_FOREST, Generated(standard, 300_000), {}),
     "forest-1m": (_FOREST, Generated(standard, M), {}),

@@ -22,7 +22,7 @@ from pltree.learners.id3 import CLS, ID3
 from pltree.learners.incremental.learner import ID4, ID5R, resume
 from pltree.learners.scoring import score_features
 from pltree.measures import conditional_entropy, entropy, gain_ratio, gini, information, information_gain
-from pltree.models import Ensemble, RuleSet, Tree, load
+from pltree.models import Ensemble, RuleSet, Tree, import_model, load
 from pltree.tuning.cross_predict import cross_predict
 from pltree.tuning.fit import fit
 from pltree.tuning.fit_pruned import fit_pruned
@@ -60,6 +60,7 @@ __all__ = [
     "fit_pruned",
     "gain_ratio",
     "gini",
+    "import_model",
     "information",
     "information_gain",
     "load",

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pltree.edit.collapse import prune_where
 from pltree.edit.cost_complexity import prune_cost_complexity, pruning_path
+from pltree.edit.edited_table import with_nodes
 from pltree.edit.loss_pruning import prune_loss
 from pltree.edit.reduced_error import prune_reduced_error
 from pltree.edit.refit import refit
@@ -21,6 +22,7 @@ from pltree.errors import ModelFileError, OptionError, SchemaError, import_extra
 from pltree.evaluate.bands import gains_by_band
 from pltree.evaluate.classification import ClassificationScores, classification_scores
 from pltree.evaluate.contributions.frames import contributions
+from pltree.evaluate.dependence import partial_dependence
 from pltree.evaluate.explanation import explain
 from pltree.evaluate.gains import gains, woe
 from pltree.evaluate.importance import (
@@ -32,6 +34,7 @@ from pltree.evaluate.importance import (
 )
 from pltree.evaluate.node_stats import node_stats
 from pltree.evaluate.regression import RegressionScores, regression_scores
+from pltree.export.leaf_bounds import leaf_bounds
 from pltree.export.nested import to_dict
 from pltree.export.pictures.dot import to_dot
 from pltree.export.pictures.html import to_html
@@ -57,6 +60,7 @@ from pltree.model.transform import transform
 
 if TYPE_CHECKING:
     import onnx
+    import treelite
 
 # For each learner's name, the function that makes that learner from a model's info. The learners import this
 # module, so it cannot import them, and each registers itself here instead.
@@ -136,6 +140,24 @@ class Fitted(ABC, Generic[ModelKind]):
         """
         return cast(Frame, contributions(self._model.deciding, frame, label))
 
+    def partial_dependence(
+        self,
+        data: Data,
+        feature: str,
+        *,
+        label: object = None,
+        values: Iterable[Any] | None = None,
+        weight: IntoExpr | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> pl.DataFrame:
+        """For each `value` of a feature, the mean `answer` that the rows of `data` would get with it.
+
+        The answer is the prediction, or the probability of `label`, which is by default the second of two
+        classes. The `values` are by default the feature's labels, or up to 50 of the model's own cuts.
+        """
+        source = open_source(data, storage_options=storage_options)
+        return partial_dependence(self._model.deciding, source, feature, label, values, weight)
+
     def transform(self, frame: Frame) -> Frame:
         """The frame with `prediction` added: eager, lazy or pandas, as given. Columns are checked at once."""
         return cast(Frame, transform(self._model.deciding, frame))
@@ -196,6 +218,16 @@ class Fitted(ABC, Generic[ModelKind]):
         from pltree.export.onnx.model import to_onnx
 
         return to_onnx(self._model.deciding, missing)
+
+    def to_treelite(self) -> "treelite.Model":
+        """The trees for Treelite, which takes the `features` in order, as doubles with NaN for missing.
+
+        A label is its position in that feature's list in `attributes["categories"]`, and an unseen one is -1.
+        """
+        import_extra("treelite", "treelite")
+        from pltree.export.interchange.to_treelite import to_treelite
+
+        return to_treelite(self._model.deciding)
 
     def __repr__(self) -> str:
         return f"<{headline(self._model)}>"
@@ -277,7 +309,22 @@ class Tree(Fitted[NodeTable]):
         """A new tree with the same splits, and with counts and answers from `data`, read in one pass."""
         return Tree(refit(self._model, *self._open(data, target, weight, storage_options)))
 
+    def with_nodes(self, table: Any) -> "Tree":
+        """The tree of an edited copy of `nodes`. Its counts are the old ones until it is refitted.
+
+        You may change a `threshold`, `categories`, `takes_missing` or a leaf's `prediction`, and filter out
+        a node's children. Any other change is an error that names the node and the column.
+        """
+        return Tree(with_nodes(self._model, open_source(table).lazy().collect()))
+
     # Analysis
+
+    def leaf_bounds(self) -> pl.DataFrame:
+        """For each `leaf_id` and each `feature` on its path, the values that lead there.
+
+        They are `lower < x <= upper` or the `categories`, and missing values if it `takes_missing`.
+        """
+        return leaf_bounds(self._model).drop("tree_id")
 
     def leaf_id(self) -> pl.Expr:
         """An expression named `leaf_id`: each row's leaf, or the inner node at which it stops."""
@@ -486,6 +533,12 @@ class Ensemble(Composite[Combination]):
         """The model of the first `n` rounds of boosting, or the first `n` members of another ensemble."""
         return Ensemble(self._model.head(n))
 
+    def leaf_bounds(self) -> pl.DataFrame:
+        """Each tree's `leaf_bounds`, with its `tree_id`."""
+        if self._model.members[0].kind != NodeTable.kind:
+            raise OptionError("This is an ensemble of rule sets, which have no leaves. Use its table.")
+        return leaf_bounds(self._model)
+
     def _member_models(self) -> Iterator[Model]:
         """Copies, so that what a member unpacks or caches is freed with it, and not kept by the ensemble."""
         return (replace(member) for member in self._model.members)
@@ -538,6 +591,26 @@ AnyFitted = Tree | RuleSet | Ensemble
 def load(path: str | os.PathLike[str], *, storage_options: StorageOptions | None = None) -> AnyFitted:
     """Open a file written by `save`. It is checked in full, and nothing in it is run."""
     return front_of(files.load(path, storage_options))
+
+
+def import_model(
+    model: Any,
+    *,
+    features: Sequence[str] | Mapping[str, Iterable[Any] | None] | None = None,
+    target: str = "target",
+    storage_options: StorageOptions | None = None,
+) -> Tree | Ensemble:
+    """A model of LightGBM, XGBoost, scikit-learn or Treelite, or a file of the first two, as pltree's own.
+
+    Args:
+        features: The columns' names in order, by default those that the model knows. As a dict, it also
+            gives each column's categories in the order of their codes, or None for a number.
+        target: The name of the column that `evaluate` and its kin compare the predictions with.
+    """
+    import_extra("treelite", "treelite")
+    from pltree.export.interchange.importing import import_model
+
+    return cast(Tree | Ensemble, front_of(import_model(model, features, target, storage_options)))
 
 
 def front_of(model: Model) -> AnyFitted:

@@ -75,6 +75,16 @@ class _TreeEstimator(BaseEstimator):  # type: ignore[misc]
         importance = dict(self.tree_.feature_importance().select("feature", "importance").rows())
         return np.array([importance.get(name, 0.0) for name in self._names()])
 
+    def apply(self, X: Any) -> NDArray[np.int64]:
+        """The `node_id` of the leaf that each row reaches. An ensemble has a column for each tree."""
+        frame, model = self._frame(X), self.tree_._model
+        if model.members[0].kind != "tree":
+            raise OptionError("A rule set has no leaves. Use tree_.fired() for the rules that cover a row.")
+        leaves = [
+            frame.select(dataclasses.replace(tree).leaf_id()).to_series().to_numpy() for tree in model.members
+        ]
+        return np.array(leaves[0]) if model.kind == "tree" else np.column_stack(leaves)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -169,6 +179,11 @@ class TreeClassifier(ClassifierMixin, _TreeEstimator):  # type: ignore[misc]
         proba = np.zeros((known.height, len(self.classes_)))
         proba[:, np.searchsorted(self.classes_, np.asarray(self.tree_.classes))] = known.to_numpy()
         return proba
+
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The natural logarithm of `predict_proba`, which is minus infinity for a class with no chance."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy, with both Unicode forms of a class as one."""

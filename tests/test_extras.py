@@ -11,7 +11,7 @@ from pltree import cli
 from tests.support.datasets import DATA
 
 LOAN = DATA / "loan.parquet"
-OPTIONAL = {"scipy", "sqlglot", "sklearn", "dask", "distributed", "pandas", "duckdb", "onnx"}
+OPTIONAL = {"scipy", "sqlglot", "sklearn", "dask", "distributed", "pandas", "duckdb", "onnx", "treelite"}
 
 
 def python(script, folder):
@@ -71,6 +71,7 @@ def uninstall(monkeypatch):
 USES = {
     "sql": ("sqlglot", lambda: pltree.ID3().fit(LOAN, "approved").to_sql()),
     "onnx": ("onnx", lambda: pltree.ID3().fit(LOAN, "approved").to_onnx()),
+    "treelite": ("treelite", lambda: pltree.import_model("model.txt")),
     "chaid": ("scipy", lambda: pltree.CHAID().fit(LOAN, "approved")),
     "sklearn": ("sklearn", lambda: importlib.import_module("pltree.sklearn")),
     "dask": ("distributed", lambda: pltree.CART().fit(LOAN, "approved", client=object())),

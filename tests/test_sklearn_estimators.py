@@ -6,7 +6,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     estimator_checks_generator,
@@ -99,3 +99,22 @@ def test_a_class_of_no_weight_keeps_its_column_and_names_may_be_the_wrappers_own
 def test_the_wrong_kind_of_learner_is_refused(estimator):
     with pytest.raises(pltree.OptionError, match="takes a learner such as"):
         estimator.fit([[0], [1]], [0, 1])
+
+
+def test_apply_and_log_proba_equal_those_of_scikit_learn():
+    X, y = np.array([[0.0], [1], [2], [3], [3]]), [0, 0, 1, 1, 0]
+    ours, peer = (
+        TreeClassifier(pltree.CART(max_depth=1)).fit(X, y),
+        DecisionTreeClassifier(max_depth=1).fit(X, y),
+    )
+    assert ours.apply(X).tolist() == peer.apply(X).tolist() == [1, 1, 2, 2, 2]
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(ours.predict_log_proba(X), peer.predict_log_proba(X))
+    forest = TreeRegressor(pltree.RandomForestRegressor(n_estimators=3)).fit(X, y)
+    answers = [
+        tree.nodes["prediction"].take(own)
+        for tree, own in zip(forest.tree_.members, forest.apply(X).T, strict=True)
+    ]
+    np.testing.assert_allclose(np.mean(answers, axis=0), forest.predict(X))
+    with pytest.raises(pltree.OptionError, match="no leaves"):
+        TreeClassifier(pltree.C50(rules=True)).fit(X, y).apply(X)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from pltree.cli import evaluate, export, fit, gains, predict, score_features, show
+from pltree.cli import evaluate, export, fit, gains, import_model, predict, score_features, show
 from pltree.cli.inputs import add_storage, refuse_flags_of_data, with_one_name_each
 from pltree.cli.outputs import add_raw_text
 from pltree.errors import OptionError, PltreeError, PltreeWarning
@@ -24,6 +24,7 @@ _COMMANDS = {
     "gains": gains,
     "show": show,
     "export": export,
+    "import": import_model,
     "score-features": score_features,
 }
 _EXAMPLES = """examples:

@@ -64,21 +64,23 @@ def conformed(rows: pl.DataFrame, features: Sequence[Feature], role: str = "feat
     column is given does not depend on its values, so a frame with no rows tells it.
     """
     if others := of_other_types(features, rows.schema):
-        columns = {each.name: _conformed(rows.get_column(each.name), each.dtype) for each in others}
+        columns = {each.name: _conformed(rows.get_column(each.name), each) for each in others}
         rows = pl.DataFrame(rows.to_dict() | columns)
     check_columns(features, rows.schema, role)
     return rows
 
 
-def _conformed(values: pl.Series, trained: pl.DataType) -> pl.Series:
+def _conformed(values: pl.Series, feature: Feature) -> pl.Series:
     """Convert one column, or return it as it is if it cannot be converted."""
-    found, naive = values.dtype, pl.Datetime("ms")
+    found, trained, naive = values.dtype, feature.dtype, pl.Datetime("ms")
     if found == pl.Date and is_compatible(naive, trained):
         return pl.select(finite_times(pl.lit(values), found).cast(naive)).to_series()
     if found == pl.Datetime and trained == pl.Date:
         times = pl.select(finite_times(pl.lit(values), found)).to_series().dt.replace_time_zone(None)
         days = times.cast(pl.Date)
         return days if (days.cast(times.dtype) == times).all() else values
+    if found == pl.Boolean and feature.takes_booleans:
+        return values.cast(trained)
     present = (values.drop_nans() if found.is_float() else values).count()
     return values if present else pl.Series(dtype=pl.Null).clear(len(values))
 

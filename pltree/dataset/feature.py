@@ -12,6 +12,7 @@ class Feature:
     name: str
     dtype: pl.DataType
     nominal: bool
+    takes_booleans: bool = False  # Whether they stand in for 0 and 1, as they do in other libraries.
     # Whether a saved model has two Unicode forms of one label as two labels, which must then stay apart.
     has_both_forms: bool = field(default=False, compare=False, repr=False)
 
@@ -24,6 +25,13 @@ def is_ordered(feature: Feature) -> bool:
 def is_ordered_enum(feature: Feature) -> bool:
     """Whether the feature is an Enum that is cut in its declared order."""
     return not feature.nominal and isinstance(feature.dtype, pl.Enum)
+
+
+def declared_labels(dtype: pl.DataType) -> list[str]:
+    """All the labels that an Enum or a Boolean can have. No other type declares any."""
+    if isinstance(dtype, pl.Enum):
+        return dtype.categories.to_list()
+    return ["false", "true"] if dtype == pl.Boolean else []
 
 
 def label_dtype(target_dtype: pl.DataType) -> pl.DataType:

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from pltree.dataset.columns import labels
-from pltree.dataset.feature import Feature, is_ordered_enum
+from pltree.dataset.feature import Feature, declared_labels, is_ordered_enum
 from pltree.edit.risk import TIE
 from pltree.edit.split_points import bound_of, labels_of, sides_of_enum
 from pltree.edit.tally import Probe
@@ -53,11 +53,7 @@ class ForcedTest:
     @property
     def unsure_labels(self) -> list[str]:
         """The listed labels that the feature's type does not declare, and so may be misspelt."""
-        dtype = self.feature.dtype
-        declared = (
-            dtype.categories if isinstance(dtype, pl.Enum) else ["false", "true"] * (dtype == pl.Boolean)
-        )
-        return sorted({*(self.left or ())} - {*declared})
+        return sorted({*(self.left or ())} - {*declared_labels(self.feature.dtype)})
 
     def probe(self, node: int) -> Probe:
         """Make the probe, whose outcome is a row's label, "true" left of a cut, or null if it is missing."""

@@ -97,7 +97,10 @@ def tree_from_tally(nodes: pl.DataFrame, tally: pl.DataFrame, info: ModelInfo) -
 def finish_tree(nodes: pl.DataFrame, info: ModelInfo) -> NodeTable:
     """Make a tree from counted nodes, with its answers smoothed, shrunk or bounded as `info` says."""
     check_monotonic_classes(info.traits.monotonic, info.classes)
-    model = assemble(nodes.drop("proba", strict=False), replace(info, validation=None))
+    model = assemble(
+        nodes.drop("proba", strict=False),
+        replace(info, validation=None, has_edited_answers=False, is_imported=False),
+    )
     if info.unmatched == "follow_missing":
         model = model.with_columns(gain=cart_gains(model))
     return with_positive_rates(with_final_answers(model))

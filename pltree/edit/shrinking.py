@@ -14,5 +14,7 @@ def shrink(tree: NodeTable, strength: float) -> NodeTable:
         )
     if tree.info.traits.is_boosted:
         raise OptionError("A boosted tree's answers are steps, and cannot be shrunk. Raise the learner's l2.")
-    tree = tree.with_info(strength=float(strength), validation=None, is_smoothed=False)
+    tree = tree.with_info(
+        strength=float(strength), validation=None, is_smoothed=False, has_edited_answers=False
+    )
     return with_bounded_answers(with_shrunk_answers(tree))

@@ -100,6 +100,8 @@ def _reader(feature: dict[str, Any]) -> Callable[[Any], Any]:
         if isinstance(value, bytes) and kind == "text":
             with suppress(UnicodeDecodeError):
                 value = value.decode()
+        if isinstance(value, bool) and feature.get("takes_booleans"):
+            value = float(value)
         if _is_missing(value):
             return None
         if not isinstance(value, types) or _is_wrong_kind(value, kind):

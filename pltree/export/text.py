@@ -13,7 +13,7 @@ from pltree.model.conditions import counted, show_label, show_number
 from pltree.model.ensembles import Combination
 from pltree.model.nodes import NodeTable
 from pltree.model.rules import RuleTable
-from pltree.model.training import unit_of_extreme_target
+from pltree.model.training import has_spread
 
 DEEPEST_INDENT = 40  # Below this depth a line gives its depth as a number.
 
@@ -60,7 +60,12 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
     children: list[list[int]] = [[] for _ in range(len(nodes))]
     for child, parent in enumerate(nodes["parent_id"].to_list()[1:], start=1):
         children[parent].append(child)
-    facts = nodes.select("depth", "condition", "n_rows", "is_leaf").rows()
+    facts = nodes.select("depth", "condition", "is_leaf").rows()
+    # XGBoost keeps only the weight of a node's rows, and not their number.
+    size = "rows" if nodes["n_rows"][0] else "weight"
+    sizes = [
+        f"n={n:,}" if size == "rows" else f"w={show_number(w)}" for n, w in nodes["n_rows", "weight"].rows()
+    ]
     answers, and_rate = _answers(model, nodes), ""
     class_id = _rare_class(model) if positive is None else model.info.class_position(positive, "positive")
     if class_id is not None:
@@ -69,22 +74,22 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
         and_rate = f"  rate of {show_label(model.info.class_names[class_id])}"
 
     details = {"squared_error": "standard deviation", "poisson": "half the mean deviance"}
-    detail = details.get(model.info.impurity, "share")
+    is_plain = model.info.is_imported and model.info.classes is None
+    detail = "" if is_plain else f" ({details.get(model.info.impurity, 'share')})"
     lines = [
         headline(model),
         *_remarks(model),
-        f"node) branch  rows  prediction ({detail}){and_rate}; * marks a leaf",
+        f"node) branch  {size}  prediction{detail}{and_rate}; * marks a leaf",
         "",
     ]
     pending = [0]
     while pending:
         node = pending.pop()
-        depth, condition, rows, is_leaf = facts[node]
+        depth, condition, is_leaf = facts[node]
         indent = "  " * min(depth, DEEPEST_INDENT) + (f"[{depth}] " if depth > DEEPEST_INDENT else "")
+        branch = _escape_unprintable(condition or "root")
         mark = " *" if is_leaf else "" if children[node] else " ..."
-        lines.append(
-            f"{indent}{node}) {_escape_unprintable(condition or 'root')}  n={rows:,}  {answers[node]}{mark}"
-        )
+        lines.append(f"{indent}{node}) {branch}  {sizes[node]}  {answers[node]}{mark}")
         pending += reversed(children[node])
     return "\n".join(lines)
 
@@ -129,7 +134,7 @@ def _answers(model: NodeTable, nodes: pl.DataFrame) -> list[str]:
     """The prediction of each of `nodes` as text. They are the first rows of the model's table."""
     if model.info.impurity == "poisson":
         return [f"{show_number(rate)} ({loss:.3g})" for rate, loss in nodes["prediction", "impurity"].rows()]
-    if unit_of_extreme_target([model]) is not None:
+    if model.info.classes is None and not has_spread(model):
         return list(map(show_number, nodes["prediction"]))
     if model.info.classes is None:
         moments = nodes.select("prediction", pl.col("impurity").clip(0).sqrt()).rows()

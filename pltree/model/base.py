@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import polars as pl
 
-from pltree.dataset.feature import Feature
+from pltree.dataset.feature import Feature, declared_labels, is_ordered
 from pltree.expressions import is_text, look_up
 from pltree.forks import refuse_if_forked
 from pltree.model.info import ModelInfo
@@ -102,7 +103,22 @@ class Model(ABC):
     @cached_property
     def listed_labels(self) -> dict[str, pl.Series]:
         """For each text feature, the labels that any test lists."""
-        if not (texts := {feature.name for feature in self.tested_features if is_text(feature.dtype)}):
+        return self._labels_of({feature.name for feature in self.tested_features if is_text(feature.dtype)})
+
+    def categories(self) -> dict[str, list[str]]:
+        """For each feature that has labels, the sorted ones that its type declares or that any test lists."""
+        labelled = [feature for feature in self.info.features if not is_ordered(feature)]
+        listed = {name: list(own) for name, own in self._labels_of({each.name for each in labelled}).items()}
+        return {
+            each.name: sorted(
+                declared_labels(each.dtype) or listed.get(each.name, []),
+                key=Decimal if each.dtype.is_numeric() else str,
+            )
+            for each in labelled
+        }
+
+    def _labels_of(self, features: set[str]) -> dict[str, pl.Series]:
+        if not features:
             return {}
         tested = pl.col("feature").gather("parent_id")
 
@@ -116,7 +132,7 @@ class Model(ABC):
             .group_by("feature")
             .agg(pl.col("categories").drop_nulls().unique())
         )
-        return {name: own for name, own in zip(*labels, strict=True) if name in texts}
+        return {name: own for name, own in zip(*labels, strict=True) if name in features}
 
     @cached_property
     def routes(self) -> Routes:

@@ -11,7 +11,7 @@ import polars as pl
 from pltree.dataset.columns import Dtypes, labels
 from pltree.dataset.feature import Feature
 from pltree.dataset.unicode_forms import forms_of
-from pltree.expressions import column, is_missing
+from pltree.expressions import column, is_missing, is_text
 from pltree.model.planning import with_dtypes
 
 TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -41,6 +41,18 @@ def label_ticks(labels: pl.Series, dtype: pl.DataType) -> list[int]:
     else:
         values = labels.str.to_date("%F") if dtype == pl.Date else labels.str.to_time("%T%.f")
     return values.to_physical().to_list()
+
+
+def values_of_labels(texts: Sequence[str], dtype: pl.DataType) -> pl.Series:
+    """The values of a nominal feature that have these labels. Text stays String.
+
+    >>> values_of_labels(["true"], pl.Boolean()).to_list(), values_of_labels(["7"], pl.Int8()).to_list()
+    ([True], [7])
+    """
+    given = pl.Series(texts, dtype=pl.String)
+    if dtype.is_temporal():
+        return pl.Series(label_ticks(given, dtype), dtype=pl.Int64).cast(dtype)
+    return given if is_text(dtype) else given == "true" if dtype == pl.Boolean else given.cast(dtype)
 
 
 def _seconds(duration: str) -> Fraction:

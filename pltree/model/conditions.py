@@ -140,7 +140,11 @@ def _shown(bounds: pl.Series, names: pl.Series, info: ModelInfo) -> pl.Series:
     for dtype, own in names_by_dtype.items():
         at = (names.is_in(own) & bounds.is_not_null()).arg_true()
         if len(at):
-            shown.scatter(at, pl.Series(show_bounds(bounds[at], dtype)))
+            # XGBoost's `x < 3` is `x <= 2.99999988` here, which the usual six digits would show as `x <= 3`.
+            if info.is_imported and dtype.is_float():
+                shown.scatter(at, pl.Series([f"{float(bound):.9g}" for bound in bounds[at]]))
+            else:
+                shown.scatter(at, pl.Series(show_bounds(bounds[at], dtype)))
     return shown
 
 

@@ -70,6 +70,10 @@ class ModelInfo:
     by: tuple[str, ...] = ()  # The features that the first depths test, to lead to a tree for each group.
     # Whether the target was an expression that took the name of a column, which holds something else.
     target_hides_column: bool = False
+    is_imported: bool = (
+        False  # Whether another library fitted it, so that only its leaves' answers are known.
+    )
+    has_edited_answers: bool = False  # Whether a user set a leaf's `prediction`, which no count then gives.
 
     @property
     def answer_dtype(self) -> pl.DataType:
@@ -101,6 +105,16 @@ class ModelInfo:
         return labels.replace_strict(
             self.class_list, pl.int_range(len(self.class_list), eager=True), default=None
         )
+
+    def class_to_explain(self, label: object) -> int | None:
+        """The position of the class `label`, by default the second of two. It is None in regression."""
+        if label is not None:
+            return self.class_position(label, "label")
+        if self.classes is not None and len(self.classes) > 2:
+            raise OptionError(
+                f"Say which class to explain with label=. They are {first_few(self.classes.to_list())}."
+            )
+        return None if self.classes is None else len(self.classes) - 1
 
     def class_position(self, label: object, argument: str) -> int:
         """The position of the class that a user's `label` names, as the class itself or as its text.

@@ -120,8 +120,9 @@ class NodeTable(Model):
 
     @property
     def size(self) -> str:
-        rows = counted(self.columns("n_rows")["n_rows"][0], "row", "rows")
-        return f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth:,}, {rows}"
+        n_rows = self.columns("n_rows")["n_rows"][0]
+        rows = f", {counted(n_rows, 'row', 'rows')}" if n_rows or not self.info.is_imported else ""
+        return f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth:,}{rows}"
 
     def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:
         return (tree.columns() for tree in [self]), {"kind": "tree"}

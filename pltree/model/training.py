@@ -41,6 +41,11 @@ def training_share(model: NodeTable, *, by_weight: bool) -> pl.Series:
     return weight / float(weight[0])
 
 
+def has_spread(model: NodeTable) -> bool:
+    """Whether a regression's `impurity` tells how its rows vary. Other libraries do not keep that."""
+    return not model.info.is_imported and unit_of_extreme_target([model]) is None
+
+
 def unit_of_extreme_target(trees: Sequence[NodeTable]) -> float | None:
     """The largest mean in size, if the target's squares do not fit in a float. Otherwise None.
 

@@ -3,11 +3,14 @@
 The trees are added in their order, so a row's answer does not depend on the batch that it comes in.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 
 import polars as pl
 
 from pltree.model.nodes import NodeTable
+from pltree.model.routing.masks import MOST_NODES, Masks
 from pltree.model.routing.routes import Routes
 from pltree.model.shares import long_shares
 from pltree.runtime.kernels import cast_unchecked, joined, repeated
@@ -18,6 +21,7 @@ from pltree.runtime.runs import Runs
 Scores = list[pl.Series]
 
 _SCORES_AT_ONCE = 2**22
+_LEAST_ROWS_FOR_MASKS = 10_000  # Masks make a call for each node, which fewer rows would not repay.
 
 
 class TreeSums:
@@ -45,9 +49,24 @@ class TreeSums:
             stacked = self._stacked(rows, None, 1, rows.height)
             return [stacked.slice(k * rows.height, rows.height) for k in range(self._n_scores)]
         sums = [repeated(start, rows.height, pl.Float64) for start in self._start]
-        for tree, (_, leaf) in enumerate(self.routes.ends(rows, self._depths)):
-            sums[tree % self._n_scores] += self._answers[leaf]
+        for tree, answers in enumerate(self._answers_by_tree(rows)):
+            sums[tree % self._n_scores] += answers
         return sums
+
+    def _answers_by_tree(self, rows: Matrix) -> Iterator[pl.Series]:
+        """For trees of numbers, each one's answer for every row."""
+        if rows.height < _LEAST_ROWS_FOR_MASKS or self._masks is None:
+            return (self._answers[leaf] for _, leaf in self.routes.ends(rows, self._depths))
+        columns = [rows.column(j) for j in range(len(self.routes.codings))]
+        return (answers[tree.leaves(columns, rows.height)] for tree, answers in self._masks)
+
+    @cached_property
+    def _masks(self) -> list[tuple[Masks, pl.Series]] | None:
+        """Each tree as masks, with its answers, if all the trees are small enough for that."""
+        spans = list(pairwise(self.routes.starts))
+        if any(end - start > MOST_NODES for start, end in spans):
+            return None
+        return [(Masks(self.routes.flat.tree(start, end)), self._answers[start:end]) for start, end in spans]
 
     def of_chosen(self, rows: Matrix, chosen: Callable[[int], pl.Series]) -> pl.Series:
         """A forest's sums, one row's after another's.

@@ -24,4 +24,7 @@ class Matrix:
         return self.stacked[(column.cast(pl.UInt64) if is_long else column) * self.height + row]
 
     def values(self, column: int, row: pl.Series) -> pl.Series:
-        return self.stacked.slice(column * self.height, self.height)[row]
+        return self.column(column)[row]
+
+    def column(self, column: int) -> pl.Series:
+        return self.stacked.slice(column * self.height, self.height)

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from pltree.errors import OptionError, first_few
+from pltree.errors import OptionError
 from pltree.evaluate.contributions.paths import LeafPaths, paths_of
 from pltree.evaluate.contributions.shapley import Shapley
 from pltree.io.pandas import is_pandas
@@ -24,7 +24,7 @@ ROWS_AT_ONCE = 2**13
 def contributions(model: Model, frame: Any, label: object) -> Any:
     if model.members[0].kind != NodeTable.kind:
         raise OptionError("Contributions follow the paths of trees. For a rule set, use fired() and rules().")
-    summands, features = model.summands(_class_to_explain(model, label)), model.tested_features
+    summands, features = model.summands(model.info.class_to_explain(label)), model.tested_features
     rows, _ = rows_of(frame, features, "contributions")
     names = [feature.name for feature in model.info.features]
     groups = batches(pl.Series([len(tree.nodes) for tree in summands.trees]), NODES_AT_ONCE)
@@ -45,16 +45,6 @@ def contributions(model: Model, frame: Any, label: object) -> Any:
     if isinstance(frame, pl.LazyFrame):
         return plan
     return plan.collect().to_pandas().set_index(frame.index) if is_pandas(frame) else plan.collect()
-
-
-def _class_to_explain(model: Model, label: object) -> int | None:
-    """The position of the class `label`, by default the second of two. It is None in regression."""
-    classes = model.info.classes
-    if label is not None:
-        return model.info.class_position(label, "label")
-    if classes is not None and len(classes) > 2:
-        raise OptionError(f"Say which class to explain with label=. They are {first_few(classes.to_list())}.")
-    return None if classes is None else len(classes) - 1
 
 
 def _of_batch(groups: list[LeafPaths], n_features: int, rows: pl.DataFrame) -> pl.Series:

@@ -44,6 +44,12 @@ class FlatTrees:
     listed: pl.DataFrame  # The codes that tests without a cut list, with the columns of LISTED.
     n_codes: Sequence[int]  # For each column, a number that all its codes are below.
 
+    def tree(self, start: int, end: int) -> "FlatTrees":
+        """The tree that has the nodes from `start` up to `end`, numbered from 0."""
+        tests = self.tests[start:end].with_columns(pl.col("if_missing", "left", "right") - start)
+        listed = self.listed.filter(pl.col("node").is_between(start, end, "left"))
+        return FlatTrees(tests, listed.with_columns(pl.col("node", "child") - start), self.n_codes)
+
 
 def leading_to(n_nodes: int, parent: pl.Series, child: pl.Series) -> pl.Series:
     """A column of TESTS that leads from each `parent` to its `child`, and from any other node to itself."""

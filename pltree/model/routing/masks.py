@@ -1,4 +1,4 @@
-"""A quicker way to the leaves of one small tree, for many rows. Boosting needs it in every round.
+"""A quicker way to the leaves of one small tree, for many rows. Boosted trees are such.
 
 Every test is made on every row, and chooses between the leaves that its two children give. That sounds
 wasteful, but to compare or choose a byte takes a fifteenth of the time of gathering one. Tests by category
@@ -49,8 +49,10 @@ class Masks:
                 table, bit, child = self._bits[node]
                 return below(child).zip_with((looked_up[table] & _BYTES[bit]) > _BYTES[0], below(left))
             codes = columns[column]
+            if left == right:  # The test only parts the present values from the missing.
+                return below(left).zip_with(codes > _BYTES[0], below(if_missing))
             # Subtracting 1 turns code 0 into the largest number, which lies to the right of every cut.
             goes_left = codes - _BYTES[1] < cut if if_missing == right else codes <= cut
             return below(left).zip_with(goes_left, below(right))
 
-        return below(0) if columns else repeated(0, height, pl.UInt8)
+        return below(0) if len(self._tests) > 1 else repeated(0, height, pl.UInt8)

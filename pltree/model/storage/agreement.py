@@ -21,7 +21,8 @@ _node, _lower, _categories = pl.col("node_id"), pl.col("lower"), pl.col("categor
 def check_derived(trees: Sequence[NodeTable]) -> None:
     """Raise ValueError with the first column that disagrees with those from which it follows."""
     joint = as_one_table(trees)
-    of_answers = {} if joint.info.traits.is_boosted else _laws_of_answers(joint, trees)
+    follow_counts = not (joint.info.traits.is_boosted or joint.info.has_edited_answers)
+    of_answers = _laws_of_answers(joint, trees) if follow_counts else {}
     require_of_each(joint.nodes, _laws_of_splits(joint) | of_answers)
 
 

@@ -39,15 +39,13 @@ _SIGNATURE_BYTES = 64  # How much of a file is read in order to tell its format.
 _ADVICE_FOR_DATA = (
     "If it holds data, fit a model to it, and give the file that save() or pltree fit --output writes."
 )
-_ADVICE_FOR_LIBRARY = (
-    "is a model of {0}, which pltree cannot read. Open it in {0}, or fit pltree.GradientBoosting."
-)
+_ADVICE_FOR_LIBRARY = "is a model of {0}. Convert it with pltree.import_model, or the command pltree import."
 # A pattern for the first bytes of each format that is mistaken for a model, and what to say of such a file.
 _OTHER_FORMATS = {
     rb"\Z": "is empty. Save the model again.",
     rb'tree\r?\nversion=|\{\s*"name":\s*"tree"': _ADVICE_FOR_LIBRARY.format("LightGBM"),
     rb"\{.{0,16}(learner|Config)|binf": _ADVICE_FOR_LIBRARY.format("XGBoost"),
-    rb"CBM1": _ADVICE_FOR_LIBRARY.format("CatBoost"),
+    rb"CBM1": "is a model of CatBoost, which pltree cannot read. Open it in CatBoost.",
     rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": (
         "is an ONNX model, which pltree cannot read. Run it in onnxruntime, or give a file from save()."
     ),
@@ -99,7 +97,7 @@ def load(path: str | os.PathLike[str], storage_options: StorageOptions | None) -
         cause = cause.partition("\n")[0].rstrip(".")[:300]
         raise ModelFileError(
             f"Cannot open {name} as a tree: {cause}. The file is damaged or was edited, so save the model "
-            "again. To change a tree, use its split, prune or refit."
+            "again. To change a tree, use its with_nodes, split, prune or refit."
         ) from error
 
 

@@ -14,6 +14,8 @@ from pltree.model.info import Impurity, ModelInfo, Traits, Unmatched, Validation
 
 FORMAT_VERSION = 2
 
+FLAGS = [name for name, kind in get_type_hints(ModelInfo).items() if kind is bool]
+
 _VALIDATION = get_type_hints(Validation)
 _PLAIN_TYPES = {
     dtype.__name__: dtype()
@@ -27,7 +29,11 @@ _PLAIN_TYPES = {
 
 def write_info(info: ModelInfo, **of_kind: object) -> str:
     """The info as JSON. `of_kind` has the fields from `Model.stored`, whose `kind` is by default a tree."""
-    features = [{"name": f.name, "dtype": _write_dtype(f.dtype), "nominal": f.nominal} for f in info.features]
+    features = [
+        {"name": each.name, "dtype": _write_dtype(each.dtype), "nominal": each.nominal}
+        | ({"takes_booleans": True} if each.takes_booleans else {})
+        for each in info.features
+    ]
     return json.dumps(
         {
             "format_version": FORMAT_VERSION,
@@ -44,11 +50,10 @@ def write_info(info: ModelInfo, **of_kind: object) -> str:
             "class_factors": info.class_factors,
             "strength": info.strength,
             "validation": None if info.validation is None else asdict(info.validation),
-            "is_smoothed": info.is_smoothed,
             "costs": info.costs,
             "weight": info.weight,
             "by": info.by,
-            "target_hides_column": info.target_hides_column,
+            **{name: getattr(info, name) for name in FLAGS},
             **of_kind,
         },
         default=str,
@@ -67,7 +72,10 @@ def read_info(fields: dict[str, Any]) -> ModelInfo:
         classes=None if fields["classes"] is None else _read_classes(fields, label_dtype(target_dtype)),
         features=tuple(
             Feature(
-                _field(feature, "name", str), _read_dtype(feature["dtype"]), _field(feature, "nominal", bool)
+                _field(feature, "name", str),
+                _read_dtype(feature["dtype"]),
+                _field(feature, "nominal", bool),
+                feature.get("takes_booleans") is True,
             )
             for feature in _field(fields, "features", list)
         ),
@@ -81,11 +89,10 @@ def read_info(fields: dict[str, Any]) -> ModelInfo:
         validation=None
         if validation is None
         else Validation(**{name: _field(validation, name, kind) for name, kind in _VALIDATION.items()}),
-        is_smoothed=_field(fields, "is_smoothed", bool),
         costs=None if fields["costs"] is None else tuple(tuple(map(float, own)) for own in fields["costs"]),
         weight=_field(fields, "weight", str | None),
         by=tuple(_field(fields, "by", list)),
-        target_hides_column=_field(fields, "target_hides_column", bool),
+        **{name: _field(fields, name, bool) for name in FLAGS},
     )
 
 
