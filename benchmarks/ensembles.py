@@ -107,8 +107,8 @@ def predict_lightgbm(files: Files, n_estimators: int = 100) -> Result:
 def imported(files: Files, n_estimators: int = 100) -> Result:
     """LightGBM's model, imported, from scan to sink."""
     reader = Reader(files)
-    features = {name: reader.categories.get(name) for name in files.features}
-    model = pltree.import_model(_on_a_tenth(reader, n_estimators), features=features)
+    original = _on_a_tenth(reader, n_estimators)
+    model = pltree.import_model(original, features={name: reader.labels.get(name) for name in files.features})
     return _scored(files, model.predict_proba(1))
 
 
@@ -117,9 +117,7 @@ def imported_lightgbm(files: Files, n_estimators: int = 100) -> Result:
     reader = Reader(files)
     model = _on_a_tenth(reader, n_estimators)
     codes = (
-        pl.col(name).cast(pl.Enum(reader.categories[name])).to_physical()
-        if name in reader.categories
-        else name
+        pl.col(name).cast(pl.Enum(reader.labels[name])).to_physical() if name in reader.categories else name
         for name in files.features
     )
 

@@ -18,7 +18,8 @@ from pathlib import Path
 
 import duckdb
 import polars as pl
-import pytest
+
+from tests.support.datasets import unavailable
 
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
 
@@ -40,7 +41,7 @@ def find_module(name):
 
 
 def _absent(name):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    unavailable(f"{name} is not installed")
 
 
 def quoted(name):

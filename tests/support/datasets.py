@@ -1,5 +1,6 @@
 """The tables that tests fit on."""
 
+import os
 from pathlib import Path
 
 import polars as pl
@@ -10,11 +11,16 @@ DATA = ROOT / "data"
 REFERENCE = ROOT.parent / "shared"
 
 
+def unavailable(reason):
+    """Skip a test that lacks a program or a file. CI must have them all, so there the test fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def reference_file(relative):
     """A file of the public data sets and reference answers, which are kept beside the repository."""
     path = REFERENCE / relative
     if not path.exists():
-        pytest.skip(f"the reference file {relative} is not beside the repository")
+        unavailable(f"the reference file {relative} is not beside the repository")
     return path
 
 

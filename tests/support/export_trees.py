@@ -10,7 +10,6 @@ from functools import cache
 from itertools import pairwise
 
 import polars as pl
-import pytest
 
 import pltree
 from pltree.dataset.feature import Feature
@@ -70,8 +69,6 @@ def draw_rows(rng, names, n, *, missing=0.1):
 
 
 def fit(name, frame, target="y", **options):
-    if not hasattr(pltree, name):
-        pytest.skip(f"there is no learner {name}")
     learner = getattr(pltree, name)(**LEARNERS[name] | options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pltree.errors.PltreeWarning)

@@ -165,7 +165,7 @@ def _node_tables(
         reaching = with_ancestors(ending, joint["parent_id"], joint["depth"], tally.pooled)
         counts = tally.by_node(reaching).drop("node", "n_rows")
         nodes = joint.drop("node", "answer").with_columns(class_counts=None).with_columns(counts)
-        for tree in trees_of(completed(nodes, joint["parent_id"], info)):
+        for tree in trees_of(completed(nodes, joint["parent_id"].cast(pl.UInt32), info)):
             yield tree.packed() if info.traits.is_member else tree
 
 
