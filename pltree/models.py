@@ -439,9 +439,23 @@ class Tree(Fitted[NodeTable]):
         """A top-down picture to `max_depth`, coloured by the rate of the class `positive`."""
         return to_svg(self._model, max_depth=max_depth, positive=positive)
 
-    def to_html(self, *, positive: object = None) -> str:
-        """One self-contained page on which to explore the tree and sort its leaves."""
-        return to_html(self._model, positive=positive)
+    def to_html(
+        self,
+        data: Data | None = None,
+        *,
+        positive: object = None,
+        target: IntoExpr | None = None,
+        weight: IntoExpr | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> str:
+        """One self-contained page on which to explore the tree and sort its leaves.
+
+        With `data`, it also has the scores on that data, and each node's size and rate or mean there.
+        """
+        if data is None and (target is not None or weight is not None):
+            raise OptionError("target and weight need data. Without data, the training rows' own count.")
+        source, name = (None, None) if data is None else self._open(data, target, weight, storage_options)
+        return to_html(self._model, source, positive=positive, weight=name)
 
     def _work(self) -> pl.LazyFrame:
         return work_of_tree(self._model)

@@ -6,7 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from pltree.cli.inputs import add_positive, add_tree, as_tree, flag_of, load_model
+from pltree.cli.inputs import (
+    add_data,
+    add_positive,
+    add_tree,
+    add_weight,
+    as_tree,
+    flag_of,
+    load_model,
+    open_data,
+)
 from pltree.cli.outputs import add_output, open_output
 from pltree.cli.show import as_text, depth
 from pltree.errors import OptionError
@@ -17,6 +26,7 @@ from pltree.models import AnyFitted, Ensemble
 SUMMARY = "Write a tree as rules, SQL, Python, ONNX, JSON, a picture, a web page or its node table."
 EXAMPLES = """
   pltree export tree.parquet --output tree.html
+  pltree export tree.parquet data/penguins.parquet --output scored.html
   pltree export tree.parquet --positive Chinstrap --output tree.svg
   pltree export tree.parquet --format sql --dialect postgres
   pltree export tree.parquet --output scorer.py
@@ -61,6 +71,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     answer = sql.add_mutually_exclusive_group()
     answer.add_argument("--proba", metavar="CLASS", help="give this class's probability, not the prediction")
     answer.add_argument("--leaf-id", action="store_true", default=None, help="give the leaf's id instead")
+    add_weight(parser)
+    add_data(parser, default="none; html shows the tree's scores and counts on it")
 
 
 def run(arguments: Namespace) -> None:
@@ -84,6 +96,8 @@ def _chosen_format(arguments: Namespace) -> str:
     for option, formats in _FORMATS_OF_OPTION.items():
         if getattr(arguments, option) is not None and format not in formats:
             raise OptionError(f"{flag_of(option)} goes with --format {' or '.join(formats)}, not {format}.")
+    if arguments.data and format != "html":
+        raise OptionError(f"DATA goes with --format html, not {format}.")
     if format == "onnx" and arguments.output in (None, "-"):
         raise OptionError("An ONNX model is not text. Name its file with --output.")
     return format
@@ -117,7 +131,8 @@ def _written_as(model: AnyFitted, format: str, arguments: Namespace) -> str:
     if format == "json":
         return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)
     if format == "html":
-        return tree.to_html(positive=arguments.positive)
+        source = open_data(arguments) if arguments.data else None
+        return tree.to_html(source, positive=arguments.positive, weight=arguments.weight)
     draw = tree.to_dot if format == "dot" else tree.to_svg
     return draw(max_depth=arguments.max_depth, positive=arguments.positive)
 

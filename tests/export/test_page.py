@@ -10,6 +10,7 @@ import pytest
 import pltree
 from pltree.dataset.feature import Feature
 from pltree.export.rules import rules
+from tests.export.pages import column, is_in_sight
 from tests.oracles.rule_reader import rows_matching
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 from tests.support.export_trees import (
@@ -51,10 +52,6 @@ def rule_shown(page):
     return [line[5:] for line in page.locator("#rule div").all_text_contents()]
 
 
-def column(page, name):
-    return page.locator(f"td.{name}").all_text_contents()
-
-
 def focused(page):
     return page.evaluate("document.activeElement.id || document.activeElement.textContent")
 
@@ -64,22 +61,12 @@ def clipboard(page):
     return page.evaluate("navigator.clipboard.readText()")
 
 
-def is_in_sight(page, selector):
-    """Whether a pointer at either end of the element would meet it."""
-    return page.eval_on_selector(
-        selector,
-        """e => { const r = e.getBoundingClientRect(), y = (r.top + r.bottom) / 2;
-            const meets = x => e.contains(document.elementFromPoint(x, y));
-            return r.width > 8 && meets(r.left + 3) && meets(r.right - 3) }""",
-    )
-
-
 def test_it_folds_and_shows_a_nodes_rule_and_figures_under_headings(show):
     page = show(small())
     page.click("#node-3")
     assert rule_shown(page) == ["30 < x <= 45", "b"]
     headings = page.locator("#headings > *").all_text_contents()
-    assert headings == ["Branch", "Predicts", "Classes", "% in that class", "Rows", "% of all rows"]
+    assert headings == ["Branch", "Predicts", "Classes", "Rate of b", "Rows", "% of all rows"]
     assert page.locator("#node-3 .figure").all_text_contents() == ["75%", "4", "40%"]
     edges = "all => all.map(e => Math.round(e.getBoundingClientRect().right))"
     above, below = (page.eval_on_selector_all(f"{row} .figure", edges) for row in ("#headings", "#node-3"))
@@ -115,6 +102,8 @@ def test_the_table_sorts_filters_and_leads_to_the_node(show):
     page.click("th.value button")
     assert column(page, "id") == ["4", "3", "1"]
     page.fill("#least-value", "75")
+    assert (column(page, "id"), column(page, "value")) == (["22 leaves"], ["80%"])
+    page.check("#leaves-only")
     assert page.inner_text("#kept") == "2 of 3 leaves, with 50% of all rows."
     page.fill("#least-size", "2")
     assert column(page, "segment") == ["30 < x <= 45"]
@@ -150,7 +139,7 @@ def test_the_table_finds_the_dearest_leaf_and_the_leaves_of_a_category(show):
 
 
 @pytest.mark.sampled(one_in=3)
-@pytest.mark.parametrize(("text", "width"), [("real", 1280), ("count", 360), ("c", 700)])
+@pytest.mark.parametrize(("text", "width"), [("real", 1280), ("count", 360), ("d", 700)])
 def test_each_match_is_shown_in_turn(text, width, show):
     nodes = pl.DataFrame(grown().nodes)
     wanted = nodes.filter((pl.col("feature") == text) | pl.col("categories").list.contains(text))["node_id"]
@@ -162,7 +151,7 @@ def test_each_match_is_shown_in_turn(text, width, show):
         assert is_in_sight(page, "[aria-selected=true] .match")
         met.append(int(page.inner_text("#name").split()[1]))
         page.keyboard.press("Enter")
-    assert sorted(met) == wanted.to_list() and len(met) > 3
+    assert sorted(met) == wanted.to_list() and len(met) > 1
     assert page.inner_text("#found") == f"1 of {len(met)} matches"
 
 

@@ -8,32 +8,45 @@ from string import Template
 from pltree.export.pictures.clauses import clauses
 from pltree.export.pictures.colours import ramp_colour
 from pltree.export.pictures.lettering import percent, printable
+from pltree.export.pictures.new_data import NodeFigures, Scores, figures_on, scores_on
 from pltree.export.pictures.summary import MOST_SHARES, OR_MISSING, NodeSummary, size_text, summarise
+from pltree.io.source import Source
 from pltree.model.nodes import NodeTable
 
 # Each script may use what those before it define.
-_SCRIPTS = ("nodes.js", "outline.js", "details.js", "leaves.js", "search.js", "page.js")
+_SCRIPTS = ("nodes.js", "measure.js", "outline.js", "details.js", "leaves.js", "search.js", "page.js")
+# The endings of the conditions of branches that training rows with a missing value may have taken.
+_TAKES_MISSING = (OR_MISSING, " is missing", " is anything")
 
 
-def to_html(model: NodeTable, *, positive: object = None) -> str:
+def to_html(
+    model: NodeTable, source: Source | None = None, *, positive: object = None, weight: str | None = None
+) -> str:
+    """The page, which with a `source` also has the scores and the nodes' figures on that data."""
     tree = summarise(model, positive=positive)
     nodes = [_fields(node, *texts) for node, texts in zip(tree.nodes, clauses(model), strict=True)]
     data = {
         "classes": tree.classes,
         "listsEveryClass": len(tree.classes) <= MOST_SHARES,
         "positive": tree.positive,
+        "classOfInterest": tree.class_of_interest,
         "measure": tree.measure,
         "ticks": [(position, text, ramp_colour(position)) for position, text in tree.ticks],
         "unit": tree.unit,
         "sharesOf": tree.shares_of,
         "dividesRows": model.blends,
-        "fields": list(nodes[0]),
-        "nodes": [list(node.values()) for node in nodes],
+        **_as_table(nodes),
     }
+    scores: Scores = []
+    if source is not None:
+        scores = scores_on(model, tree, source, weight)
+        unit, figures = figures_on(model, tree, source, weight)
+        data["newData"] = {"unit": unit, **_as_table(list(map(_figures, figures)))}
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     return Template(_asset("page.html")).substitute(
         title=escape(tree.target),
         facts=escape(tree.facts),
+        scores=_scores_markup(scores),
         style=_asset("page.css"),
         script="\n".join(map(_asset, _SCRIPTS)),
         data=text.replace("<", "\\u003c"),  # So that no label can end the script element.
@@ -51,19 +64,41 @@ def _fields(node: NodeSummary, clause: str, exact: str) -> dict[str, object]:
         "labels": list(map(printable, node.labels)),
         "clause": clause,
         "exactClause": "" if exact == clause else exact,
-        "sawMissing": int(node.condition.endswith(OR_MISSING)),
+        "sawMissing": int(node.condition.endswith(_TAKES_MISSING)),
         "feature": node.feature,
         "prediction": node.prediction,
+        "colour": node.colour,
+        "deviation": node.deviation,
+        "leaves": node.leaves,
+        **_figures(node),
+    }
+
+
+def _figures(node: NodeSummary | NodeFigures) -> dict[str, object]:
+    """The fields that a node has both for the training rows and for new data."""
+    return {
         "value": node.value,
         "figure": node.figure,
-        "colour": node.colour,
         "size": node.size,
         "sizeText": size_text(node.size),
         "ofAll": percent(node.share_of_all),
-        "deviation": node.deviation,
         "shares": [(index, float(f"{share:.6g}"), percent(share)) for index, share in node.shares],
-        "leaves": node.leaves,
     }
+
+
+def _as_table(nodes: list[dict[str, object]]) -> dict[str, object]:
+    """The names of the fields are written once, since a large tree would repeat them for megabytes."""
+    return {"fields": list(nodes[0]), "nodes": [list(node.values()) for node in nodes]}
+
+
+def _scores_markup(scores: Scores) -> str:
+    lines = []
+    for heading, named in scores:
+        listed = "".join(
+            f" <span>{escape(name)} <b>{escape(text)}</b></span>" for name, text in named.items()
+        )
+        lines.append(f"<p><span>{escape(heading)}:</span>{listed}</p>")
+    return "".join(lines)
 
 
 def _asset(name: str) -> str:

@@ -1,6 +1,7 @@
 """What every picture says about a tree and about each of its nodes, whatever format it is drawn in."""
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,6 +52,14 @@ class TreeSummary:
     ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their values.
     unit: str  # What a node's size counts: "rows" or "weight".
     shares_of: str  # What the classes' shares are of: "rows", "weight", or "" if they are adjusted.
+    show: Callable[[float], str]  # It writes a node's `value` as its `figure`.
+
+    @property
+    def class_of_interest(self) -> int | None:
+        """The position of the `positive` class, or else of the rarer of two."""
+        if self.positive is not None or len(self.classes) != 2:
+            return self.positive
+        return int(dict(self.nodes[0].shares).get(1, 0.0) <= 0.5)
 
     def lines(self, node: NodeSummary) -> list[str]:
         """The text in a node's box, with its headline first."""
@@ -80,7 +89,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
         measure, values = f"Rate of {legend[chosen][0]}", model.class_share(chosen)
     else:
         measure, values = "", model.confidence()
-    unit, sizes = _sizes(model)
+    unit, sizes = node_sizes(model)
     nodes = model.nodes.select(
         *("node_id", "parent_id", "depth", "categories", "feature", "prediction", "impurity", "proba"),
         condition=_conditions(model),
@@ -121,7 +130,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
     ticks = [(position, show(scale.value(position))) for position in positions if has_range]
     summaries = [summary_of(node) for node in nodes.iter_rows(named=True)]
     return TreeSummary(
-        summaries, target, _facts(model), legend, chosen, measure, ticks, unit, _shares_of(model)
+        summaries, target, _facts(model), legend, chosen, measure, ticks, unit, _shares_of(model), show
     )
 
 
@@ -140,7 +149,7 @@ def _facts(model: NodeTable) -> str:
     return " · ".join(facts + ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0))
 
 
-def _sizes(model: NodeTable) -> tuple[str, pl.Series]:
+def node_sizes(model: NodeTable) -> tuple[str, pl.Series]:
     """The unit in which sizes are shown, and each node's size, such that children add up to their parent.
 
     Where C4.5 divides rows, `weight` must serve, since `n_rows` counts a whole row for each part of it.

@@ -1,12 +1,20 @@
 // The panel on the chosen node: its figures, its rule and the path to it.
 // The path runs on to the deepest node last visited, so that going up does not lose the way back down.
 let trail = [root];
+const SIGN_MILLISECONDS = 4000;
+let signTimer;
 
 const clauseShown = (step) => (byId("exact").checked && step.exactClause) || step.clause;
 
+// Each fact has a name and a value, and some have a second value for the new data.
 function factsOf(node) {
-  const facts = [[sizeName, node.sizeText], [ofAllName, node.ofAll]];
-  if (data.measure && node.size) facts.push([data.measure, node.figure]);
+  const facts = [[sizeName, node.sizeText], [ofAllName, node.ofAll], [measure.name, node.size ? measure.of(node)[1] : "–"]];
+  if (newData) {
+    const { sizeText, ofAll } = node.inNewData;
+    [newData.unit === data.unit ? sizeText : `${sizeText} (${newData.unit})`, ofAll, newValueText(node)]
+      .forEach((text, i) => facts[i].push(text));
+    facts.unshift(["", element("b", "", ["Training"]), element("b", "", ["New data"])]);
+  }
   if (node.deviation) facts.push(["Standard deviation", node.deviation]);
   if (!isRegression) facts.push(["Predicts", node.prediction]);
   facts.push(["Depth", `${node.depth}`]);
@@ -16,8 +24,8 @@ function factsOf(node) {
 
 function describeChosen() {
   byId("name").textContent = nameOf(chosen);
-  byId("facts").replaceChildren(
-    ...factsOf(chosen).flatMap(([name, value]) => [element("dt", "", [name]), element("dd", "", [value])]));
+  byId("facts").replaceChildren(...factsOf(chosen).flatMap(([name, ...values]) =>
+    [element("dt", "", [name]), ...values.map((value) => element("dd", values.length > 1 ? "paired" : "", [value]))]));
 
   const line = (word, text) => element("div", "", [element("b", "", [word.padEnd(5)]), text]);
   const tests = ruleOf(chosen, clauseShown).map((test, i) => line(i ? "and" : "if", test));
@@ -41,7 +49,15 @@ function describeChosen() {
   Object.assign(byId("back"), { hidden: end === chosen, href: `#node=${end.id}`, textContent: `Back to ${nameOf(end).toLowerCase()}` });
 }
 
+// In a small window the panel does not scroll by itself, but with the whole page.
+function showTopOfPanel() {
+  const panel = byId("panel");
+  panel.scrollTop = 0;
+  if (panel.getBoundingClientRect().top < 0) panel.scrollIntoView();
+}
+
 async function copy(text, what) {
+  clearTimeout(signTimer);
   try {
     await navigator.clipboard.writeText(text);
   } catch {
@@ -59,6 +75,7 @@ async function copy(text, what) {
     }
   }
   byId("copied").value = `${what} copied`;
+  signTimer = setTimeout(() => { byId("copied").value = ""; }, SIGN_MILLISECONDS);
 }
 const copyRule = () => copy(ruleOf(chosen, clauseShown).join(" and "), "Rule");
 

@@ -8,11 +8,18 @@ const sizeName = data.unit === "rows" ? "Rows" : "Weight";
 const rateName = data.sharesOf ? "Rate" : "Probability";
 const ownClassName = data.sharesOf ? "% in that class" : "Probability";
 const ofAllName = `% of all ${data.unit}`;
+const { newData } = data;
+const newSizeName = `${newData?.unit === "weight" ? "Weight" : "Rows"} in new data`;
+const newValueName = `${isRegression ? "Mean" : "Rate"} in new data`;
+
+function withFields(table, id, into) {
+  table.fields.forEach((field, i) => { into[field] = table.nodes[id][i]; });
+  return into;
+}
 
 const nodes = [];
-for (const values of data.nodes) {
-  const node = { id: nodes.length, children: [], open: false };
-  data.fields.forEach((field, i) => { node[field] = values[i]; });
+for (const id of data.nodes.keys()) {
+  const node = withFields(data, id, { id, children: [], open: false, inNewData: newData && withFields(newData, id, {}) });
   node.parent = nodes[node.parentId];
   node.depth = node.parent ? node.parent.depth + 1 : 0;
   node.parent?.children.push(node);
@@ -21,7 +28,8 @@ for (const values of data.nodes) {
 const root = nodes[0];
 let chosen = root;
 
-const isShown = (node) => node.size > 0 || byId("empty").checked;
+const isEmpty = (node) => !node.size && !node.inNewData?.size;
+const isShown = (node) => !isEmpty(node) || byId("empty").checked;
 const nameOf = (node) => `${node.children.length ? "Node" : "Leaf"} ${node.id}`;
 const counted = (n, one, many) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 
@@ -52,10 +60,13 @@ function ruleOf(node, clauseOf) {
 // Like the branches, this says "or missing" only where training rows were.
 const segmentOf = (node) => ruleOf(node, (step) => (step.sawMissing ? step.clause : step.clause.replace(/ or missing$/, "")));
 
+// A name is found whatever its case, and whether spaces, underscores or hyphens part its words.
+const searchForm = (name) => name.normalize().toLowerCase().replace(/[\s_-]+/g, " ").trim() || name.trim();
+
 // `find` lists what has a wanted name. A whole name finds only itself, so that "male" does not find "female".
 function findByName(text, find) {
-  const wanted = text.toLowerCase(), whole = find((name) => name.toLowerCase() === wanted);
-  return whole.length ? whole : find((name) => name.toLowerCase().includes(wanted));
+  const wanted = searchForm(text), whole = find((name) => searchForm(name) === wanted);
+  return whole.length ? whole : find((name) => searchForm(name).includes(wanted));
 }
 
 // Strings among the children become text nodes, so labels are never read as markup.

@@ -1,5 +1,5 @@
 // The two views, the address that names a place in them, and the start.
-const FIRST_ROWS = 32, MOST_LEGEND_ENTRIES = 200;
+const FIRST_ROWS = 32;
 
 function setAddress(hash, method) {
   try {
@@ -10,7 +10,9 @@ function setAddress(hash, method) {
 }
 
 function choose(node) {
+  if (node !== chosen) showTopOfPanel();
   chosen = node;
+  placeBeforeTyping = null;
   byId("show-tree").href = `#node=${node.id}`;
   setAddress(`#node=${node.id}`, "replaceState");
   describeChosen();
@@ -32,6 +34,7 @@ function show(hash) {
   }
   const node = nodes[/^#node=(\d+)$/.exec(hash)?.[1]] ?? root;
   if (!isShown(node)) byId("empty").checked = true;
+  fitOutline();
   choose(node);
   if (switches && focusWasInView) view.focus();
 }
@@ -54,40 +57,40 @@ document.onkeydown = (event) => {
   byId(byId("tree-view").hidden ? "filter" : "search").focus();
 };
 window.onhashchange = () => show(location.hash);
-// Rows are taller in a narrow window, which would carry the chosen one out of view.
-let rowHeight = setting("--row");
 window.onresize = () => {
-  if (rowHeight === setting("--row")) drawOutline();
+  if (printing || byId("tree-view").hidden) return;
+  const heightBefore = rowHeight();
+  fitOutline();
+  // Rows are taller in a narrow window, which would carry the chosen one out of view.
+  if (rowHeight() === heightBefore) drawOutline();
   else revealChosen();
-  rowHeight = setting("--row");
 };
 
 function setPrinting(isOn) {
   printing = isOn;
-  if (isOn) drawOutline();
-  else revealChosen();
+  if (isOn) return drawOutline();
+  fitOutline();
+  revealChosen();
 }
 window.onbeforeprint = () => setPrinting(true);
 window.onafterprint = () => setPrinting(false);
 matchMedia("print").onchange = (event) => setPrinting(event.matches);
 
-const emptyLeaves = leaves.filter((leaf) => !leaf.size).length;
+const showAgain = () => show(byId("tree-view").hidden ? "#leaves" : `#node=${chosen.id}`);
+const emptyLeaves = leaves.filter(isEmpty).length;
 byId("empty-option").hidden = !emptyLeaves;
 byId("empty-option").lastChild.textContent = `Show ${counted(emptyLeaves, "empty leaf", "empty leaves")}`;
 byId("empty").onchange = () => {
   if (!isShown(chosen)) chosen = chosen.parent;
   findMatches();
-  show(byId("tree-view").hidden ? "#leaves" : `#node=${chosen.id}`);
+  showAgain();
 };
-
-if (data.measure) {
-  const ticks = data.ticks.map(([position, text, background]) =>
-    element("span", "chip", [position === 0.5 ? `${text} overall` : text], { background }));
-  byId("legend").append(span("", data.measure), span("scale", ...ticks));
-} else {
-  for (const [text, colour] of data.classes.slice(0, MOST_LEGEND_ENTRIES)) byId("legend").append(span("", swatch(colour), text));
-  if (data.classes.length > MOST_LEGEND_ENTRIES) byId("legend").append(`${data.classes.length - MOST_LEGEND_ENTRIES} more`);
-}
+byId("rate-of").onchange = () => {
+  readMeasure();
+  headOutline();
+  showAgain();
+  byId("sheet").scrollTop = 0;
+};
 
 // Start with the root open, and as many whole depths below it as make a screenful.
 const tooDeep = nodes.filter(isShown)[FIRST_ROWS]?.depth ?? Infinity;
