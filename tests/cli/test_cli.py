@@ -319,6 +319,13 @@ def test_a_failure_in_mid_stream_keeps_the_old_output(run):
 
 @pytest.mark.parametrize("command", cli._COMMANDS)
 def test_the_examples_in_help_run(command, capsys):
+    if command == "import":
+        import lightgbm
+
+        rows = lightgbm.Dataset(
+            PENGUINS.select("year").to_numpy(), (PENGUINS["island"] == "Dream").to_numpy()
+        )
+        lightgbm.train({"objective": "binary", "verbose": -1}, rows, 2).save_model("lightgbm.txt")
     with pytest.raises(SystemExit, match="0"):
         cli.main([command, "--help"])
     examples = capsys.readouterr().out.split("examples:")[1].strip().splitlines()

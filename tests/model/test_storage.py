@@ -163,10 +163,10 @@ def test_a_file_that_is_no_tree(name, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"tree\nversion=v4\nnum_class=1\n", "Open it in LightGBM"),
-        (b'{"name": "tree", "version": "v4"}', "Open it in LightGBM"),
-        (b'{"learner":{"attributes":{}}}', "Open it in XGBoost"),
-        (b"{L\0\0\0\0\0\0\0\x07learner{L", "Open it in XGBoost"),
+        (b"tree\nversion=v4\nnum_class=1\n", "of LightGBM. Convert it with pltree.import_model"),
+        (b'{"name": "tree", "version": "v4"}', "of LightGBM. Convert it with pltree.import_model"),
+        (b'{"learner":{"attributes":{}}}', "of XGBoost. Convert it with pltree.import_model"),
+        (b"{L\0\0\0\0\0\0\0\x07learner{L", "of XGBoost. Convert it with pltree.import_model"),
         (b"CBM1\0\0", "Open it in CatBoost"),
         (pickle.dumps({"a": 1}), "If you trust it, open it with pickle.load"),
         (b"", "empty"),
