@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from itertools import product
 
 import numpy as np
 import onnx
@@ -11,11 +12,12 @@ import pytest
 
 import pltree
 from pltree import Tree, cli
+from pltree.dataset.feature import Feature
 from pltree.export.onnx import graph
 from tests.model.test_predict import categories, weather
+from tests.support import export_trees as trees
 from tests.support.datasets import DATA
 from tests.support.elsewhere import in_bare_python, in_onnxruntime
-from tests.support.export_trees import chain, fan
 from tests.support.node_builders import build, cut, node
 
 PENGUINS = pl.read_parquet(DATA / "penguins.parquet")
@@ -88,8 +90,32 @@ def test_models_that_test_nothing_take_their_first_feature_to_count_the_rows():
 
 
 def test_a_deep_chain_and_a_wide_fan():
-    assert in_onnxruntime(Tree(chain(1199)).to_onnx(), pl.DataFrame({"x": [0, 1198, 1199]}))[0] == list("aab")
-    assert in_onnxruntime(Tree(fan(8000)).to_onnx(), pl.DataFrame({"c": ["v7999", "v2"]}))[0] == list("bc")
+    assert in_onnxruntime(Tree(trees.chain(1199)).to_onnx(), pl.DataFrame({"x": [0, 1198, 1199]}))[0] == list(
+        "aab"
+    )
+    assert in_onnxruntime(Tree(trees.fan(8000)).to_onnx(), pl.DataFrame({"c": ["v7999", "v2"]}))[0] == list(
+        "bc"
+    )
+
+
+def test_all_the_trees_of_an_ensemble_are_one_operator():
+    model = pltree.GradientBoosting(n_estimators=2).fit(PENGUINS, "species")
+    assert [each.op_type for each in model.to_onnx().graph.node].count("TreeEnsemble") == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (trees.cut("x", "0.5", [1.0], [2.0], "left"), trees.cut("x", "0.5", [1.0], [2.0], "right")),
+        (trees.categories("c", p=[1.0], q=[2.0]), trees.categories("c", q=[1.0], p=[2.0])),
+    ],
+    ids=["missing", "labels"],
+)
+def test_subtrees_that_are_nearly_alike_are_not_merged_by_the_runtime(one, other):
+    features = [Feature(name, pl.Float64(), False) for name in "zx"] + [Feature("c", pl.String(), True)]
+    tree = Tree(trees.as_regression(trees.build(trees.cut("z", "0.5", one, other), features, "stop")))
+    rows = pl.DataFrame(product([0.0, 1.0], [0.0, 1.0, None], "pqr"), list("zxc"), orient="row")
+    assert in_onnxruntime(tree.to_onnx(), rows)[0] == rows.select(tree.predict())["prediction"].to_list()
 
 
 def test_booleans_may_be_spelt_as_python_spells_them():
@@ -146,7 +172,7 @@ def test_what_onnx_cannot_express_is_refused(model, cause):
 def test_a_model_that_would_be_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(graph, "MOST_BYTES", 1000)
     with pytest.raises(pltree.LimitError, match="cannot pass 2 GB"):
-        Tree(fan(100)).to_onnx()
+        Tree(trees.fan(100)).to_onnx()
 
 
 def test_the_command_line_writes_both_forms(tmp_path, monkeypatch, capsys):

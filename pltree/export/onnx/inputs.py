@@ -1,10 +1,11 @@
 """The graph's inputs, and the one matrix of doubles that its tests read.
 
-An ordered feature stands there as it came, and a label as its code. A missing value is NaN.
+An ordered feature stands there as it came, with NaN if it is missing. A label stands there as its code.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
 import polars as pl
@@ -16,32 +17,37 @@ from pltree.export.onnx.graph import DOUBLE, STRING, Graph, Value
 from pltree.export.plain import Plain, tick_scale
 from pltree.model.conditions import show_bound
 
-_MISSING = -1
+# The codes are small and those in tests are above 0, so that onnxruntime can hold a set of them as bits.
+_UNSEEN_CODE, MISSING_CODE, _FIRST_CODE = 0, 1, 2
 
 
+@dataclass(frozen=True)
 class Inputs:
-    def __init__(self, graph: Graph, features: Sequence[Feature], plain: Plain, missing: str) -> None:
-        """`features` are those of `plain`. If it has none, one is still needed to count the rows."""
-        # For each feature, the float cut that each key stands for.
-        self.cuts = [
-            dict(zip(each.get("keys", ()), each.get("float_cuts", ()), strict=True))
-            for each in plain["features"]
-        ]
-        # For each feature, the code of each label that is tested. All other labels share the next code.
-        self.codes: list[dict[str, int]] = [{} for _ in features]
-        for member in plain["members"]:
-            for j, keys, children, *_ in filter(None, member["tests"]):
-                for label in children if keys is None else ():
-                    self.codes[j].setdefault(label, len(self.codes[j]))
-        for feature, described in zip(features, plain["features"], strict=False):
-            if is_ordered(feature) and not feature.dtype.is_float():
-                _check_cuts(feature, described)
-        self.declared = [_declared(feature, missing) for feature in features]
-        columns = [
-            feature.name if is_ordered(feature) else _coded(graph, feature, codes, missing)
-            for feature, codes in zip(features, self.codes, strict=True)
-        ]
-        self.matrix = graph.op("Concat", *columns, axis=1)
+    declared: list[ValueInfoProto]
+    matrix: Value  # It has a column for each feature.
+    cuts: list[dict[float, float]]  # For each feature, the float cut that each key stands for.
+    codes: list[dict[str, int]]  # For each feature, the code of each label that is tested.
+
+
+def read_inputs(graph: Graph, features: Sequence[Feature], plain: Plain, missing: str) -> Inputs:
+    """`features` are those of `plain`. If it has none, one is still needed to count the rows."""
+    cuts = [
+        dict(zip(each.get("keys", ()), each.get("float_cuts", ()), strict=True)) for each in plain["features"]
+    ]
+    codes: list[dict[str, int]] = [{} for _ in features]
+    for member in plain["members"]:
+        for j, keys, children, *_ in filter(None, member["tests"]):
+            for label in children if keys is None else ():
+                codes[j].setdefault(label, _FIRST_CODE + len(codes[j]))
+    for feature, described in zip(features, plain["features"], strict=False):
+        if is_ordered(feature) and not feature.dtype.is_float():
+            _check_cuts(feature, described)
+    columns = [
+        feature.name if is_ordered(feature) else _coded(graph, feature, own, missing)
+        for feature, own in zip(features, codes, strict=True)
+    ]
+    declared = [_declared(feature, missing) for feature in features]
+    return Inputs(declared, graph.op("Concat", *columns, axis=1), cuts, codes)
 
 
 def check_text(text: str) -> str:
@@ -72,14 +78,21 @@ def _coded(graph: Graph, feature: Feature, codes: dict[str, int], missing: str) 
     if feature.dtype.is_integer():  # A column of whole numbers with gaps is often one of floats.
         table |= {f"{label}.0": code for label, code in codes.items()}
         table |= {"-0.0": codes["0"]} if "0" in codes else {}
-        table |= dict.fromkeys(["nan", "NaN"], _MISSING)
-    if table.get(missing, _MISSING) != _MISSING:
+        table |= dict.fromkeys(["nan", "NaN"], MISSING_CODE)
+    if table.get(missing, MISSING_CODE) != MISSING_CODE:
         raise OptionError(
             f"ONNX has no missing strings, so {missing!r} stands for one, but that is also a label of "
             f"{feature.name!r}. Choose another text with missing= (--missing)."
         )
-    code = graph.look_up(feature.name, table | {check_text(missing): _MISSING}, default=len(codes))
-    return graph.op("Where", graph.op("Equal", code, _MISSING), math.nan, graph.cast(code, DOUBLE))
+    table[check_text(missing)] = MISSING_CODE
+    return graph.op(
+        "LabelEncoder",
+        feature.name,
+        domain="ai.onnx.ml",
+        keys_strings=list(table),
+        values_tensor=graph.tensor(DOUBLE, list(table.values())),
+        default_tensor=graph.tensor(DOUBLE, [_UNSEEN_CODE]),
+    )
 
 
 def _check_cuts(feature: Feature, described: Plain) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pltree.export.onnx.graph import DOUBLE, Graph, Value
-from pltree.export.onnx.walk import Tests, for_each_row
+from pltree.export.onnx.inputs import Inputs
+from pltree.export.onnx.trees import STOPS_EVERY_ROW, Root, end_nodes, sum_over_trees
 from pltree.export.plain import Plain
 
 
@@ -19,13 +20,11 @@ class Answer(NamedTuple):
 @dataclass(frozen=True)
 class Members:
     graph: Graph
-    tests: Tests
-    matrix: Value
+    inputs: Inputs
     n_classes: int
 
-    def answer(self, member: Plain, start: int) -> Answer:
-        """The answer of one member, whose first node in `tests` is `start`."""
-        return self._of_rules(member, start) if "by_class" in member else self._of_tree(member, start)
+    def answer(self, member: Plain) -> Answer:
+        return self._of_rules(member) if "by_class" in member else self._of_tree(member)
 
     def by_class(self, listed: Sequence[Iterable[tuple[int, float]]]) -> Value:
         """A table with a row for each list of classes and amounts, and a column for each class."""
@@ -47,24 +46,25 @@ class Members:
         precedence = graph.doubles([1.0 + (k == decision["favoured"]) for k in range(self.n_classes)])
         return graph.first_largest(op("Where", is_tied, precedence, 0.0))
 
-    def _of_tree(self, tree: Plain, start: int) -> Answer:
+    def _of_tree(self, tree: Plain) -> Answer:
         graph, op = self.graph, self.graph.op
-        end = op("Sub", self.tests.descend(graph, self.matrix, [start]), start)
-        label, node = op("Gather", graph.integers(tree["answers"]), end), graph.flat(end)
-        shares = op("Gather", self.by_class(tree["shares"]), node)
+        column, ends = end_nodes(graph, self.inputs, [tree])
+        nodes, end = [node for _, node in ends], graph.flat(column)
+        label = op("Gather", graph.integers([tree["answers"][node] for node in nodes]), column)
+        shares = op("Gather", self.by_class([tree["shares"][node] for node in nodes]), end)
         if tree["blend"]:
-            is_inner = graph.integers([test is not None for test in tree["tests"]])
-            stopped = op("Transpose", op("NonZero", op("Gather", is_inner, node)))
-            own_label, own_shares = self._blended(tree, start, op("Gather", self.matrix, graph.flat(stopped)))
+            is_inner = graph.integers([tree["tests"][node] is not None for node in nodes])
+            stopped = op("Transpose", op("NonZero", op("Gather", is_inner, end)))
+            own_label, own_shares = self._blended(tree, op("Gather", self.inputs.matrix, graph.flat(stopped)))
             label = op("ScatterND", label, stopped, own_label)
             shares = op("ScatterND", shares, stopped, own_shares)
         return Answer(label, shares, op("GatherElements", shares, label, axis=1))
 
-    def _blended(self, tree: Plain, start: int, rows: Value) -> tuple[Value, Value]:
+    def _blended(self, tree: Plain, rows: Value) -> tuple[Value, Value]:
         """The class and the probabilities of rows that the tree divides among its branches."""
         graph, op, blend = self.graph, self.graph.op, tree["blend"]
         ends = [node for node, fractions in enumerate(blend["fractions"]) if not fractions]
-        parts = graph.columns(self._parts(tree, start, rows), ends)
+        parts = graph.columns(self._parts(tree, rows), ends)
         listed = [blend["shares"][node] for node in ends]
         shares = op("MatMul", parts, self.by_class(listed))
         if (costs := blend["decision"]["costs"]) is None:
@@ -81,7 +81,7 @@ class Members:
         smoothed = op("Add", op("Mul", size, shares), self.by_class([blend["prior"]]))
         return label, op("Div", smoothed, op("Add", size, 1.0))
 
-    def _parts(self, tree: Plain, start: int, rows: Value) -> Value:
+    def _parts(self, tree: Plain, rows: Value) -> Value:
         """How much of each row reaches each node: the product, along its path, of what takes each branch."""
         graph, op, n_nodes = self.graph, self.graph.op, len(tree["tests"])
         parents, fractions = [0] * n_nodes, [0.0] * n_nodes
@@ -93,27 +93,32 @@ class Members:
                 parents[child] = node
             for child, fraction in tree["blend"]["fractions"][node]:
                 parents[child], fractions[child] = node, fraction
-        nodes, above = graph.integers(range(start, start + n_nodes)), [start + node for node in parents]
-        goes_to = graph.columns(self.tests.step(graph, rows, for_each_row(graph, rows, nodes)), parents)
-        is_root = op("Equal", nodes, start)
+        # Each split is a tree of its own, which gives the child that a row takes, or else the split's node.
+        splits = {node: column for column, node in enumerate(sorted(set(parents)))}
+        roots = (Root(tree["tests"], node, column, float) for node, column in splits.items())
+        steps = sum_over_trees(graph, replace(self.inputs, matrix=rows), roots, one_step=True)
+        goes_to = graph.columns(steps, [splits[node] for node in parents])
+        nodes = graph.doubles(range(n_nodes))
+        is_root = op("Equal", nodes, 0.0)
         is_taken = graph.cast(op("Or", op("Equal", goes_to, nodes), is_root), DOUBLE)
-        is_divided = op("And", op("Equal", goes_to, graph.integers(above)), op("Not", is_root))
+        is_divided = op("And", op("Equal", goes_to, graph.doubles(parents)), op("Not", is_root))
         parts = op("Where", is_divided, graph.doubles(fractions), is_taken)
         while any(parents):  # Each round doubles the length of path that is covered.
             parts = op("Mul", parts, graph.columns(parts, parents))
             parents = [parents[node] for node in parents]
         return parts
 
-    def _of_rules(self, rules: Plain, start: int) -> Answer:
+    def _of_rules(self, rules: Plain) -> Answer:
         graph, op = self.graph, self.graph.op
         order = [k for k, _ in rules["by_class"]]
         listed = [(k, root, float(vote)) for k, own in rules["by_class"] for root, vote in own]
-        if listed:
-            ends = self.tests.descend(graph, self.matrix, [start + root for _, root, _ in listed])
-            is_leaf = graph.doubles([test is None for test in rules["tests"]])
-            fired = op("Gather", is_leaf, op("Sub", ends, start))
-        else:  # One rule that never fires stands in, since a table cannot be empty.
-            listed, fired = [(order[0], 0, 0.0)], for_each_row(graph, self.matrix, graph.doubles([0.0]))
+        tests = rules["tests"]
+        if not listed:  # One rule at which every row stops stands in, since a table cannot be empty.
+            listed, tests = [(order[0], 0, 0.0)], [STOPS_EVERY_ROW]
+        roots = (
+            Root(tests, root, i, lambda end: tests[end] is None) for i, (_, root, _) in enumerate(listed)
+        )
+        fired = sum_over_trees(graph, self.inputs, roots)
         votes = op("MatMul", fired, self.by_class([[(k, vote)] for k, _, vote in listed]))
         label = op("Gather", graph.integers(order), graph.first_largest(graph.columns(votes, order)))
         n_fired = graph.across("ReduceSum", fired)

@@ -10,13 +10,13 @@ from onnx import TensorProto, helper
 
 from pltree.errors import LimitError, OptionError
 from pltree.export.onnx.graph import BOOL, DOUBLE, INT64, STRING, Graph, Value
-from pltree.export.onnx.inputs import Inputs, check_text
+from pltree.export.onnx.inputs import check_text, read_inputs
 from pltree.export.onnx.members import Members
-from pltree.export.onnx.walk import Tests
+from pltree.export.onnx.trees import Root, end_nodes, sum_over_trees
 from pltree.export.plain import Plain, to_plain
 from pltree.model.base import Model
 
-OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 2}, 8
+OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 5}, 10
 _OUTPUTS = ("prediction", "proba")
 
 
@@ -26,8 +26,8 @@ def to_onnx(model: Model, missing: str) -> onnx.ModelProto:
     features, plain = model.tested_features or model.info.features[:1], to_plain(model)
     n_classes = 0 if model.info.classes is None else len(model.info.classes)
     graph = Graph(_free_prefix([feature.name for feature in features]))
-    inputs = Inputs(graph, features, plain, missing)
-    members = Members(graph, Tests(graph, inputs, plain["members"]), inputs.matrix, n_classes)
+    inputs = read_inputs(graph, features, plain, missing)
+    members = Members(graph, inputs, n_classes)
 
     outputs: list[tuple[Value, int, list[Any]]]
     if n_classes:
@@ -69,19 +69,18 @@ def _number(members: Members, plain: Plain) -> Value:
 
 def _sums(members: Members, plain: Plain) -> Value:
     """A column for each score, to which the trees add in turn."""
-    graph, trees, start = members.graph, plain["members"], plain.get("start") or [0.0]
-    ends = members.tests.descend(graph, members.matrix, members.tests.starts[:-1])
-    answers = graph.take(graph.doubles([each for tree in trees for each in tree["answers"]]), ends)
-    by_round = graph.op("Reshape", answers, graph.integers([0, len(trees) // len(start), len(start)]))
-    return graph.op(
-        "Add", graph.op("ReduceSum", by_round, graph.integers([1]), keepdims=0), graph.doubles(start)
+    graph, start = members.graph, plain.get("start") or [0.0]
+    roots = (
+        Root(tree["tests"], 0, index % len(start), tree["answers"].__getitem__)
+        for index, tree in enumerate(plain["members"])
     )
+    return graph.op("Add", sum_over_trees(graph, members.inputs, roots), graph.doubles(start))
 
 
 def _classified(members: Members, plain: Plain) -> tuple[Value, Value]:
     """The position of each row's class, and its probabilities."""
     graph, op, combination = members.graph, members.graph.op, plain["combination"]
-    answers = map(members.answer, plain["members"], members.tests.starts)
+    answers = map(members.answer, plain["members"])
     if combination is None:
         return next(answers)[:2]
     if combination == "softmax":
@@ -90,10 +89,9 @@ def _classified(members: Members, plain: Plain) -> tuple[Value, Value]:
             scores = op("Mul", scores, graph.doubles([0.0, 1.0]))
         amounts = op("Exp", op("Sub", scores, graph.across("ReduceMax", scores)))
     elif combination == "mean":
-        ends = members.tests.descend(graph, members.matrix, members.tests.starts[:-1])
-        shares = op(
-            "Gather", members.by_class([own for tree in plain["members"] for own in tree["shares"]]), ends
-        )
+        # A leaf of the operator holds one number, so it gives the place of its probabilities in a table.
+        places, ends = end_nodes(graph, members.inputs, plain["members"])
+        shares = op("Gather", members.by_class([tree["shares"][node] for tree, node in ends]), places)
         amounts = op("ReduceSum", shares, graph.integers([1]), keepdims=0)
     else:
         votes = [op("Where", members.is_class(each.label), each.vote, 0.0) for each in answers]
