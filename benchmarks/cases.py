@@ -200,18 +200,9 @@ CASES: dict[str, Case] = {
         ]
     },
     "accelerations": {
-        "two classes": without(rows(M), 8, "bins", "dense_counting"),
+        "two classes": without(rows(M), 8, "bins"),
         "regression": without(Generated(standard, 5 * M, "score"), 8, "subtraction"),
         "fully grown": without(rows(200_000), None, "sorted_lists"),
-        "boosting": [
-            Run(
-                name,
-                ours.fit_without,
-                rows(100_000),
-                {"accelerations": off, "algorithm": "GradientBoosting", "n_estimators": 10},
-            )
-            for name, off in [("pltree", []), ("without dense_counting", ["dense_counting"])]
-        ],
     },
     "kernel": {
         "two classes": kernel_and_plan(rows(200_000)),

@@ -72,7 +72,7 @@ def grow(
 
 def _search_for(rows: Rows, splitter: Splitter) -> Search:
     if splitter.objective.has_root_scale or not rows.is_in_matrix:
-        return Counting(splitter, rows.dataset)
+        return Counting(splitter, rows.dataset) if rows.accelerates("bins") else Search(splitter)
     return SortedLists(splitter) if splitter.sampler is None else DrawnLists(splitter, rows)
 
 

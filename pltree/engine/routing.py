@@ -5,7 +5,7 @@ otherwise the code of the row's category. A lookup then turns the node and the o
 Rows in a shard are compared by code, and rows in a matrix by value.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -21,6 +21,7 @@ from pltree.runtime.kernels import (
     inverse,
     is_present,
     joined,
+    or_else,
     positions,
     repeated,
     scattered,
@@ -33,48 +34,6 @@ from pltree.runtime.matrix import Matrix
 from pltree.runtime.runs import Runs
 
 MISSING, LEFT, RIGHT = 0, 1, 2
-
-
-@dataclass(frozen=True)
-class Links:
-    """Where some outcomes of some tests lead."""
-
-    test: pl.Series
-    outcome: pl.Series
-    destination: pl.Series
-
-
-class Router:
-    """Routes rows through any number of tests at once, which are numbered from 0."""
-
-    def __init__(self, cut: pl.Series, n_codes: pl.Series, links: Links, *, uses: int) -> None:
-        """A test with a null `cut` is by category. Outcomes with no link take branch 0.
-
-        `n_codes` is that of each test's feature, and `uses` says about how many rows will be routed.
-        """
-        is_cut = is_present(cut)
-        n_outcomes = cast_unchecked(n_codes.set(is_cut, RIGHT + 1), pl.UInt64)
-        size = int(n_outcomes.sum())
-        self._dtype = unsigned_dtype(size)  # Steps on every row are quicker in fewer bytes.
-        self._cut = cut.set(~is_cut, 0) if is_cut.any() else None
-        self._is_cut = None if is_cut.all() else cast_unchecked(is_cut, pl.UInt8)
-        self._first = cast_unchecked(cumulative_sum(n_outcomes) - n_outcomes, self._dtype)
-        keys = self._first[links.test] + cast_unchecked(links.outcome, self._dtype)
-        self._lookup = Lookup(keys, links.destination, size=size, default=0, uses=uses)
-
-    def outcomes(self, values: pl.Series, runs: Runs) -> pl.Series:
-        """`values` has each row's value of the feature that its test is on, or null. Run i is at test i."""
-        if self._cut is None:
-            outcome = cast_unchecked(values, self._dtype)
-        else:
-            left, right = (repeated(side, 1, self._dtype) for side in (LEFT, RIGHT))
-            outcome = right.zip_with(values > runs.spread(self._cut), left)
-            if self._is_cut is not None:
-                outcome = outcome.zip_with(runs.spread(self._is_cut) > 0, cast_unchecked(values, self._dtype))
-        return outcome.set(~is_present(values), MISSING) if values.has_nulls() else outcome
-
-    def follow(self, outcomes: pl.Series, runs: Runs) -> pl.Series:
-        return self._lookup[runs.spread(self._first) + outcomes]
 
 
 def divide(rows: Columns, is_missing: pl.Series, shares: pl.DataFrame, n_tests: int) -> Columns:
@@ -101,54 +60,56 @@ def route(rows: Rows, splits: Splits, n_rows: int) -> tuple[Rows, pl.Series, pl.
     The children are numbered by branch first: every first child, then every second child, and so on. Rows
     that are in order of node then stay so if they are merely sorted by branch.
     """
-    tests, categories = splits.tests, splits.categories
-    test_at = scattered(rows.n_nodes, tests["node"], positions(tests.height), 0)
-    cuts = true_positions(is_present(tests["value"]))
-    right, missing, second = (repeated(each, len(cuts), pl.UInt32) for each in (RIGHT, MISSING, 1))
-    missing_branch = tests["missing_branch"][cuts]
-    links = Links(
-        joined([cuts, cuts, test_at[categories["node"]]]),
-        joined([right, missing, categories["code"]]),
-        joined([second, missing_branch.set(~is_present(missing_branch), 0), categories["branch"]]),
-    )
-    n_codes = rows.dataset.encoding.n_codes[tests["feature"]]
-    cut = tests["value"] if rows.is_in_matrix else _cut_codes(tests, rows.dataset.encoding)
-    router = Router(cut, n_codes, links, uses=n_rows)
-    shares = splits.shares
-    if shares is not None:
-        shares = shares.with_columns(test=test_at[shares["node"]])
-    families = Runs.of_sizes(tests["n_branches"])
+    families = Runs.of_sizes(splits.tests["n_branches"])
     order = stable_order(families.ranks)
-    step = _Step(
-        tests["node"], tests["feature"], tests["value"], cut, router, shares, families.offsets, inverse(order)
-    )
-    if shares is not None and splits.class_factors is not None:
-        weights = rows.reduce(partial(step.known_weights, splits.class_factors), _add_up_branches)
+    router = _Router(rows, splits, families.offsets, inverse(order), n_rows)
+    if splits.shares is not None and splits.class_factors is not None:
+        weights = rows.reduce(partial(router.known_weights, splits.class_factors), _add_up_branches)
         shares = weights.with_columns(share=pl.col("w") / pl.col("w").sum().over("test"))
-        step = replace(step, shares=shares.sort("test", "branch"))
-    return rows.map(step.apply, n_nodes=len(order)), families.ids[order], families.ranks[order]
+        router.shares = shares.sort("test", "branch")
+    return rows.map(router.apply, n_nodes=len(order)), families.ids[order], families.ranks[order]
 
 
-@dataclass(frozen=True)
-class _Step:
-    """One depth's routing, in a form that can be applied to each shard on its own."""
+class _Router:
+    """One depth's tests, numbered from 0, in a form that can be applied to each shard on its own."""
 
-    node: pl.Series  # By test.
-    feature: pl.Series  # By test.
-    value: pl.Series  # By test, as in SPLITS.
-    cut: pl.Series  # By test, what the router compares with: that value, or in a shard its code.
-    router: Router
-    shares: pl.DataFrame | None
-    first_branch: pl.Series  # Branch b of test t leads to `child[first_branch[t] + b]`.
-    child: pl.Series
+    def __init__(
+        self, rows: Rows, splits: Splits, first_branch: pl.Series, child: pl.Series, n_rows: int
+    ) -> None:
+        """Branch b of test t leads to `child[first_branch[t] + b]`. About `n_rows` rows will be routed."""
+        tests, listed, encoding = splits.tests, splits.categories, rows.dataset.encoding
+        self.node, self.feature, self.value = tests["node"], tests["feature"], tests["value"]
+        self.first_branch, self.child = first_branch, child
+        test_at = scattered(rows.n_nodes, self.node, positions(tests.height), 0)
+        shares = splits.shares
+        self.shares = None if shares is None else shares.with_columns(test=test_at[shares["node"]])
+
+        self.is_cut = is_present(self.value)
+        # What each row is compared with: the test's value, or in a shard the code that holds it.
+        self.cut = or_else(self.value, 0) if rows.is_in_matrix else _cut_codes(tests, encoding)
+
+        # Each outcome of each test has a key. An outcome that is not in the lookup takes branch 0.
+        n_outcomes = cast_unchecked(encoding.n_codes[self.feature].set(self.is_cut, RIGHT + 1), pl.UInt64)
+        size = int(n_outcomes.sum())
+        dtype = unsigned_dtype(size)  # Steps on every row are quicker in fewer bytes.
+        self.first_key = cast_unchecked(cumulative_sum(n_outcomes) - n_outcomes, dtype)
+        of_cuts, missing_branch = (
+            self.first_key.filter(self.is_cut),
+            tests["missing_branch"].filter(self.is_cut),
+        )
+        of_listed = self.first_key[test_at[listed["node"]]] + cast_unchecked(listed["code"], dtype)
+        keys = joined([of_cuts + RIGHT, of_cuts + MISSING, of_listed])
+        branches = joined(
+            [repeated(1, len(of_cuts), pl.UInt32), or_else(missing_branch, 0), listed["branch"]]
+        )
+        self.branches = Lookup(keys, branches, size=size, default=0, uses=n_rows)
 
     def apply(self, rows: NodeRows) -> NodeRows:
         if "source" in rows.columns:
             rows = replace(rows, columns=rows.columns | {"source": positions(rows.runs.n_rows)})
         rows = rows.only(self.node)
         runs, n_tests = rows.runs, len(self.node)
-        outcome = self._outcomes(rows)
-        branch = self.router.follow(outcome, runs)
+        outcome, branch = self._outcomes_and_branches(rows)
         is_divided = self.shares is not None and (outcome == MISSING).any()
         if len(self.child) == 2 * n_tests and not is_divided:
             return _in_two(rows, branch)
@@ -164,24 +125,38 @@ class _Step:
     def known_weights(self, class_factors: pl.Series, rows: NodeRows) -> pl.DataFrame:
         """The weight `w` that goes down each `branch` of each `test` undivided."""
         rows = rows.only(self.node)
-        outcome, w = self._outcomes(rows), rows.columns["w"] * class_factors[rows.columns["y"]]
-        arrivals = {"test": rows.runs.ids, "branch": self.router.follow(outcome, rows.runs), "w": w}
-        return _add_up_branches([pl.DataFrame(arrivals).filter(outcome != MISSING)])
+        outcome, branch = self._outcomes_and_branches(rows)
+        w = rows.columns["w"] * class_factors[rows.columns["y"]]
+        arrivals = pl.DataFrame({"test": rows.runs.ids, "branch": branch, "w": w})
+        return _add_up_branches([arrivals.filter(outcome != MISSING)])
 
-    def _outcomes(self, rows: NodeRows) -> pl.Series:
-        table, row, spread = rows.table, rows.columns["row"], rows.runs.spread
-        if isinstance(table, Matrix):
-            values = table.at(spread(self.feature), row)
-            outcomes = self.router.outcomes(values, rows.runs)
-            return outcomes.set(values == 0, MISSING) if isinstance(table, CodeMatrix) else outcomes
+    def _outcomes_and_branches(self, rows: NodeRows) -> tuple[pl.Series, pl.Series]:
+        """Run i of the rows is at test i."""
+        values, spread, dtype = self._tested_values(rows), rows.runs.spread, self.first_key.dtype
+        if not self.is_cut.any():
+            outcome = cast_unchecked(values, dtype)
+        else:
+            outcome = repeated(RIGHT, 1, dtype).zip_with(values > spread(self.cut), repeated(LEFT, 1, dtype))
+            if not self.is_cut.all():
+                is_cut = spread(cast_unchecked(self.is_cut, pl.UInt8)) > 0
+                outcome = outcome.zip_with(is_cut, cast_unchecked(values, dtype))
+        if isinstance(rows.table, Shard | CodeMatrix):
+            outcome = outcome.set(values == 0, MISSING)
+        elif values.has_nulls():
+            outcome = outcome.set(~is_present(values), MISSING)
+        return outcome, self.branches[spread(self.first_key) + outcome]
+
+    def _tested_values(self, rows: NodeRows) -> pl.Series:
+        """Each row's value or code of the feature that its test is on."""
+        if isinstance(table := rows.table, Matrix):
+            return table.at(rows.runs.spread(self.feature), rows.columns["row"])
         order = stable_order(self.feature)
         alike = Runs.of_equal(self.feature[order])
         by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))
         codes = joined(
             cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature
         )
-        codes = rows.runs.select(order).runs.select(inverse(order)).of(codes)
-        return self.router.outcomes(codes, rows.runs).set(codes == 0, MISSING)
+        return rows.runs.select(order).runs.select(inverse(order)).of(codes)
 
     def _codes(self, shard: Shard, rows: NodeRows, tests: pl.Series) -> pl.Series:
         """The codes of the rows at some tests of one feature.
@@ -209,7 +184,7 @@ def _add_up_branches(weights: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
     """The code that holds each test's `value`. Codes are far quicker to read than raw values."""
-    codes = repeated(None, tests.height, unsigned_dtype(max(each.count for each in encoding.features)))
+    codes = repeated(0, tests.height, unsigned_dtype(max(each.count for each in encoding.features)))
     for feature in tests["feature"].filter(is_present(tests["value"])).unique():
         own = true_positions(tests["feature"] == feature)
         codes.scatter(own, encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))

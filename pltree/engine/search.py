@@ -4,8 +4,7 @@ Rows are counted shard by shard and the counts are added up, so the same search 
 cluster. Where the counts would not fit the budget, a few nodes or features are searched at a time.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import polars as pl
@@ -25,12 +24,14 @@ from pltree.engine.rows import NodeRows, Rows
 from pltree.engine.scale import Scale
 from pltree.engine.splitter import SPLITS, Splits, Splitter, in_plan_sizes
 from pltree.runtime.kernels import frame_of, rows_where, true_positions
-from pltree.runtime.runs import batches
 from pltree.runtime.threads import in_threads
 
 
-class Search(ABC):
-    """Finds the splits of one depth after another, and may keep what helps with the next."""
+class Search:
+    """Finds the splits of one depth after another, by the plain plan.
+
+    A subclass finds the same candidates sooner, and may keep what helps with the next depth.
+    """
 
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
@@ -74,23 +75,25 @@ class Search(ABC):
     def scale(self, rows: Rows, nodes: pl.DataFrame) -> Scale:
         return Scale.of(nodes, self.splitter.objective, rows.is_weighted)
 
-    @abstractmethod
     def candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
-    ) -> Iterable[pl.DataFrame]:
+    ) -> Iterator[pl.DataFrame]:
         """Some of the plan's candidates, among which is each that `best` would choose from them all."""
+        searched, features = true_positions(nodes["is_open"]), range(len(self.splitter.is_nominal))
+        counts = rows.reduce(partial(_count_values, searched, features, scale.only(searched)), plan.add_up)
+        counts = counts if self.drawn is None else counts.join(self.drawn, on=DRAWN.names(), how="semi")
+        self.counts_per_node = counts.height / len(searched)
+        yield plan.collect(plan.candidates(scale.with_weight(counts).lazy(), for_plan, self.splitter))
 
-    @abstractmethod
     def follow(self, parent: pl.Series, branch: pl.Series) -> None:
         """Called after routing, with the parent and the branch of each node of the next depth."""
 
-    @abstractmethod
     def make_room(self) -> None:
-        """Free whatever is large, since some subtrees are about to be grown separately in memory."""
+        """Free what has no share of the budget, since some subtrees are about to be grown in memory."""
 
 
 class Counting(Search):
-    """The search for large nodes: it counts the rows of each shard, and scores the counts."""
+    """The search for large nodes: it counts the rows of each shard by bin, and scores the counts."""
 
     def __init__(self, splitter: Splitter, dataset: Dataset) -> None:
         super().__init__(splitter)
@@ -103,27 +106,17 @@ class Counting(Search):
     def follow(self, parent: pl.Series, branch: pl.Series) -> None:
         self._subtraction.follow(parent)
 
-    def make_room(self) -> None:
-        """Nothing is freed: the counts kept for subtraction have their own share of the budget."""
-
     def candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        histograms, budget = Histograms(rows, scale, self._layout), rows.dataset.budget
-        open_nodes, every_feature = true_positions(nodes["is_open"]), range(len(self.splitter.is_nominal))
+        histograms, open_nodes = Histograms(rows, scale, self._layout), true_positions(nodes["is_open"])
         self._n_counts = 0
-        by_value = [feature for feature in every_feature if feature not in histograms.layout.features]
-        if by_value:
-            counts = count_values(rows, open_nodes, by_value, scale)
-            counts = counts if self.drawn is None else counts.join(self.drawn, on=DRAWN.names(), how="semi")
-            self._n_counts += counts.height
-            yield plan.collect(plan.candidates(counts.lazy(), for_plan, self.splitter))
-        groups = _groups_that_fit(histograms, open_nodes, nodes["n_rows"][open_nodes], budget.counts)
+        groups = histograms.groups_that_fit(open_nodes, nodes["n_rows"][open_nodes])
         for some_nodes, features in groups:
             if self.drawn is not None:
                 wanted = (
                     pl.col("node").is_between(some_nodes[0], some_nodes[-1]),
-                    pl.col("feature").is_in(features),
+                    pl.col("feature").is_between(features[0], features[-1]),
                 )
                 if (drawn := self.drawn.filter(wanted)).is_empty():
                     continue
@@ -138,12 +131,9 @@ class Counting(Search):
     def _candidates_of(
         self, counts: pl.DataFrame, histograms: Histograms, nodes: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
-        """From BINNED counts. Without bins, each stands for one value, and the plan can score them."""
+        """The candidates of BINNED counts."""
         splitter, threads = self.splitter, histograms.rows.dataset.budget.threads
         self._n_counts += counts.height
-        if not histograms.rows.accelerates("bins"):
-            yield plan.collect(plan.candidates(counts.lazy(), nodes, splitter))
-            return
         is_nominal = splitter.is_nominal[counts["feature"]]
         nominal, ordered = rows_where(counts, is_nominal), rows_where(counts, ~is_nominal)
         by_category = partial(category_candidates, nominal, splitter=splitter, threads=threads)
@@ -177,26 +167,9 @@ def category_candidates(
     return in_threads(plan.collect, splitter.category_plans(counts, nodes) if counts.height else [], threads)
 
 
-def count_values(rows: Rows, nodes: pl.Series, features: Sequence[int], scale: Scale) -> pl.DataFrame:
-    """`plan.count` over all shards."""
-    counts = rows.reduce(partial(_count_values, nodes, features, scale.only(nodes)), plan.add_up)
-    return scale.with_weight(counts)
-
-
 def _count_values(nodes: pl.Series, features: Sequence[int], scale: Scale, rows: NodeRows) -> pl.DataFrame:
     rows = rows.only(nodes)
     sums = scale.row_sums(rows)
     kept = {"node": rows.runs.spread(nodes), "label": scale.objective.labels(rows).cast(pl.UInt32), **sums}
     wide = pl.LazyFrame(kept | {str(feature): rows.values(feature) for feature in features})
     return wide.pipe(plan.one_row_for_each_value, features, kept).pipe(plan.count, sums).collect()
-
-
-def _groups_that_fit(
-    histograms: Histograms, nodes: pl.Series, n_rows: pl.Series, limit: int
-) -> list[tuple[pl.Series, list[int]]]:
-    """Nodes, and the features to count at them. The features are divided only where one node is too large."""
-    groups = []
-    for batch in batches(histograms.most_counts(n_rows), limit) if histograms.layout.features else []:
-        sizes = histograms.most_counts_by_feature(int(n_rows[batch].sum()), len(nodes[batch]))
-        groups += [(nodes[batch], histograms.layout.features[some]) for some in batches(sizes, limit)]
-    return groups

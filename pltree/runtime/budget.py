@@ -28,7 +28,7 @@ _ROOMY_THIRD = 200_000_000  # In a smaller third, what allocators keep matters, 
 _MOST_COUNTS = 24_000_000
 _FEW_CLASSES = 32
 
-ACCELERATIONS = frozenset({"dense_counting", "subtraction", "bins", "sorted_lists"})
+ACCELERATIONS = frozenset({"subtraction", "bins", "sorted_lists"})
 
 
 @dataclass(frozen=True)

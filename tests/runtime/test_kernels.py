@@ -48,14 +48,11 @@ def test_writing_to_positions_leaves_later_ones_as_they_were():
     assert positions(3).to_list() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("is_dense", [True, False])
 @pytest.mark.parametrize("spacing", [1, 10**9])
-def test_counts_add_up_in_order_and_those_that_cancel_are_dropped(spacing, is_dense):
+def test_counts_add_up_in_order_and_those_that_cancel_are_dropped(spacing):
     def counts(*rows):
         frame = pl.DataFrame(rows, {"key": pl.UInt64, "n": pl.Int64, "s": pl.Int64}, orient="row")
         return frame.with_columns(pl.col("key") * spacing + 2**40)
 
-    total = add_up_by_key(
-        [counts((9, 2, 5), (3, 1, -4)), counts((5, 1, 0), (9, 1, 1)), counts((3, -1, 4))], is_dense=is_dense
-    )
+    total = add_up_by_key([counts((9, 2, 5), (3, 1, -4)), counts((5, 1, 0), (9, 1, 1)), counts((3, -1, 4))])
     assert total.equals(counts((5, 1, 0), (9, 3, 6)))

@@ -248,10 +248,9 @@ def test_unused_columns_are_never_computed():
         assert_same_tree(fit("cart", table.lazy().with_columns(unreadable)), fit("cart", table))
 
 
-@pytest.mark.parametrize("is_dense", [True, False])
-def test_counts_add_up_past_32_bits(is_dense):
-    shard = count_by_key(pl.Series([0, 1], dtype=pl.UInt32), {}, is_dense=is_dense).sort("key")
-    total = add_up_by_key([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5, is_dense=is_dense)
+def test_counts_add_up_past_32_bits():
+    shard = count_by_key(pl.Series([0, 1], dtype=pl.UInt32), {}).sort("key")
+    total = add_up_by_key([shard.with_columns(shard["n"] * pl.Series([2**31, 7]))] * 5)
     assert total["n"].to_list() == [5 * 2**31, 35]
 
 

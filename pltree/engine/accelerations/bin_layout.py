@@ -83,29 +83,22 @@ class FeatureBins:
 @dataclass(frozen=True)
 class BinLayout:
     encoding: Encoding
-    features: list[int]  # Those that are counted by bin. The plan counts the others by value.
     bins: list[FeatureBins]  # For every feature.
 
     @classmethod
     def of(cls, dataset: Dataset, rule: CutRule | None, *, has_bounds: bool) -> "BinLayout":
         """Without an objective that `has_bounds`, each code is a bin of its own."""
-        every, accelerations = dataset.encoding.features, dataset.budget.accelerations
-        has_bins = "bins" in accelerations
-        is_wanted = has_bins or "dense_counting" in accelerations or "subtraction" in accelerations
-        features = [
-            i for i, codes in enumerate(every) if is_wanted and (has_bins or codes.kind != "quantile")
-        ]
         # C4.5 and C5.0 count a feature's cuts. If its codes are values, that is quickest with a bin for each.
         wide_kinds = ("quantile",) if rule is None or rule.by_feature else ("quantile", "value", "bin")
-        is_wide = has_bins and has_bounds and rule is not None
+        is_wide = has_bounds and rule is not None
         most_bins = min(dataset.budget.bins, max(_LEAST_BINS, dataset.n_rows // _ROWS_PER_BIN))
         bins = [
             FeatureBins.at_most(most_bins, codes)
             if is_wide and codes.kind in wide_kinds
             else FeatureBins(codes.count)
-            for codes in every
+            for codes in dataset.encoding.features
         ]
-        return cls(dataset.encoding, features, bins)
+        return cls(dataset.encoding, bins)
 
     @cached_property
     def n_bins(self) -> list[int]:

@@ -5,8 +5,7 @@ Arrow's `mode` and polars' `hist` count into an array, and so need keys that spa
 rows with sums are brought together by Arrow's counting sort. Neither library's `group_by` is quicker.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 
 import polars as pl
 import pyarrow.compute as pc
@@ -38,21 +37,20 @@ _LEAST_ROWS_IN_A_BATCH = 8_000
 _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by sorting.
 
 
-def count_by_key(keys: pl.Series, sums: Columns, *, is_dense: bool = True) -> pl.DataFrame:
+def count_by_key(keys: pl.Series, sums: Columns) -> pl.DataFrame:
     """Each `key` that occurs, in no order, with the number `n` of its rows and the totals of `sums`."""
-    if is_dense and len(keys):
-        least, span = least_and_span(keys)
-        if not sums and span <= _MODE_KEYS and len(keys) >= max(_MODE_ROWS, span * _ROWS_PER_MODE):
-            key, n = pc.mode(keys.to_arrow(), n=span).flatten()
-            return frame_of({"key": pl.Series(key), "n": pl.Series(n)})
-        if not sums and COUNTING_SORT_KEYS < span <= min(_HIST_KEYS, len(keys) * _KEYS_PER_COUNT):
-            by_key = (keys - least).hist(bin_count=span, include_category=False, include_breakpoint=False)
-            present = true_positions((rows := by_key.to_series()) > 0)
-            return frame_of({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
-        if span <= COUNTING_SORT_KEYS:
-            return sum_in_order(keys, sums, stable_order(keys))
-        if not sums:
-            return _count_runs(keys.sort(multithreaded=False), {})
+    least, span = least_and_span(keys)
+    if not sums and span <= _MODE_KEYS and len(keys) > max(_MODE_ROWS, span * _ROWS_PER_MODE):
+        key, n = pc.mode(keys.to_arrow(), n=span).flatten()
+        return frame_of({"key": pl.Series(key), "n": pl.Series(n)})
+    if not sums and COUNTING_SORT_KEYS < span <= min(_HIST_KEYS, len(keys) * _KEYS_PER_COUNT):
+        by_key = (keys - least).hist(bin_count=span, include_category=False, include_breakpoint=False)
+        present = true_positions((rows := by_key.to_series()) > 0)
+        return frame_of({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
+    if span <= COUNTING_SORT_KEYS:
+        return sum_in_order(keys, sums, stable_order(keys))
+    if not sums:
+        return _count_runs(keys.sort(multithreaded=False), {})
     groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
     return groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums)).collect(engine="in-memory")
 
@@ -66,22 +64,18 @@ def sum_in_order(keys: pl.Series, sums: Columns, order: pl.Series, n_features: i
     return _count_runs(keys[order], take_rows(sums, row))
 
 
-def count_by_node_and_key(
-    keys: pl.Series, sums: Columns, nodes: Runs, n_keys: pl.Series, *, is_dense: bool
-) -> Iterator[pl.DataFrame]:
+def count_by_node_and_key(keys: pl.Series, sums: Columns, nodes: Runs, n_keys: pl.Series) -> pl.DataFrame:
     """`count_by_key`, where each node has the next `n_keys` keys. Plain counts take a few nodes at a time."""
-    if sums or not is_dense or len(keys) * _MODE_KEYS < _LEAST_ROWS_IN_A_BATCH * n_keys.sum():
-        yield count_by_key(keys, sums, is_dense=is_dense)
-        return
-    for batch in batches(n_keys, _MODE_KEYS):
-        yield count_by_key(keys[nodes.offsets[batch.start] : nodes.offsets[batch.stop]], {})
+    if sums or len(keys) * _MODE_KEYS < _LEAST_ROWS_IN_A_BATCH * n_keys.sum():
+        return count_by_key(keys, sums)
+    return pl.concat(
+        count_by_key(keys[nodes.offsets[batch.start] : nodes.offsets[batch.stop]], {})
+        for batch in batches(n_keys, _MODE_KEYS)
+    )
 
 
-def add_up_by_key(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame:
+def add_up_by_key(counts: list[pl.DataFrame]) -> pl.DataFrame:
     """Several results of `count_by_key` as one, in order of key. Keys whose `n` comes to 0 are left out."""
-    if not is_dense:
-        totals = pl.concat(counts).lazy().group_by("key").sum().filter(pl.col("n") > 0)
-        return totals.sort("key").collect(engine="in-memory")
     keys, names = chained(each["key"] for each in counts), counts[0].columns[1:]
     least, span = least_and_span(keys)
     if span > _KEYS_PER_COUNT * len(keys) + COUNTING_SORT_KEYS:
@@ -102,14 +96,11 @@ def add_up_by_key(counts: list[pl.DataFrame], *, is_dense: bool) -> pl.DataFrame
     return frame_of({"key": present.cast(keys.dtype) + least, "n": n[present], **sums})
 
 
-def count_all_shards(
-    rows: Rows, count: Callable[[NodeRows], pl.DataFrame], *, in_order: bool = True
-) -> pl.DataFrame:
-    """What `count` gives for each shard, added up, and as a rule `in_order` of key."""
-    combine = partial(add_up_by_key, is_dense=rows.accelerates("dense_counting"))
-    counts = rows.reduce(count, combine)
+def count_all_shards(rows: Rows, count: Callable[[NodeRows], pl.DataFrame]) -> pl.DataFrame:
+    """What `count` gives for each shard, added up and in order of key."""
+    counts = rows.reduce(count, add_up_by_key)
     # The counts of a lone shard come back as they were made, which may be in any order.
-    return combine([counts]) if in_order and not counts["key"].is_sorted() else counts
+    return counts if counts["key"].is_sorted() else add_up_by_key([counts])
 
 
 def _count_runs(keys: pl.Series, sums: Columns) -> pl.DataFrame:

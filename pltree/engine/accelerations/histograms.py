@@ -13,6 +13,7 @@ import polars as pl
 from pltree.dataset.dataset import Shard
 from pltree.engine.accelerations.bin_layout import BinLayout, FeatureBins
 from pltree.engine.accelerations.dense_counting import (
+    add_up_by_key,
     count_all_shards,
     count_by_key,
     count_by_node_and_key,
@@ -55,16 +56,21 @@ class Histograms:
     scale: Scale
     layout: BinLayout
 
-    def most_counts(self, n_rows: pl.Series) -> pl.Series:
-        """For nodes of so many rows, how many rows their counts can have at most."""
-        n_bins, features = self.layout.n_bins, self.layout.features
-        by_bins = sum(n_bins[feature] for feature in features) * self.n_classes
-        by_values = n_rows * len(features)
-        return by_values.set(by_values > by_bins, by_bins)
+    def groups_that_fit(self, nodes: pl.Series, n_rows: pl.Series) -> list[tuple[pl.Series, range]]:
+        """Nodes of `n_rows` each, and the features to count at them, such that the counts fit the budget.
 
-    def most_counts_by_feature(self, n_rows: int, n_nodes: int) -> pl.Series:
-        n_bins, per_bin = self.layout.n_bins, n_nodes * self.n_classes
-        return pl.Series([min(n_rows, n_bins[feature] * per_bin) for feature in self.layout.features])
+        The features are divided only where one node is too large.
+        """
+        features, limit, groups = self.features, self.rows.dataset.budget.counts, []
+        for batch in batches((n_rows * len(features)).clip(None, self.keys_per_node), limit):
+            per_bin, in_batch = len(nodes[batch]) * self.n_classes, int(n_rows[batch].sum())
+            sizes = pl.Series([min(in_batch, n_bins * per_bin) for n_bins in self.layout.n_bins])
+            groups += [(nodes[batch], features[some]) for some in batches(sizes, limit)]
+        return groups
+
+    @property
+    def features(self) -> range:
+        return range(len(self.layout.bins))
 
     @property
     def n_classes(self) -> int:
@@ -75,14 +81,10 @@ class Histograms:
     def keys_per_node(self) -> int:
         return self.layout.places.n_rows * self.n_classes
 
-    @property
-    def is_dense(self) -> bool:
-        return self.rows.accelerates("dense_counting")
-
     def count(self, nodes: pl.Series, features: Sequence[int], *, in_order: bool = True) -> pl.DataFrame:
         """HISTOGRAMS. Unless they are wanted `in_order`, they may come in any."""
         count = partial(self._step(nodes).in_shard, features, self.rows.dataset.budget.threads)
-        return count_all_shards(self.rows, count, in_order=in_order)
+        return count_all_shards(self.rows, count) if in_order else self.rows.reduce(count, add_up_by_key)
 
     def count_drawn(self, drawn: pl.DataFrame) -> pl.DataFrame:
         """The same for the features that are DRAWN at each node."""
@@ -92,14 +94,7 @@ class Histograms:
 
     def _step(self, nodes: pl.Series) -> "_Count":
         first_keys = (self.layout.places.offsets.cast(pl.UInt64) * self.n_classes).to_list()
-        return _Count(
-            nodes,
-            self.scale.only(nodes),
-            self.layout.bins,
-            first_keys,
-            self.keys_per_node,
-            self.is_dense,
-        )
+        return _Count(nodes, self.scale.only(nodes), self.layout.bins, first_keys)
 
     def binned(self, histograms: pl.DataFrame) -> pl.DataFrame:
         """BINNED, from HISTOGRAMS."""
@@ -119,8 +114,6 @@ class _Count:
     scale: Scale
     bins: list[FeatureBins]
     first_keys: list[int]  # Of each feature, among the keys of one node, and then their number.
-    keys_per_node: int
-    is_dense: bool
 
     def in_shard(self, features: Sequence[int], threads: int, rows: NodeRows) -> pl.DataFrame:
         rows = rows.only(self.nodes)
@@ -130,7 +123,7 @@ class _Count:
         if sums or len(row) <= _FEW_ROWS:
             return self._in_groups(rows, sums, features, threads)
         is_every_row = runs.count == 1 and len(row) == shard.height and row.is_sorted()
-        node_keys = self.nodes.cast(pl.UInt64) * self.keys_per_node
+        node_keys = self.nodes.cast(pl.UInt64) * self.first_keys[-1]
 
         @lru_cache(maxsize=2)
         def node_and_class(per_node: int) -> pl.Series:
@@ -149,7 +142,7 @@ class _Count:
             bins = cast_unchecked(self._bins(shard, feature, None if is_every_row else row), rest.dtype)
             keys = (bins * n_classes if n_classes > 1 else bins) + rest
             n_keys = repeated(per_node, runs.count, pl.Int64)
-            counts = pl.concat(count_by_node_and_key(keys, {}, runs, n_keys, is_dense=self.is_dense))
+            counts = count_by_node_and_key(keys, {}, runs, n_keys)
             slot, own = unpack(counts["key"].rechunk(), [runs.count, per_node])
             return counts.replace_column(0, ((node_keys + self.first_keys[feature])[slot] + own).alias("key"))
 
@@ -159,8 +152,9 @@ class _Count:
         self, rows: NodeRows, sums: Columns, features: Sequence[int], threads: int
     ) -> pl.DataFrame:
         """The way to count rows that have sums, or that are too few to repay the calls for each feature."""
-        dtype, n_rows = unsigned_dtype(one_past_largest(self.nodes) * self.keys_per_node), rows.runs.n_rows
-        of_node = rows.runs.spread(cast_unchecked(self.nodes, dtype) * self.keys_per_node)
+        per_node, n_rows = self.first_keys[-1], rows.runs.n_rows
+        dtype = unsigned_dtype(one_past_largest(self.nodes) * per_node)
+        of_node = rows.runs.spread(cast_unchecked(self.nodes, dtype) * per_node)
         groups = self._groups(features, n_rows, has_sums=bool(sums))
         count = partial(self._together, rows, sums, of_node)
         return pl.concat(in_threads(count, groups, threads if n_rows > _WORTH_THREADS else 1), rechunk=True)
@@ -191,11 +185,11 @@ class _Count:
 
         within_node = joined(map(keys_of, features))
         keys = tiled(of_node, times) + cast_unchecked(within_node, of_node.dtype)
-        if sums and self.is_dense and self._n_keys(features) <= COUNTING_SORT_KEYS:
+        if sums and self._n_keys(features) <= COUNTING_SORT_KEYS:
             # The rows are in order of node, so a stable sort by the rest of the key groups equal keys.
             counts = sum_in_order(keys, sums, stable_order(within_node), times)
         else:
-            counts = count_by_key(keys, {k: tiled(c, times) for k, c in sums.items()}, is_dense=self.is_dense)
+            counts = count_by_key(keys, {k: tiled(c, times) for k, c in sums.items()})
         return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64) + first_key)
 
     def _bins(self, shard: Shard | Matrix, feature: int, row: pl.Series | None) -> pl.Series:

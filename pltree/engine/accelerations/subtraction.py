@@ -89,10 +89,10 @@ class Subtraction:
         """The HISTOGRAMS of all open nodes, which are kept for the next depth."""
         is_open, parents, self._parents = nodes["is_open"], self._parents, None
         if parents is None or self._largest.is_empty():
-            counts = histograms.count(true_positions(is_open), histograms.layout.features)
+            counts = histograms.count(true_positions(is_open), histograms.features)
         else:
             counts = self._subtract(histograms, parents, is_open)
-        n_runs = int(is_open.sum()) * len(histograms.layout.features)
+        n_runs = int(is_open.sum()) * len(histograms.layout.bins)
         self._kept = _Kept(
             counts, histograms.scale, nodes["n_rows"], _ROWS_PER_COUNT * counts.height // n_runs
         )
@@ -114,7 +114,7 @@ class Subtraction:
             return counts.to_dict() | {"node": cast_unchecked(quotient(counts["key"], per_node), pl.UInt32)}
 
         is_counted = is_open.clone().scatter(self._siblings, True).scatter(self._largest, False)
-        counted = histograms.count(true_positions(is_counted), histograms.layout.features, in_order=False)
+        counted = histograms.count(true_positions(is_counted), histograms.features, in_order=False)
         of_counted = with_node(counted)
         pieces = [
             frame_of(moved(with_node(parents.histograms), len(parents.n_rows), families, self._largest)),
@@ -125,4 +125,4 @@ class Subtraction:
         for is_due in (self._turn == each for each in range(one_past_largest(self._turn))):
             piece = moved(of_counted, n_nodes, self._siblings.filter(is_due), largest.filter(is_due))
             pieces.append(frame_of({name: c if name == "key" else c * -1 for name, c in piece.items()}))
-        return add_up_by_key(pieces, is_dense=histograms.is_dense)
+        return add_up_by_key(pieces)

@@ -72,8 +72,7 @@ class Classes(Objective):
     def summarize(self, rows: Rows) -> Summary:
         assert self.n_classes is not None
         sizes = rows.n_nodes, self.n_classes
-        is_dense = rows.accelerates("dense_counting")
-        counts = count_all_shards(rows, partial(_count_classes, sizes, is_dense))
+        counts = count_all_shards(rows, partial(_count_classes, sizes))
         node, label = unpack(counts["key"], sizes)
         weight = counts["w"] if rows.is_weighted else counts["n"].cast(pl.Float64)
         return self.summary_of(frame_of({"node": node, "label": label, "n": counts["n"], "weight": weight}))
@@ -267,10 +266,10 @@ def _ones(nodes: Runs) -> pl.Series:
     return repeated(1.0, nodes.count, pl.Float64)
 
 
-def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl.DataFrame:
+def _count_classes(sizes: tuple[int, int], rows: NodeRows) -> pl.DataFrame:
     """As `count_by_key` gives them, where the key is the node and the class."""
     runs, y = rows.runs, rows.columns["y"]
-    if is_dense and sizes[1] == 2:
+    if sizes[1] == 2:
         ones, first_key = runs.sum(y), positions(runs.count) * 2  # The labels are 0 and 1.
         sums = {"n": [runs.sizes - ones, ones]}
         if "w" in rows.columns:
@@ -279,4 +278,4 @@ def _count_classes(sizes: tuple[int, int], is_dense: bool, rows: NodeRows) -> pl
         counts = {"key": positions(len(order))} | {name: joined(both)[order] for name, both in sums.items()}
         return frame_of(keep_rows(counts, counts["n"] > 0))
     weights = {"w": rows.columns["w"]} if "w" in rows.columns else {}
-    return count_by_key(pack([runs.spread(positions(runs.count)), y], sizes), weights, is_dense=is_dense)
+    return count_by_key(pack([runs.spread(positions(runs.count)), y], sizes), weights)

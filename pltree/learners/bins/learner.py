@@ -134,7 +134,7 @@ def _counts_by_feature(dataset: Dataset) -> Iterator[tuple[int, pl.DataFrame]]:
     rows, encoding = Rows.at_roots(dataset), dataset.encoding
     objective, every = Entropy.of(rows), list(range(len(encoding.features)))
     root = objective.summarize(rows).nodes
-    layout = BinLayout(encoding, every, [FeatureBins(codes.count) for codes in encoding.features])
+    layout = BinLayout(encoding, [FeatureBins(codes.count) for codes in encoding.features])
     histograms = Histograms(rows, Scale.of(root, objective, rows.is_weighted), layout)
     for some in batches(encoding.n_codes.cast(pl.Int64) * 2, dataset.budget.counts):
         counts = histograms.binned(histograms.count(positions(1), every[some]))

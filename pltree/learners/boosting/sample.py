@@ -83,7 +83,7 @@ class Sample:
             return self.draw(predictions, number, {**guesses, **far})
 
         rows = Rows.made(predictions.dataset, by_shard, _rows_of, len(guesses), weighted=True)
-        if rows.accelerates("dense_counting") and self.n_rows * len(guesses) <= _rows_together(predictions):
+        if rows.accelerates("bins") and self.n_rows * len(guesses) <= _rows_together(predictions):
             rows = Rows.here(
                 predictions.dataset, in_memory.in_one_matrix(list(rows.collect(_with_codes)), CodeMatrix)
             )

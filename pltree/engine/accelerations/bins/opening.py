@@ -33,7 +33,7 @@ def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
     bins, width = bins[stable_order(bins["feature"])], histograms.layout.widest
     rows, finders = histograms.rows, _finders(histograms, bins, histograms.layout.bins)
     sizes = [bins.height, width, rows.n_classes]
-    step = partial(_count_codes, finders, sizes, histograms.is_dense, rows.dataset.budget.threads)
+    step = partial(_count_codes, finders, sizes, rows.dataset.budget.threads)
     sums = count_all_shards(rows, step).to_dict()
     which, offset, label = unpack(sums.pop("key"), sizes)
     own_width = histograms.layout.widths[bins["feature"]]
@@ -110,16 +110,12 @@ def _finders(histograms: Histograms, wanted: pl.DataFrame, bins: list[FeatureBin
     return finders
 
 
-def _count_codes(
-    finders: list[_Finder], sizes: list[int], is_dense: bool, threads: int, rows: NodeRows
-) -> pl.DataFrame:
+def _count_codes(finders: list[_Finder], sizes: list[int], threads: int, rows: NodeRows) -> pl.DataFrame:
     def count(finder: _Finder) -> pl.DataFrame:
         found, number, code = finder.find(rows)
         keys = pack([number, (code - 1) % finder.bins.width, finder.scale.objective.labels(found)], sizes)
         n_keys = finder.bins_by_node.cast(pl.Int64) * (sizes[1] * sizes[2])
-        return pl.concat(
-            count_by_node_and_key(keys, finder.scale.row_sums(found), found.runs, n_keys, is_dense=is_dense)
-        )
+        return count_by_node_and_key(keys, finder.scale.row_sums(found), found.runs, n_keys)
 
     return pl.concat(in_threads(count, finders, threads), rechunk=True)
 

@@ -83,12 +83,6 @@ class DrawnLists(Search):
         self._ranks, self._encoding = matrix.ranks, rows.dataset.encoding
         self._n_runs = pl.Series([n_sweeps(codes) for codes in self._encoding.features])
 
-    def follow(self, parent: pl.Series, branch: pl.Series) -> None:
-        """Nothing is kept from depth to depth."""
-
-    def make_room(self) -> None:
-        """The ranks are needed to the end."""
-
     def candidates(
         self, rows: Rows, nodes: pl.DataFrame, scale: Scale, for_plan: pl.DataFrame
     ) -> Iterator[pl.DataFrame]:
