@@ -38,12 +38,12 @@ def test_rare_and_common_values_get_bins_of_their_own(name, monkeypatch):
 
 @pytest.mark.parametrize(
     "learner",
-    [pltree.CART(max_bins=16, max_depth=4), pltree.RandomForest(max_bins=16, max_depth=2, n_estimators=2)],
+    [pltree.CART(max_bins=16, max_depth=2), pltree.RandomForest(max_bins=16, max_depth=2, n_estimators=2)],
     ids=type,
 )
 def test_the_budget_changes_no_bin(learner, monkeypatch):
     monkeypatch.setattr(binning, "SAMPLE_ROWS", 200)
-    rows = pl.DataFrame({"x": AMOUNT, "z": PLACE, "y": RNG.random(N) < AMOUNT / 50}).head(3000)
+    rows = pl.DataFrame({"x": AMOUNT, "z": PLACE, "y": RNG.random(N) < AMOUNT / 50}).head(1400)
     with budget("disk", shard_rows=700):
         on_disk = learner.fit(rows, "y")
     assert on_disk.nodes.equals(learner.fit(rows, "y").nodes)

@@ -3,6 +3,7 @@
 import bisect
 import math
 import random
+from functools import cache
 
 import polars as pl
 import pytest
@@ -39,24 +40,31 @@ SHAPES = {
 }
 
 
+@cache
+def drawn(shape):
+    """The column repeats itself after the largest sample, since drawing its values takes most of the time."""
+    (dtype, draw), rng = SHAPES[shape], random.Random(0)
+    some = pl.Series([None if rng.random() < 0.05 else draw(rng) for _ in range(ROWS // 3)], dtype=dtype)
+    return pl.concat([some] * 3, rechunk=True)
+
+
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("sample_rows", [300, 20_000])
 def test_a_code_is_the_place_of_the_first_edge_not_below_the_value(shape, sample_rows):
-    (dtype, draw), rng = SHAPES[shape], random.Random(0)
-    values = pl.Series([None if rng.random() < 0.05 else draw(rng) for _ in range(ROWS)], dtype=dtype)
+    values = drawn(shape)
     bins = choose_edges(values.head(sample_rows), BUDGET, is_whole=False)
     edges = bins.values.to_list()
-    expected = [0 if x is None else 1 + bisect.bisect_left(edges, x, hi=len(edges) - 1) for x in values]
+    once = values.head(ROWS // 3).to_list()
+    expected = 3 * [0 if x is None else 1 + bisect.bisect_left(edges, x, hi=len(edges) - 1) for x in once]
     codes, complete = bins.encode(values)
     assert codes.to_list() == expected
-    assert not complete or set(values.drop_nulls()) <= set(edges)
+    assert not complete or set(once) <= {None, *edges}
 
 
 @pytest.mark.parametrize("shape", ["heavy tail", "two heavy tails", "debts", "bytes sent"])
 def test_heavy_tails_need_no_binary_search(shape, monkeypatch):
-    (dtype, draw), rng = SHAPES[shape], random.Random(0)
-    values = pl.Series([draw(rng) for _ in range(ROWS)], dtype=dtype)
+    values = drawn(shape).drop_nulls()
     edges = values.sort().gather_every(50).unique(maintain_order=True)
     expected = values.bin_intervals(edges, labels=False, right_closed=True)
     monkeypatch.delattr(pl.Series, "bin_intervals")

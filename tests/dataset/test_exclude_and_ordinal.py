@@ -21,7 +21,7 @@ SIZES = pl.DataFrame(
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", LEARNERS)
 def test_excluding_equals_choosing_the_rest(name):
-    rows = mixed_table(40).select("real", "count", "level", "flag", y="grade")
+    rows = mixed_table(16).select("real", "count", "level", "flag", "y")
     expected = fit(name, rows, features=["count", "flag"])
     assert_same_tree(fit(name, rows, exclude=["real", "level"]), expected)
     assert_same_tree(fit(name, rows, features=cs.exclude("real"), exclude=cs.string()), expected)
@@ -60,7 +60,7 @@ def test_an_ordinal_predicts_as_its_positions_do(learner, tmp_path):
     new = pl.Series("size", [*SIZE.categories, None], dtype=SIZE).to_frame()
     expected = predictions(learner.fit(as_numbers(SIZES), "y"), as_numbers(new))
     SIZES.write_parquet(tmp_path / "sizes.parquet")
-    with budget("disk"):
+    with budget("disk", shard_rows=12):
         tree = reloaded(learner.fit(tmp_path / "sizes.parquet", "y", ordinal=cs.enum()), tmp_path)
     assert_same_tree(tree, learner.fit(SIZES, "y", ordinal="size"))
     assert predictions(tree, new) == predictions(tree, new.cast(pl.String)) == expected

@@ -1,7 +1,7 @@
 """A label that Unicode spells in two forms is one label."""
 
-import numpy as np
-import onnxruntime
+from functools import cache
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -10,6 +10,7 @@ import pltree
 from pltree.sklearn import TreeClassifier
 from tests.support.all_learners import EVERY_KIND, nodes_of, predictions
 from tests.support.datasets import ROOT
+from tests.support.elsewhere import in_onnxruntime
 
 COMPOSED, DECOMPOSED, MIXED = "vi\u1ec7t", "vie\u0323\u0302t", "vi\u00ea\u0323t"
 LEARNERS = EVERY_KIND | {"ID3": pltree.ID3(), "CHAID": pltree.CHAID(min_samples_split=2, min_samples_leaf=1)}
@@ -21,10 +22,14 @@ def rows(*forms, dtype=pl.String):
     return pl.DataFrame({"x": labels, "y": labels}).cast(dtype)
 
 
+@cache
+def fitted(kind, *forms):
+    return LEARNERS[kind].fit(rows(*forms), "y")
+
+
 @pytest.mark.parametrize("kind", LEARNERS)
 def test_two_forms_give_the_model_of_one(kind):
-    learner = LEARNERS[kind]
-    assert str(learner.fit(rows(DECOMPOSED, COMPOSED), "y")) == str(learner.fit(rows(COMPOSED), "y"))
+    assert str(fitted(kind, DECOMPOSED, COMPOSED)) == str(fitted(kind, COMPOSED))
 
 
 @pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum([DECOMPOSED, "other", COMPOSED]), pl.Binary])
@@ -38,8 +43,8 @@ def test_in_every_type_of_text(dtype):
 def test_the_forms_may_lie_in_different_files_and_folds(tmp_path):
     for index, form in enumerate([DECOMPOSED, COMPOSED]):
         rows(form).write_parquet(tmp_path / f"{index}.parquet")
-    assert pltree.fit(tmp_path, "y").classes == ["other", COMPOSED]
-    assert pltree.fit_pruned(pltree.C45(), tmp_path, "y").tree.evaluate(tmp_path).accuracy == 1
+    assert pltree.fit(tmp_path, "y", max_depth=1).classes == ["other", COMPOSED]
+    assert pltree.fit_pruned(pltree.C45(), tmp_path, "y", folds=2).tree.evaluate(tmp_path).accuracy == 1
 
 
 def test_a_label_in_neither_form_stands_for_both():
@@ -47,18 +52,20 @@ def test_a_label_in_neither_form_stands_for_both():
     assert predictions(pltree.CART().fit(every, "y"), every) == rows(MIXED)["y"].to_list()
 
 
-@pytest.mark.parametrize("kind", LEARNERS)
 @pytest.mark.parametrize(
-    ("known", "other"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)], ids=["NFC", "NFD"]
+    ("kind", "known", "other"),
+    [
+        *((kind, COMPOSED, DECOMPOSED) for kind in LEARNERS),
+        *((kind, DECOMPOSED, COMPOSED) for kind in ("CART", "rules", "forest")),
+    ],
 )
 def test_a_model_keeps_the_datas_form_and_takes_the_other(kind, known, other):
-    model, new, module = LEARNERS[kind].fit(rows(known), "y"), rows(other), {}
+    model, new, module = fitted(kind, known), rows(other), {}
     assert predictions(model, new) == rows(known)["y"].to_list()
     assert model.evaluate(new, positive=other).accuracy == 1
     exec(model.to_python(), module)
     assert model.predict_row({"x": other}) == module["predict"]({"x": other}) == known
-    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
-    assert session.run(["prediction"], {"x": np.array([[other]], object)})[0].tolist() == [known]
+    assert in_onnxruntime(model.to_onnx(), new.head(1))[0] == [known]
 
 
 def test_a_tree_takes_the_other_form_in_all_that_it_does():

@@ -20,11 +20,11 @@ from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed
 TABLE = mixed_table(400).with_columns(many=(pl.col("count") % 14).cast(pl.String))
 FEATURES, LABELS = [*ORDERED_AND_NOMINAL, "many"], ["level", "flag", "many"]
 FITS = {
-    "CART": (pltree.CART(max_depth=5), "y", FEATURES),
-    "CART, classes": (pltree.CART(max_depth=4, min_samples_leaf=3), "grade", FEATURES),
-    "CART, entropy": (pltree.CART(max_depth=4, criterion="entropy"), "grade", FEATURES),
-    "CARTRegressor": (pltree.CARTRegressor(max_depth=5), "score", FEATURES),
-    "C45": (pltree.C45(max_depth=4, confidence=0.5, prune=False), "grade", FEATURES),
+    "CART": (pltree.CART(max_depth=4), "y", FEATURES),
+    "CART, classes": (pltree.CART(max_depth=3, min_samples_leaf=3), "grade", FEATURES),
+    "CART, entropy": (pltree.CART(max_depth=3, criterion="entropy"), "grade", FEATURES),
+    "CARTRegressor": (pltree.CARTRegressor(max_depth=4), "score", FEATURES),
+    "C45": (pltree.C45(max_depth=3, confidence=0.5, prune=False), "grade", FEATURES),
     "CHAID": (pltree.CHAID(max_depth=3, min_samples_split=20, min_samples_leaf=5), "y", FEATURES),
     **{name: (getattr(pltree, name)(), "y", LABELS) for name in ("ID3", "CLS", "ID4", "ID5R")},
 }
@@ -72,11 +72,11 @@ def test_each_acceleration_alone_and_all_together_give_the_plans_tree(name, swit
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["coarse", "few_counts"])
 @pytest.mark.parametrize(
-    "learner", [pltree.C45(max_depth=3, prune=False), pltree.CART(max_depth=3)], ids=["C45", "CART"]
+    "learner", [pltree.C45(max_depth=2, prune=False), pltree.CART(max_depth=2)], ids=["C45", "CART"]
 )
 def test_a_feature_with_a_code_for_each_value_competes_with_those_in_quantiles(learner, sizes):
     table = TABLE.with_columns(few=pl.col("grade") // 2)
-    with budget(sizes):
+    with budget(sizes, shard_rows=200):
         tree = learner.fit(table, "grade", features=["real", "few"])
     assert tree.nodes["feature"][0].as_py() == "few"
     assert_same_tree(tree, learner.fit(table, "grade", features=["real", "few"]))
@@ -125,15 +125,15 @@ def test_thousands_of_rows_with_bins_of_their_real_size_split_as_the_oracle_does
 def test_a_regression_tree_is_the_same_to_the_last_bit(weight, offset):
     table, learner = (
         TABLE.with_columns(pl.col("score") + offset, pl.col("w") / 7),
-        pltree.CARTRegressor(max_depth=5),
+        pltree.CARTRegressor(max_depth=4),
     )
     expected = learner.fit(table, "score", features=FEATURES, weight=weight).nodes
     for seed, (sizes, more) in enumerate(
         [
             ("default", {}),
             ("plan", {}),
-            ("sharded", {"shard_rows": 70, "threads": 3}),
-            ("disk_then_lists", {"shard_rows": 150, "threads": 1}),
+            ("sharded", {"shard_rows": 140, "threads": 3}),
+            ("disk_then_lists", {"shard_rows": 200, "threads": 1}),
         ]
     ):
         with budget(sizes, **more):

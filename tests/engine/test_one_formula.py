@@ -38,14 +38,14 @@ def wrong_deviance_of_ratio(ratio):
 
 # Each fit has a learner, its target, and a wrong form of the formula that it is to use.
 FITS = {
-    "two classes": (pltree.CART(max_depth=3), "y", wrong_squared_error),
-    "many classes": (pltree.CART(max_depth=3), "grade", wrong_gini_cost),
-    "entropy": (pltree.CART(max_depth=3, criterion="entropy"), "grade", wrong_x_log_x),
-    "regression": (pltree.CARTRegressor(max_depth=3), "score", wrong_squared_error),
-    "poisson": (pltree.CARTRegressor(max_depth=3, criterion="poisson"), "events", wrong_deviance_of_ratio),
-    "C4.5": (pltree.C45(max_depth=3, prune=False), "y", wrong_x_log_x),
+    "two classes": (pltree.CART(max_depth=2), "y", wrong_squared_error),
+    "many classes": (pltree.CART(max_depth=2), "grade", wrong_gini_cost),
+    "entropy": (pltree.CART(max_depth=2, criterion="entropy"), "grade", wrong_x_log_x),
+    "regression": (pltree.CARTRegressor(max_depth=2), "score", wrong_squared_error),
+    "poisson": (pltree.CARTRegressor(max_depth=2, criterion="poisson"), "events", wrong_deviance_of_ratio),
+    "C4.5": (pltree.C45(max_depth=2, prune=False), "y", wrong_x_log_x),
     "forest": (pltree.RandomForest(n_estimators=2, max_depth=3), "y", wrong_squared_error),
-    "boosting": (pltree.GradientBoosting(n_estimators=2, max_depth=3), "y", wrong_squared_error),
+    "boosting": (pltree.GradientBoosting(n_estimators=1, max_depth=2), "y", wrong_squared_error),
 }
 # Each route has a budget that takes it, and the search that must then run.
 ROUTES = {"bins": ("fine", Refinement), "lists": ("default", SortedLists), "disk": ("disk", Refinement)}

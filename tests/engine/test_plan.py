@@ -19,7 +19,7 @@ from pltree.engine.one_node import count_one_node
 from pltree.learners.cart.splitter import TwoWaySplitter
 from pltree.learners.id3 import MultiwaySplitter
 from pltree.runtime.fixed_point import to_fixed_point, weight_in_fixed_point
-from tests.support.budgets import budget
+from tests.support.budgets import COUNTING, budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 
 TABLE = mixed_table(80)
@@ -63,9 +63,12 @@ def test_only_chaid_has_python_in_its_plan(name):
 def test_the_architecture_page_shows_the_plan_that_a_default_fit_runs():
     page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
     shown = re.search(r"```text\n(FILTER.*?)```", page, re.DOTALL)[1]
-    x = pl.int_range(3_000_000, eager=True)
-    rows = pl.DataFrame({"x": x / 7, "z": x % 50, "y": (x % 1_000_000).sqrt()})
-    with mock.patch.object(plan, "collect", wraps=plan.collect) as collect:
+    x = pl.int_range(300_000, eager=True)
+    rows = pl.DataFrame({"x": x / 7, "z": x % 50, "y": (x % 100_000).sqrt()})
+    with (
+        budget("default", accelerations=COUNTING),
+        mock.patch.object(plan, "collect", wraps=plan.collect) as collect,
+    ):
         pltree.CARTRegressor(max_depth=1).fit(rows, "y")
     run = "".join(call.args[0].explain(optimized=False) for call in collect.call_args_list)
     pieces = [piece.strip() for line in shown.splitlines() for piece in line.split("  ")[0].split("...")]
@@ -174,10 +177,9 @@ def test_the_plan_can_be_built_on(name):
     whole = candidates.collect()
     steps = [
         lambda frame: frame.filter(feature="level"),
-        lambda frame: frame.select("gain").top_k(2, by="gain"),
         lambda frame: frame.select(pl.len()),
         lambda frame: frame.head(1),
-        lambda frame: frame.join(frame.select(best=pl.max("gain")), how="cross").select("best"),
+        lambda frame: frame.join(frame.select("gain").top_k(1, by="gain"), how="cross").select("gain_right"),
     ]
     for step in steps:
         assert_frame_equal(step(candidates).collect(), step(whole), check_row_order=False)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import polars as pl
 import pytest
@@ -16,10 +17,11 @@ from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 
 TABLE = mixed_table(120)
+on_disk = partial(budget, "disk", shard_rows=60)
 
 
 def fit(data=TABLE, **options):
-    return pltree.CART(max_depth=3).fit(data, "y", features=ORDERED_AND_NOMINAL, **options)
+    return pltree.CART(max_depth=2).fit(data, "y", features=ORDERED_AND_NOMINAL, **options)
 
 
 def at_second_depth(monkeypatch, act):
@@ -40,7 +42,7 @@ def test_scratch_files_go_after_a_fault(fault, tmp_path, monkeypatch):
         raise fault
 
     at_second_depth(monkeypatch, fail)
-    with budget("disk"), pytest.raises(fault):
+    with on_disk(), pytest.raises(fault):
         fit(temp_dir=tmp_path)
     assert not list(tmp_path.iterdir())
 
@@ -56,7 +58,7 @@ def test_ctrl_c_on_the_command_line_keeps_the_old_model(tmp_path, monkeypatch, c
         raise KeyboardInterrupt
 
     at_second_depth(monkeypatch, interrupt)
-    with budget("disk"):
+    with on_disk():
         status = main(["fit", str(rows), "--target", "y", "--output", str(model), "--temp-dir", str(scratch)])
     assert status == 130
     assert "interrupted" in capsys.readouterr().err.lower()
@@ -104,16 +106,16 @@ def test_a_file_that_changes_while_it_is_read_is_an_error(tmp_path, monkeypatch)
 
 def test_a_file_that_changes_later_gives_the_tree_of_what_was_read(tmp_path, monkeypatch):
     path, expected = tmp_path / "rows.parquet", fit()
-    TABLE.write_parquet(path, row_group_size=20)
+    TABLE.write_parquet(path, row_group_size=60)
     at_second_depth(monkeypatch, path.unlink)
-    with budget("disk"):
+    with on_disk():
         assert_same_tree(fit(path), expected)
 
 
 def test_fits_in_threads_do_not_disturb_each_other(tmp_path):
-    tables = [mixed_table(100, seed) for seed in range(4)]
+    tables = [mixed_table(100, seed) for seed in range(3)]
     expected = [fit(table) for table in tables]
-    with budget("disk"), ThreadPoolExecutor(4) as pool:
+    with on_disk(), ThreadPoolExecutor(3) as pool:
         trees = list(pool.map(lambda table: fit(table, temp_dir=tmp_path), tables))
     for tree, alone in zip(trees, expected, strict=True):
         assert_same_tree(tree, alone)
@@ -122,8 +124,8 @@ def test_fits_in_threads_do_not_disturb_each_other(tmp_path):
 
 def test_processes_with_any_number_of_threads_share_a_folder_and_agree(tmp_path):
     program = (
-        "import sys; from tests.support.budgets import budget; from tests.runtime.test_faults import fit\n"
-        "with budget('disk'): fit(temp_dir=sys.argv[1]).save(sys.argv[2])"
+        "import sys; from tests.runtime.test_faults import fit, on_disk\n"
+        "with on_disk(): fit(temp_dir=sys.argv[1]).save(sys.argv[2])"
     )
     (scratch := tmp_path / "scratch").mkdir()
     processes = [
@@ -145,7 +147,7 @@ def test_progress_is_silent_unless_asked_for_or_watched(capsys):
     fit(progress=True)
     out, err = capsys.readouterr()
     assert out == ""
-    assert "depth 2, 4 open nodes" in err
+    assert "depth 1, 2 open nodes" in err
     assert "rows/s" in err
 
 

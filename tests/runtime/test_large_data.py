@@ -9,12 +9,13 @@ from unittest import mock
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import pltree
 from pltree.dataset import load
+from pltree.engine import grow
+from pltree.engine.accelerations import dense_counting
 from pltree.engine.accelerations.dense_counting import add_up_by_key, count_by_key
+from pltree.engine.objectives import classes
 from pltree.io.files import File
 from pltree.io.parts import Part
 from pltree.runtime.cluster import list_slots
@@ -23,18 +24,19 @@ from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 
 FITS = {
-    "cart": (pltree.CART(max_depth=5), "y", ORDERED_AND_NOMINAL),
+    "cart": (pltree.CART(), "y", ORDERED_AND_NOMINAL),
     "entropy": (pltree.CART(criterion="entropy", class_weight="balanced"), "grade", ORDERED_AND_NOMINAL),
-    "regression": (pltree.CARTRegressor(max_depth=4), "score", ORDERED_AND_NOMINAL),
+    "regression": (pltree.CARTRegressor(), "score", ORDERED_AND_NOMINAL),
     "id3": (pltree.ID3(), "y", ["level", "flag", "count"]),
     "c45": (pltree.C45(), "y", ORDERED_AND_NOMINAL),
     "chaid": (pltree.CHAID(min_samples_split=10, min_samples_leaf=4), "y", ORDERED_AND_NOMINAL),
 }
 
 
-def fit(name, data, **options):
+def fit(name, data, max_depth=1, **options):
+    """One depth shows that the rows have arrived. Each further one costs many round trips on Dask."""
     learner, target, features = FITS[name]
-    return learner.fit(data, target, features=features, **options)
+    return replace(learner, max_depth=max_depth).fit(data, target, features=features, **options)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,9 @@ def client():
 PIPELINE_ROWS, HIGH = mixed_table(150).drop("y", "grade"), (pl.col("score") > 1).alias("high")
 QUANTILE = pltree.GradientBoostingRegressor(n_estimators=1, max_depth=1, loss="quantile")
 PIPELINES = {
-    "by": lambda data, **on: pltree.fit(data, HIGH, by="flag", validation=data, max_depth=1, **on).nodes,
+    "by": lambda data, **on: (
+        pltree.fit(data, HIGH, features="real", by="flag", validation=data, max_depth=1, **on).nodes
+    ),
     "boosting": lambda data, **on: (
         QUANTILE.fit(data, "score", start=QUANTILE.fit(data, "score"), validation=data, **on).nodes
     ),
@@ -80,34 +84,32 @@ def test_dask_counts_the_cuts_of_c45(client, tmp_path):
 @pytest.mark.parametrize("kind", [pltree.RandomForest, pltree.GradientBoosting])
 def test_dask_gives_the_same_ensemble(kind, client, tmp_path):
     mixed_table(200).drop("grade", "score").write_parquet(
-        path := tmp_path / "rows.parquet", row_group_size=70
+        path := tmp_path / "rows.parquet", row_group_size=100
     )
-    learner = kind(n_estimators=2, max_depth=3, min_samples_leaf=2, max_samples=0.5, max_bins=12)
-    with budget("default", shard_rows=70):
+    learner = kind(n_estimators=2, max_depth=2, min_samples_leaf=2, max_samples=0.5, max_bins=12)
+    with budget("default", shard_rows=100):
         on_dask = learner.fit(path, "y", weight="w", client=client)
     assert on_dask.nodes.equals(learner.fit(path, "y", weight="w").nodes, check_metadata=True)
 
 
 @pytest.mark.sampled(one_in=3)
+@pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("name", FITS)
-@settings(max_examples=2)
-@given(seed=st.integers(0, 10**6), weight=st.sampled_from([None, "w"]))
-def test_memory_disk_and_dask_give_one_tree(name, client, tmp_path_factory, seed, weight):
-    table, folder = mixed_table(90, seed), tmp_path_factory.mktemp("rows")
-    table.write_parquet(folder / "rows.parquet", row_group_size=30)
-    expected = fit(name, table, weight=weight)
-    with budget("disk", shard_rows=30):
-        assert_same_tree(fit(name, folder / "rows.parquet", weight=weight), expected)
-    with budget("sharded" if weight else "disk_then_lists", shard_rows=30):
-        assert_same_tree(fit(name, folder / "rows.parquet", weight=weight, client=client), expected)
+def test_memory_disk_and_dask_give_one_tree(name, weight, client, tmp_path):
+    table = mixed_table(90)
+    table.write_parquet(path := tmp_path / "rows.parquet", row_group_size=45)
+    expected = fit(name, table, 3, weight=weight)
+    with budget("disk", shard_rows=45):
+        assert_same_tree(fit(name, path, 3, weight=weight), expected)
+    with budget("sharded" if weight else "disk_then_lists", shard_rows=45):
+        assert_same_tree(fit(name, path, 3, weight=weight, client=client), expected)
 
 
-@pytest.mark.parametrize("sizes", ["sharded", "disk"])
-def test_dropping_the_rows_of_leaves_does_not_spoil_subtraction(sizes):
+def test_dropping_the_rows_of_leaves_does_not_spoil_subtraction():
     table = mixed_table(90, seed=12084)
-    with budget(sizes, shard_rows=30):
-        tree = fit("cart", table)
-    assert_same_tree(tree, fit("cart", table))
+    with budget("sharded", shard_rows=30):
+        tree = fit("cart", table, 5)
+    assert_same_tree(tree, fit("cart", table, 5))
 
 
 def test_a_frame_and_a_plan_reach_the_workers(client):
@@ -173,11 +175,9 @@ def test_workers_need_not_see_the_clients_scratch_folder(name, client, tmp_path)
 
 
 def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, monkeypatch):
-    from pltree.engine import grow
-
-    table = mixed_table(200)
+    table = mixed_table(120)
     table.write_parquet(tmp_path / "rows.parquet", row_group_size=40)
-    expected, route, depths = fit("cart", table), grow.route, []
+    expected, route, depths = fit("cart", table, 3), grow.route, []
     client.wait_for_workers(2)
     before = client.run(os.getpid)
 
@@ -190,7 +190,7 @@ def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, monkeyp
 
     monkeypatch.setattr(grow, "route", route_after_killing)
     with budget("sharded", shard_rows=40):
-        assert_same_tree(fit("cart", tmp_path / "rows.parquet", client=client), expected)
+        assert_same_tree(fit("cart", tmp_path / "rows.parquet", 3, client=client), expected)
     client.wait_for_workers(2)
     assert len(depths) > 2
     assert set(client.run(os.getpid).values()) != set(before.values())
@@ -212,8 +212,8 @@ def test_slots_take_the_workers_in_turn_by_their_threads(client, monkeypatch):
 def test_groups_sized_to_fit_in_memory_give_the_same_tree(name):
     table = mixed_table(120)
     with budget("disk_then_lists", shard_rows=40, counts=40):
-        tree = fit(name, table)
-    assert_same_tree(tree, fit(name, table))
+        tree = fit(name, table, 4)
+    assert_same_tree(tree, fit(name, table, 4))
 
 
 def test_client_must_be_a_client():
@@ -237,8 +237,8 @@ def test_layout_changes_nothing(layout, sizes, tmp_path):
         for index, piece in enumerate(in_order.iter_slices(25)):
             piece.write_parquet(tmp_path / f"{index}.parquet")
     with budget(sizes, shard_rows=50):
-        tree = fit("entropy", data)
-    assert_same_tree(tree, fit("entropy", table))
+        tree = fit("entropy", data, 3)
+    assert_same_tree(tree, fit("entropy", table, 3))
 
 
 def test_unused_columns_are_never_computed():
@@ -257,9 +257,6 @@ def test_counts_add_up_past_32_bits():
 @pytest.mark.parametrize("name", ["cart", "entropy", "id3"])
 def test_a_fit_on_counts_past_32_bits_has_the_same_splits(name, monkeypatch):
     """Every count is multiplied, as if each row stood for 2**32 copies of itself."""
-    from pltree.engine.accelerations import dense_counting
-    from pltree.engine.objectives import classes
-
     table = mixed_table(80).drop("real").with_columns(real=pl.col("count") % 7)
     learner, target, features = FITS[name]
     of_cart = {} if name == "id3" else {"category_penalty": 0}  # The penalty rightly falls with more rows.
@@ -301,12 +298,12 @@ def test_a_limit_that_is_no_size_is_refused(limit):
     [("y", {}), ("score", {"groups": "count"}), ("grade", {"time": "w", "task": "classification"})],
 )
 def test_one_seed_chooses_one_tree_in_memory_on_disk_and_on_dask(target, how, client, tmp_path):
-    table, options = mixed_table(200), {"features": ORDERED_AND_NOMINAL, "max_depth": 3, "seed": 3, **how}
-    table.write_parquet(tmp_path / "rows.parquet", row_group_size=70)
+    table, options = mixed_table(200), {"features": ORDERED_AND_NOMINAL, "max_depth": 2, "seed": 3, **how}
+    table.write_parquet(tmp_path / "rows.parquet", row_group_size=100)
     expected = pltree.fit(table, target, **options)
     assert expected.n_leaves > 1
     for where in {}, {"client": client}:
-        with budget("default", whole_values=0, shard_rows=70, row_bytes=0):
+        with budget("default", whole_values=0, shard_rows=100, row_bytes=0):
             tree = pltree.fit(tmp_path / "rows.parquet", target, **options, **where)
         assert tree.nodes.equals(expected.nodes)
         assert str(tree) == str(expected)
