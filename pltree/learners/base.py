@@ -272,10 +272,9 @@ class TreeLearner(Learner[Tree]):
 
         def learn(batch: slice) -> Iterator[NodeTable]:
             rows = self._rows(dataset, roles, choices[batch])
-            n_roots, grown = rows.n_nodes, grow(rows, self._rule(rows), report)
+            grown = grow(rows, self._rule(rows), report)
             del rows
-            for root in range(n_roots):
-                yield self._pruned(self._node_table(grown.tree(root), dataset, info))
+            yield from map(self._pruned, self._node_tables(grown, dataset, info))
 
         # Part of each depth's work is serial, so large trees grow side by side where memory is plentiful.
         has_room = (
@@ -310,6 +309,11 @@ class TreeLearner(Learner[Tree]):
 
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         return Rows.at_roots(dataset, choices)
+
+    def _node_tables(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> Iterator[NodeTable]:
+        """Write out each of some trees that were grown together."""
+        roots = range(grown.nodes["parent"].null_count())
+        return (self._node_table(grown.tree(root), dataset, info) for root in roots)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
         return in_users_unit(to_model(grown, dataset.encoding, info), dataset.case_weight)

@@ -74,6 +74,11 @@ class Grown:
             return self
         return self._renumbered(kept, scattered(self.nodes.height, kept, positions(len(kept)), None))
 
+    def tree_by_tree(self) -> "Grown":
+        """Several trees that were grown together, end to end."""
+        order = stable_order(self.nodes["root"])
+        return self._renumbered(order, inverse(order))
+
     def first_children(self) -> pl.Series:
         """The child on each node's branch 0, which its siblings follow. It is null at a leaf."""
         firsts = true_positions((self.nodes["branch"] == 0).fill_null(False))

@@ -29,13 +29,12 @@ _NO_LABELS = pl.Series([[]], dtype=pl.List(pl.String))
 
 
 def to_model(grown: Grown, encoding: Encoding, info: ModelInfo) -> NodeTable:
-    """`grown` is one tree, whose siblings are adjacent and in order of branch."""
-    return assemble(_loose_nodes(grown, encoding, info), info)
+    """`grown` is one tree, whose siblings are adjacent and in order of branch.
 
-
-def to_joint_model(grown: Grown, encoding: Encoding, info: ModelInfo) -> NodeTable:
-    """One node table for several trees end to end, each in breadth-first order. `trees_of` divides it."""
-    return completed(_loose_nodes(grown, encoding, info), grown.nodes["parent"], info)
+    It may also be several trees end to end, each in breadth-first order. `trees_of` then divides the table.
+    """
+    nodes, parent = _loose_nodes(grown, encoding, info), grown.nodes["parent"]
+    return assemble(nodes, info) if parent.null_count() == 1 else completed(nodes, parent, info)
 
 
 def _loose_nodes(grown: Grown, encoding: Encoding, info: ModelInfo) -> pl.DataFrame:
@@ -74,7 +73,7 @@ def _loose_nodes(grown: Grown, encoding: Encoding, info: ModelInfo) -> pl.DataFr
 
 
 def trees_of(model: NodeTable) -> list[NodeTable]:
-    """The separate trees of `to_joint_model`. One table is much quicker to write than many small ones."""
+    """The separate trees of a joint table. One table is much quicker to write than many small ones."""
     trees = Runs(
         joined([true_positions(model.nodes["parent_id"].is_null()), positions(len(model.nodes) + 1)[-1:]])
     )

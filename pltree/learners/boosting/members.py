@@ -13,7 +13,7 @@ import polars as pl
 from pltree.dataset.encoding import Encoding
 from pltree.engine.objectives.newton import loss_removed
 from pltree.engine.output.grown import Grown
-from pltree.engine.output.table import to_joint_model, trees_of
+from pltree.engine.output.table import to_model, trees_of
 from pltree.learners.boosting.leaves import WHOLE
 from pltree.learners.boosting.predictions import ScoreTotals, Setting
 from pltree.model.info import ModelInfo
@@ -93,7 +93,7 @@ def _node_table(
     values = {name: encoding.edge_of(tests["feature"], own.fill_null(0)) for name, own in codes.items()}
     # The sample's weights stay until the table is written, as they decide where unseen values go.
     grown = replace(grown, tests=tests.with_columns(**values, gain=gain))
-    nodes = to_joint_model(grown, replace(encoding, classes=None, target_scale=scale), info).nodes
+    nodes = to_model(grown, replace(encoding, classes=None, target_scale=scale), info).nodes
     mean = sums["gradient"] / weight
     counted = {
         "n_rows": sums["n"],

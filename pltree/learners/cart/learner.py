@@ -1,6 +1,6 @@
 """CART: two-way splits by Gini impurity, entropy, squared error or Poisson deviance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,6 +19,7 @@ from pltree.engine.objectives.poisson import Poisson
 from pltree.engine.objectives.squared_error import SquaredError
 from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
+from pltree.engine.output.table import trees_of
 from pltree.engine.rows import Rows
 from pltree.learners import monotonic, options
 from pltree.learners.base import TreeLearner
@@ -31,6 +32,8 @@ from pltree.model.class_weights import factors_at_root
 from pltree.model.info import OF_NUMBERS, Impurity, ModelInfo, Unmatched
 from pltree.model.monotonic import check_monotonic_classes, with_bounded_answers
 from pltree.model.nodes import NodeTable
+
+_FEW_NODES = 2_000  # For a tree of fewer nodes, writing the table costs more in calls than in data.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,13 @@ class _TwoWayLearner(TreeLearner):
             stopping = BestFirst(self.max_depth, can_split, max_splits=self.max_leaf_nodes - 1)
             state |= BestFirst.STATE
         return GrowthRule(splitter, stopping, state, keeps_rows_by_class=False)
+
+    def _node_tables(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> Iterator[NodeTable]:
+        """Small trees are written as one table, unless each has its own factors for the classes."""
+        n_trees = grown.nodes["parent"].null_count()
+        if n_trees > 1 and grown.nodes.height < n_trees * _FEW_NODES and info.traits.class_weight is None:
+            return iter(trees_of(self._node_table(grown.tree_by_tree(), dataset, info)))
+        return super()._node_tables(grown, dataset, info)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
         grown = with_decreases(grown, float(self.category_penalty), self._impurity())

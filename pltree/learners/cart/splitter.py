@@ -90,7 +90,8 @@ def with_decreases(grown: Grown, category_penalty: float, criterion: str) -> Gro
     It is worked out from the nodes alone, so that no way of searching can change its last digit.
     """
     nodes, tests = grown.nodes, grown.tests
-    cost = nodes["weight"] / nodes["weight"][0] * nodes["impurity"]
+    is_root = nodes["parent"].is_null()  # There may be several trees, end to end.
+    cost = nodes["weight"] * (1 / nodes["weight"].filter(is_root))[is_root.cum_sum() - 1] * nodes["impurity"]
     # A test's two children are adjacent. A kept split of `start` may have more, and gets its gain later.
     left = grown.first_children()[tests["node"]]
     decrease = cost[tests["node"]] - (cost[left] + cost[(left + 1).clip(None, nodes.height - 1)])

@@ -116,10 +116,7 @@ class _Forest(EnsembleLearner):
                 rule = replace(rule, splitter=replace(rule.splitter, sampler=sampler), state=state)
             grown = grow(rows, rule, at_stage(report, f"tree {trees.stop:,} of {self.n_estimators:,}"))
             del rows
-            return [
-                learner._pruned(learner._node_table(grown.tree(root), dataset, info)).packed()
-                for root in range(len(trees))
-            ]
+            return [learner._pruned(tree).packed() for tree in learner._node_tables(grown, dataset, info)]
 
         return in_threads(grow_from, range(0, self.n_estimators, together), threads)
 
