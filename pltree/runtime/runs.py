@@ -214,6 +214,7 @@ def in_groups(tables: Iterable[pl.DataFrame], least_rows: int) -> Iterator[list[
     for table in tables:
         group.append(table)
         if (n_rows := n_rows + table.height) >= least_rows:
+            del table  # The caller may then free a large table before the next one is made.
             yield group
             group, n_rows = [], 0
     if group:

@@ -183,8 +183,9 @@ def _read_ensemble(parquet: pq.ParquetFile, fields: dict[str, Any], info: ModelI
         members = tuple(map(_read_rules, tables, fields["members"], [info] * count))
     else:
         for group in in_groups(tables, NODES_TOGETHER):
-            trees = _checked_members(group, combination.member_info(info), len(members))
-            members += tuple(tree.packed() for tree in trees)
+            own_info = combination.member_info(info)
+            members += tuple(tree.packed() for tree in _checked_members(group, own_info, len(members)))
+            group.clear()  # A large table must be freed before the next is read.
     own: dict[str, Any] = {name: fields[name] for name in combination.stored_fields}
     own |= {name: tuple(value) for name, value in own.items() if isinstance(value, list)}
     check_ensemble(ensemble := combination(members, info, **own))
@@ -196,6 +197,13 @@ def _tables_of_members(parquet: pq.ParquetFile, number: str, count: int) -> Iter
     empty = _checked_frame(parquet.schema_arrow.empty_table())
     require(empty.schema.get(number) == pl.Int64, f"it has no column {number!r} of integers")
     pieces, member = [empty], 0
+
+    def joined() -> pl.DataFrame:
+        """Take the pieces a column at a time, so that the table is never held twice."""
+        columns = pl.concat(pieces, rechunk=False).drop(number).get_columns()
+        pieces[1:] = []
+        return pl.DataFrame([columns.pop(0).rechunk() for _ in range(len(columns))])
+
     for batch in parquet.iter_batches(NODES_TOGETHER, use_threads=False):
         frame = _checked_frame(pa.Table.from_batches([batch]))
         ids = frame[number]
@@ -204,13 +212,13 @@ def _tables_of_members(parquet: pq.ParquetFile, number: str, count: int) -> Iter
         require(ids[0] >= member, f"its {number} is out of order")
         start = 0
         for end in ids.search_sorted(pl.int_range(member, ids[-1], eager=True), "right"):
-            table, pieces, start = pl.concat([*pieces, frame[start:end]], rechunk=True), [empty], end
-            yield table.drop(number)
+            pieces.append(frame[start:end])
+            start = end
+            yield joined()
         pieces.append(frame[start:])
         member = ids[-1]
     for _ in range(member, count):
-        table, pieces = pl.concat(pieces, rechunk=True), [empty]
-        yield table.drop(number)
+        yield joined()
 
 
 def _checked_members(tables: Sequence[pl.DataFrame], info: ModelInfo, first: int) -> tuple[NodeTable, ...]:

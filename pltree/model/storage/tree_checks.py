@@ -10,7 +10,7 @@ from pltree.dataset.feature import Feature, is_ordered
 from pltree.model.assemble import end_to_end
 from pltree.model.bounds import nanoseconds_in
 from pltree.model.info import OF_NUMBERS, ModelInfo
-from pltree.model.nodes import NodeTable, node_schema
+from pltree.model.nodes import BRANCH_COLUMNS, NodeTable, node_schema
 
 _EXACT_TEXT = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$"
 _FLOAT_TEXT = r"^-?([0-9]{1,400}(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?|inf)$"
@@ -117,7 +117,8 @@ def _check_links(model: NodeTable) -> None:
 
 
 def _branches_with_feature(model: NodeTable) -> pl.DataFrame:
-    return model.nodes.with_columns(tested=pl.col("feature").gather(_parent)).drop_nulls("parent_id")
+    tested = pl.col("feature").gather(_parent)
+    return model.nodes.select(_node, _parent, *BRANCH_COLUMNS, tested=tested).drop_nulls("parent_id")
 
 
 def _check_branches(model: NodeTable) -> None:
