@@ -3,7 +3,7 @@ import gc
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from tests.support.sampling import left_out
+from tests.support.sampling import left_out, seed_of_commit
 
 settings.register_profile(
     "seeded",
@@ -17,9 +17,19 @@ settings.register_profile("thorough", settings.get_profile("seeded"), derandomiz
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample-seed", type=int, default=seed_of_commit(), help="which cases of the costly grids to run"
+    )
+
+
+def pytest_report_header(config):
+    return f"costly grids: --sample-seed {config.option.sample_seed}"
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` looks at the marks.
-def pytest_collection_modifyitems(items):
-    for item in left_out(items):
+def pytest_collection_modifyitems(config, items):
+    for item in left_out(items, config.option.sample_seed):
         item.add_marker(pytest.mark.slow)
 
 

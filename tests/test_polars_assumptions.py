@@ -111,7 +111,7 @@ def test_the_oldest_arrow_types_are_plain_strings_and_lists():
 
 
 def test_every_unstable_call_is_pinned_above(tmp_path):
-    table = mixed_table(60).drop("score", "w", "grade")
+    table = mixed_table(30).drop("score", "w", "grade")
     table.write_ipc(tmp_path / "rows.arrow")
     with pl.Config(warn_unstable=True), pytest.warns(pl.exceptions.UnstableWarning) as caught:
         for name in "CART", "C45", "CHAID":

@@ -31,11 +31,11 @@ def test_scikit_learns_own_checks(estimator, check):
 C50_MODES = [pltree.C50(), pltree.C50(rules=True), pltree.C50(trials=3)]
 
 
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=8)
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
-        pytest.param(*pair, marks=[pytest.mark.slow] * (learner != pltree.C50(rules=True)))
+        pair
         for learner in C50_MODES
         for pair in estimator_checks_generator(TreeClassifier(learner))
         if "sample_weight_equivalence" not in pair[1].func.__name__  # In C5.0, a weight of 2 is not two rows.

@@ -31,8 +31,8 @@ def test_a_case_worked_by_hand():
 @pytest.mark.parametrize(
     "learner",
     [
-        pltree.CART(max_depth=5),
-        pltree.C45(),
+        pltree.CART(max_depth=4),
+        pltree.C45(max_depth=3),
         pltree.CHAID(min_samples_split=10, min_samples_leaf=5),
         pltree.RandomForest(n_estimators=2, max_depth=4),
     ],

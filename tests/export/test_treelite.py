@@ -76,4 +76,4 @@ def test_an_exported_model_comes_back():
 @pytest.mark.parametrize("learner", [pltree.C45(), pltree.C50(rules=True), pltree.C50(trials=2)])
 def test_a_model_that_divides_rows_or_votes_is_refused(learner):
     with pytest.raises(pltree.OptionError, match="one leaf of each tree"):
-        learner.fit(PENGUINS, "species").to_treelite()
+        learner.fit(PENGUINS, "species", features="island").to_treelite()

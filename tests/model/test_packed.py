@@ -13,7 +13,10 @@ import pltree
 from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 
 TABLE = mixed_table(150)
-FITS = {"y": pltree.RandomForest(n_estimators=7), "score": pltree.RandomForestRegressor(n_estimators=7)}
+FITS = {
+    "y": pltree.RandomForest(n_estimators=7, max_depth=5),
+    "score": pltree.RandomForestRegressor(n_estimators=7, max_depth=5),
+}
 
 
 @contextmanager

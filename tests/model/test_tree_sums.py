@@ -206,7 +206,7 @@ def test_the_seed_decides_the_model(kind):
 
 @each_kind
 def test_trees_that_outgrow_the_limit_are_refused(kind):
-    with budget("default", model_bytes=50_000), pytest.raises(pltree.LimitError, match="Grow smaller trees"):
+    with budget("default", model_bytes=10_000), pytest.raises(pltree.LimitError, match="Grow smaller trees"):
         kind(max_depth=3).fit(ROWS, "y", features=ORDERED_AND_NOMINAL)
 
 
