@@ -22,7 +22,9 @@ def clauses(model: NodeTable) -> Iterator[tuple[str, str]]:
 
     @cache
     def shortened(name: str, bound: str, is_float32: bool) -> tuple[str, bool]:
-        return shorten_cut(bound, margins[name, float(bound)], is_float32=is_float32)
+        # LightGBM cuts one double above a midpoint, which would add ten digits to the midpoint's text.
+        margin = 3 * math.ulp(float(bound)) if model.info.is_imported else margins[name, float(bound)]
+        return shorten_cut(bound, margin, is_float32=is_float32)
 
     def readable(region: Region) -> str:
         feature = region.feature

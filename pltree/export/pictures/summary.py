@@ -14,7 +14,7 @@ from pltree.export.pictures.colours import Scale, class_colour, ramp_colour
 from pltree.export.pictures.lettering import digits_to_tell_apart, label_text, number, percent, printable
 from pltree.model.conditions import counted
 from pltree.model.nodes import NodeTable
-from pltree.model.training import unit_of_extreme_target
+from pltree.model.training import has_spread
 
 MOST_SHARES = 12
 OR_MISSING = " or missing"
@@ -101,7 +101,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
     scale = Scale(drawn[0], values[0], drawn[-1], is_rate=classes is not None)
     show = percent if scale.is_rate else partial(number, digits=digits_to_tell_apart(scale.low, scale.high))
 
-    has_variance = model.info.impurity == "squared_error" and unit_of_extreme_target([model]) is None
+    has_variance = model.info.impurity == "squared_error" and has_spread(model)
 
     def summary_of(node: dict[str, Any]) -> NodeSummary:
         value = node["value"] if node["size"] else scale.overall
@@ -155,8 +155,10 @@ def node_sizes(model: NodeTable) -> tuple[str, pl.Series]:
     Where C4.5 divides rows, `weight` must serve, since `n_rows` counts a whole row for each part of it.
     """
     nodes = model.nodes
+    if not nodes["n_rows"][0]:  # XGBoost keeps only the weight of a node's rows, and not their number.
+        return "weight", nodes["weight"]
     if not model.blends or nodes["n_rows"].filter(nodes["is_leaf"]).sum() == nodes["n_rows"][0]:
-        return "rows", nodes["n_rows"] if nodes["n_rows"][0] else nodes["weight"]
+        return "rows", nodes["n_rows"]
     return "weight" if is_weighted(model) else "rows", nodes["weight"]
 
 
