@@ -4,9 +4,17 @@ from dataclasses import replace
 
 import polars as pl
 
+from pltree.errors import is_whole, refusal
 from pltree.model.nodes import NodeTable
 from pltree.model.shares import as_proba
 from pltree.model.training import training_counts
+
+
+def down_to(nodes: pl.DataFrame, max_depth: int | None) -> pl.DataFrame:
+    """The nodes that are shown, which are the first rows of the table."""
+    if max_depth is not None and not (is_whole(max_depth) and max_depth >= 0):
+        raise refusal("max_depth", max_depth, "None or a whole number from 0 up")
+    return nodes if max_depth is None else nodes.filter(pl.col("depth") <= max_depth)
 
 
 def blended(model: NodeTable) -> pl.Series:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pltree.dataset.columns import labels
-from pltree.errors import is_whole, refusal
-from pltree.export.answers import is_weighted, with_training_rates
+from pltree.export.answers import down_to, is_weighted, with_training_rates
 from pltree.export.rules import list_rules
 from pltree.model.base import Model
 from pltree.model.conditions import counted, show_label, show_number
@@ -54,9 +53,7 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
 
     Each node also shows its rate of the class `positive`, which by default is the rare one of two, if any is.
     """
-    if max_depth is not None and not (is_whole(max_depth) and max_depth >= 0):
-        raise refusal("max_depth", max_depth, "None or a whole number from 0 up")
-    nodes = model.nodes if max_depth is None else model.nodes.filter(pl.col("depth") <= max_depth)
+    nodes = down_to(model.nodes, max_depth)
     children: list[list[int]] = [[] for _ in range(len(nodes))]
     for child, parent in enumerate(nodes["parent_id"].to_list()[1:], start=1):
         children[parent].append(child)
@@ -66,20 +63,17 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
     sizes = [
         f"n={n:,}" if size == "rows" else f"w={show_number(w)}" for n, w in nodes["n_rows", "weight"].rows()
     ]
-    answers, and_rate = _answers(model, nodes), ""
+    (heading, answers), and_rate = _answers(model, nodes), ""
     class_id = _rare_class(model) if positive is None else model.info.class_position(positive, "positive")
     if class_id is not None:
         rates = with_training_rates(model).class_share(class_id)
         answers = [f"{answer}  {rate * 100:.3g}%" for answer, rate in zip(answers, rates, strict=False)]
         and_rate = f"  rate of {show_label(model.info.class_names[class_id])}"
 
-    details = {"squared_error": "standard deviation", "poisson": "half the mean deviance"}
-    is_plain = model.info.is_imported and model.info.classes is None
-    detail = "" if is_plain else f" ({details.get(model.info.impurity, 'share')})"
     lines = [
         headline(model),
         *_remarks(model),
-        f"node) branch  {size}  prediction{detail}{and_rate}; * marks a leaf",
+        f"node) branch  {size}  {heading}{and_rate}; * marks a leaf",
         "",
     ]
     pending = [0]
@@ -95,11 +89,8 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
 
 
 def _rare_class(model: NodeTable) -> int | None:
-    if (
-        model.info.classes is None
-        or len(model.info.classes) != 2
-        or model.info.traits.class_weight is not None
-    ):
+    info = model.info
+    if info.classes is None or len(info.classes) != 2 or info.traits.class_weight is not None:
         return None
     of_second = model.class_share(1)[0]
     return int(of_second < 0.5) if 0 < min(of_second, 1 - of_second) < _RARE else None
@@ -130,19 +121,23 @@ def _remarks(model: NodeTable) -> Iterator[str]:
         yield f"The {answers} are weighted{cause}, so they are not the plain {answers} of the rows."
 
 
-def _answers(model: NodeTable, nodes: pl.DataFrame) -> list[str]:
-    """The prediction of each of `nodes` as text. They are the first rows of the model's table."""
-    if model.info.impurity == "poisson":
-        return [f"{show_number(rate)} ({loss:.3g})" for rate, loss in nodes["prediction", "impurity"].rows()]
-    if model.info.classes is None and not has_spread(model):
-        return list(map(show_number, nodes["prediction"]))
+def _answers(model: NodeTable, nodes: pl.DataFrame) -> tuple[str, list[str]]:
+    """A heading, and the prediction of each of `nodes` as text. They are the first rows of the table."""
     if model.info.classes is None:
-        moments = nodes.select("prediction", pl.col("impurity").clip(0).sqrt()).rows()
-        return [f"{show_number(mean)} (sd {spread:.3g})" for mean, spread in moments]
+        means = list(map(show_number, nodes["prediction"]))
+        if not has_spread(model):
+            return "prediction", means
+        if model.info.impurity == "poisson":
+            name, mark, spreads = "half the mean deviance", "", nodes["impurity"]
+        else:
+            name, mark, spreads = "standard deviation", "sd ", nodes["impurity"].clip(0).sqrt()
+        return f"prediction ({name})", [
+            f"{mean} ({mark}{x:.3g})" for mean, x in zip(means, spreads, strict=True)
+        ]
     dtype = nodes["prediction"].dtype
     share = pl.when(pl.col("weight") > 0).then(model.confidence().head(nodes.height))
     shown = nodes.select(labels(pl.col("prediction"), dtype, dtype), share.alias("share"))
-    return [
+    return "prediction (share)", [
         f"{show_label(label)} ({'empty' if share is None else format(share, '.1%')})"
         for label, share in shown.rows()
     ]

@@ -35,8 +35,7 @@ def _legend(tree: TreeSummary) -> str:
         escape(clip(text, 10, 400)).replace("\\", "\\\\") for text in (tree.facts, tree.measure)
     )
     cells = "".join(
-        f'<td bgcolor="{ramp_colour(position)}">{escape(text)}{" overall" * (position == 0.5)}</td>'
-        for position, text in tree.ticks
+        f'<td bgcolor="{ramp_colour(position)}">{escape(text)}</td>' for position, text in tree.ticks
     )
     table = f'<table border="0" cellpadding="4"><tr><td>{measure}</td>{cells}<td>{facts}</td></tr></table>'
     return f'  graph [labelloc=t, labeljust=l, fontname="Helvetica", fontsize=11, label=<{table}>];'

@@ -8,8 +8,15 @@ from string import Template
 from pltree.export.pictures.clauses import clauses
 from pltree.export.pictures.colours import ramp_colour
 from pltree.export.pictures.lettering import percent, printable
-from pltree.export.pictures.new_data import NodeFigures, Scores, figures_on, scores_on
-from pltree.export.pictures.summary import MOST_SHARES, OR_MISSING, NodeSummary, size_text, summarise
+from pltree.export.pictures.new_data import Scores, figures_on, scores_on
+from pltree.export.pictures.summary import (
+    MOST_SHARES,
+    OR_MISSING,
+    NodeFigures,
+    NodeSummary,
+    size_text,
+    summarise,
+)
 from pltree.io.source import Source
 from pltree.model.nodes import NodeTable
 
@@ -31,7 +38,7 @@ def to_html(
         "positive": tree.positive,
         "classOfInterest": tree.class_of_interest,
         "measure": tree.measure,
-        "ticks": [(position, text, ramp_colour(position)) for position, text in tree.ticks],
+        "ticks": [(text, ramp_colour(position)) for position, text in tree.ticks],
         "unit": tree.unit,
         "sharesOf": tree.shares_of,
         "dividesRows": model.blends,
@@ -74,7 +81,7 @@ def _fields(node: NodeSummary, clause: str, exact: str) -> dict[str, object]:
     }
 
 
-def _figures(node: NodeSummary | NodeFigures) -> dict[str, object]:
+def _figures(node: NodeFigures) -> dict[str, object]:
     """The fields that a node has both for the training rows and for new data."""
     return {
         "value": node.value,

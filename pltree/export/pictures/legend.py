@@ -37,7 +37,7 @@ def _scale(tree: TreeSummary) -> tuple[list[str], float, float]:
     elements = [f'<text y="11" font-size="13">{escape(measure)}</text>']
     if not tree.ticks:
         return elements, width(measure, 13), 14
-    texts = [f"{text} overall" if position == 0.5 else text for position, text in tree.ticks]
+    texts = [text for _, text in tree.ticks]
     apart = max(width(text, 11) for text in texts) + 4
     start, step = width(measure, 13) + 6 + width(texts[0], 11) / 2, apart / _STEPS_BETWEEN_TICKS
     (first, _), (last, _), steps = tree.ticks[0], tree.ticks[-1], _STEPS_BETWEEN_TICKS * (len(texts) - 1)

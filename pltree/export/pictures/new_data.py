@@ -1,31 +1,19 @@
 """What the page says of data other than the training rows: the tree's scores, and each node's figures."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from pltree.evaluate.classification import classification_scores
 from pltree.evaluate.node_stats import node_stats
 from pltree.evaluate.regression import regression_scores
 from pltree.export.pictures.lettering import number, percent
-from pltree.export.pictures.summary import MOST_SHARES, TreeSummary, node_sizes
+from pltree.export.pictures.summary import MOST_SHARES, NodeFigures, TreeSummary, node_sizes
 from pltree.io.source import Source
 from pltree.model.batches import labelled_batches
 from pltree.model.conditions import counted
 from pltree.model.nodes import NodeTable
 
 Scores = list[tuple[str, dict[str, str]]]  # Groups of scores: a heading, and each score's text by its name.
-
-
-@dataclass(frozen=True)
-class NodeFigures:
-    """The fields of a `NodeSummary` that depend on the rows, as counted on new data."""
-
-    size: float
-    share_of_all: float
-    value: float  # It is 0 at a node that no row reaches.
-    figure: str
-    shares: list[tuple[int, float]]  # They are listed only if the page lists every class.
 
 
 def scores_on(model: NodeTable, tree: TreeSummary, source: Source, weight: str | None) -> Scores:
@@ -68,6 +56,7 @@ def figures_on(
             value = shares.get(index[node["prediction"]] if tree.positive is None else tree.positive, 0.0)
         else:
             value = node["mean"]
+        # The shares serve only to choose another class's rate, which the page offers if it lists them all.
         listed = sorted(shares.items()) if len(index) <= MOST_SHARES else []
         return NodeFigures(node["size"], node["size"] / total, value, tree.show(value), listed)
 

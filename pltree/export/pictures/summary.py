@@ -8,8 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from pltree.errors import refusal
-from pltree.export.answers import is_weighted, with_training_rates
+from pltree.export.answers import down_to, is_weighted, with_training_rates
 from pltree.export.pictures.colours import Scale, class_colour, ramp_colour
 from pltree.export.pictures.lettering import digits_to_tell_apart, label_text, number, percent, printable
 from pltree.model.conditions import counted
@@ -21,7 +20,18 @@ OR_MISSING = " or missing"
 
 
 @dataclass(frozen=True)
-class NodeSummary:
+class NodeFigures:
+    """What is counted at a node, on the training rows or on new data."""
+
+    size: float  # Rows or weight. The children's sizes add up to it, and only an empty node has 0.
+    share_of_all: float  # The size over the root's.
+    value: float  # The rate of the positive class, the mean, or else the predicted class's share.
+    figure: str  # That value as text.
+    shares: list[tuple[int, float]]  # The largest classes, as (index, share).
+
+
+@dataclass(frozen=True)
+class NodeSummary(NodeFigures):
     node_id: int
     parent_id: int | None
     depth: int
@@ -29,13 +39,8 @@ class NodeSummary:
     labels: list[str]  # All the categories that take the branch.
     feature: str | None
     prediction: str
-    value: float  # The rate of the positive class, the mean, or else the predicted class's share.
-    figure: str  # That value as text.
     colour: str
-    size: float  # Rows or weight. The children's sizes add up to it, and only an empty node has 0.
-    share_of_all: float  # The size over the root's.
     deviation: str  # The standard deviation, where the impurity is a variance.
-    shares: list[tuple[int, float]]  # The largest classes, as (index, share).
     leaves: int  # The number of leaves in its subtree.
 
 
@@ -49,7 +54,7 @@ class TreeSummary:
     classes: list[tuple[str, str]]  # The text and the colour of each class.
     positive: int | None  # The position of the class whose rate is shown.
     measure: str  # The name of the rate or mean that colours the nodes, or "" if their class does.
-    ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their values.
+    ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their texts.
     unit: str  # What a node's size counts: "rows" or "weight".
     shares_of: str  # What the classes' shares are of: "rows", "weight", or "" if they are adjusted.
     show: Callable[[float], str]  # It writes a node's `value` as its `figure`.
@@ -76,8 +81,6 @@ class TreeSummary:
 
 def summarise(model: NodeTable, max_depth: int | None = None, positive: object = None) -> TreeSummary:
     """Summarise the nodes down to `max_depth`, by their rate of the class `positive` if that is given."""
-    if max_depth is not None and (type(max_depth) is not int or max_depth < 0):
-        raise refusal("max_depth", max_depth, "None or a whole number from 0 up")
     chosen = None if positive is None else model.info.class_position(positive, "positive")
     model = model if chosen is None else with_training_rates(model)
     classes, target = model.info.classes, printable(model.info.target)
@@ -96,7 +99,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
         value=values,
         size=sizes,
         leaves=pl.Series(_leaves_below(model)),
-    ).filter(max_depth is None or pl.col("depth") <= max_depth)
+    ).pipe(down_to, max_depth)
     drawn, total = nodes.filter(pl.col("size") > 0)["value"].sort(), sizes[0]
     scale = Scale(drawn[0], values[0], drawn[-1], is_rate=classes is not None)
     show = percent if scale.is_rate else partial(number, digits=digits_to_tell_apart(scale.low, scale.high))
@@ -127,7 +130,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
 
     has_range = measure and scale.low < scale.high
     positions = [0, 0.25] * (scale.low < scale.overall) + [0.5] + [0.75, 1] * (scale.overall < scale.high)
-    ticks = [(position, show(scale.value(position))) for position in positions if has_range]
+    ticks = [(at, show(scale.value(at)) + " overall" * (at == 0.5)) for at in positions if has_range]
     summaries = [summary_of(node) for node in nodes.iter_rows(named=True)]
     return TreeSummary(
         summaries, target, _facts(model), legend, chosen, measure, ticks, unit, _shares_of(model), show

@@ -1,10 +1,12 @@
-"""A model as one SQL expression: a tree in `cases`, a rule set or an ensemble in `votes`.
+"""A model as one SQL expression: a tree in `cases`, a forest or boosting in `sums`, the rest in `votes`.
 
 The other modules here need the extra `sql`, so they are imported only when used.
 """
 
 from collections.abc import Callable
 from typing import Literal
+
+import polars as pl
 
 from pltree.errors import OptionError, SchemaError, import_extra, listed, refusal
 from pltree.model.base import Model
@@ -29,8 +31,9 @@ def to_sql(
         raise OptionError(f"Unknown dialect {dialect!r}. Those that work are {listed(DIALECTS)}.")
     import_extra("sqlglot", "sql")
     from pltree.export.sql.cases import Cases, tree_sql
+    from pltree.export.sql.sums import sums_sql
     from pltree.export.sql.terms import Terms
-    from pltree.export.sql.votes import ensemble_sql, rules_sql
+    from pltree.export.sql.votes import rules_sql, vote_sql
 
     terms = Terms(dialect)
     _check_names(model, terms.dialect.name, terms.dialect.folded)
@@ -38,13 +41,16 @@ def to_sql(
         raise refusal("output", output, "'prediction', 'proba' or 'leaf_id'")
     class_id = _wanted_class(model, output, label)
     if isinstance(model, RuleTable):
-        return rules_sql(model, terms, class_id)
-    if isinstance(model, Combination):
-        return ensemble_sql(model, terms, class_id)
-    assert isinstance(model, NodeTable)
-    if output == "leaf_id":
-        return Cases(model, terms).sql(model.nodes["node_id"], blends=False)
-    return tree_sql(model, terms, class_id)
+        sql = rules_sql(model, terms, class_id)
+    elif isinstance(model, Combination):
+        sql = (vote_sql if model.name == "vote" else sums_sql)(model, terms, class_id)
+    else:
+        assert isinstance(model, NodeTable)
+        if output == "leaf_id":
+            return Cases(model, terms).sql(model.nodes["node_id"], blends=False)
+        sql = tree_sql(model, terms, class_id)
+    classes = model.info.classes
+    return terms.finished(sql, pl.Float64() if classes is None or output == "proba" else classes.dtype)
 
 
 def _wanted_class(model: Model, output: str, label: object) -> int | None:

@@ -13,7 +13,6 @@ from pltree.export.answers import blended
 from pltree.export.regions import Region, narrow, paths, split_regions
 from pltree.export.sql.blends import BlendSql
 from pltree.export.sql.terms import Terms
-from pltree.model.base import Model
 from pltree.model.nodes import NodeTable
 
 Arms = list[tuple[Region, int | None]]  # Where each region leads: a child, or None for the node itself.
@@ -26,13 +25,11 @@ def tree_sql(model: NodeTable, terms: Terms, class_id: int | None) -> str:
     if class_id is None and model.info.target_dtype == pl.Float32:
         values = values.cast(pl.Float32)
     sql = cases.sql(values)
-    if cases.blending:
-        blend = BlendSql(model, terms)
-        answer = (
-            blend.label(class_literals(model, terms)) if class_id is None else blend.probability(class_id)
-        )
-        sql = terms.or_else(sql, answer)
-    return terms.finished(sql, values.dtype)
+    if not cases.blending:
+        return sql
+    blend = BlendSql(model, terms)
+    answer = blend.label(terms.classes(model.info)) if class_id is None else blend.probability(class_id)
+    return terms.or_else(sql, answer)
 
 
 class Cases:
@@ -72,12 +69,6 @@ class Cases:
             return [*written, f"{inner}ELSE {answer(node)}", f"{indent}END"]
 
         return "\n".join(lines(0, "", ""))
-
-
-def class_literals(model: Model, terms: Terms) -> list[str]:
-    classes = model.info.class_list
-    labels = classes.to_physical() if classes.dtype.is_temporal() else classes
-    return [terms.value(label, classes.dtype) for label in labels]
 
 
 def _cases(model: NodeTable) -> tuple[dict[int, Arms], int]:

@@ -1,7 +1,8 @@
 """What differs between databases: how each must be given a name or a value, and its limits.
 
-`Dialect` is standard SQL as sqlglot writes it. A subclass, here or in `warehouses`, holds only what its
-database does otherwise. A temporal value arrives as its physical integer, called ticks.
+`Dialect` is standard SQL, in which sqlglot quotes names and texts and spells types. A subclass, here or in
+`warehouses`, holds only what its database does otherwise. A temporal value arrives as its physical integer,
+called ticks.
 """
 
 import datetime as dt
@@ -45,14 +46,14 @@ class Dialect:
 
     def __init__(self) -> None:
         self.name = type(self).__name__.lower()
-        self._generator = sqlglot.Dialect.get_or_raise(self.grammar or self.name).generator()
-
-    def write(self, term: exp.Expr) -> str:
-        return self._generator.generate(term, copy=False)
+        self._write = sqlglot.Dialect.get_or_raise(self.grammar or self.name).generator().generate
 
     def checked(self, sql: str) -> str:
         """A finished expression, unless the database would refuse it."""
         return sql
+
+    def negated(self, test: str) -> str:
+        return f"NOT {test}"
 
     def case_operand(self, sql: str) -> str:
         """A double for `CASE x WHEN ...`, in a form that matches no arm if it is NULL."""
@@ -69,8 +70,8 @@ class Dialect:
         tables = (f"(SELECT{group}{self._ONE_ROW}) AS parts{i}" for i, group in enumerate(groups))
         return f"(SELECT {body}\nFROM {', '.join(tables)})"
 
-    def column(self, name: str) -> exp.Expr:
-        return exp.column(name, quoted=True)
+    def column(self, name: str) -> str:
+        return self._write(exp.to_identifier(name, quoted=True))
 
     def folded(self, name: str) -> str:
         """The same text for any two names that the database takes for one column."""
@@ -78,50 +79,48 @@ class Dialect:
             return name.encode().lower().decode()
         return name.lower() if self.ignores_case_of == "all" else name
 
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
+    def without_nan(self, column: str) -> str:
         """A float column with NULL in place of NaN."""
-        if not self.nan_equals_itself:
-            return column
-        return exp.Nullif(this=column.copy(), expression=exp.cast(exp.Literal.string("NaN"), "double"))
+        return f"NULLIF({column}, {self.cast('NaN', pl.Float64())})" if self.nan_equals_itself else column
 
-    def text(self, text: str) -> exp.Expr:
-        return exp.Literal.string(text)
+    def text(self, text: str) -> str:
+        return self._write(exp.Literal.string(text))
 
-    def exact_texts(self, column: exp.Expr, labels: list[str]) -> tuple[exp.Expr, list[exp.Expr]]:
+    def exact_texts(self, column: str, labels: list[str]) -> tuple[str, list[str]]:
         """A column and its labels, in forms that are equal only if every character is."""
         return column, list(map(self.text, labels))
 
-    def double(self, value: float) -> exp.Expr:
+    def double(self, value: float) -> str:
         if math.isinf(value):
             if self.infinity is None:
                 raise LimitError(f"{self.name} has no infinity, and this model holds one. Clip the data.")
             return self.cast("-" * (value < 0) + self.infinity, pl.Float64())
         # With no exponent it would be a DECIMAL, which DuckDB compares with a FLOAT column as a FLOAT.
-        return number(repr(value) if "e" in repr(value) else f"{value!r}e0")
+        return repr(value) if "e" in repr(value) else f"{value!r}e0"
 
-    def exact_number(self, value: Decimal, dtype: pl.DataType) -> exp.Expr:
+    def exact_number(self, value: Decimal, dtype: pl.DataType) -> str:
         """A cut, label or class of an integer or decimal column."""
         if len(value.as_tuple().digits) > self.most_digits:
             raise LimitError(
                 f"{self.name} holds {self.most_digits} digits, and {value} has more. Clip the data."
             )
-        return number(f"{value:f}")
+        return f"{value:f}"
 
-    def temporal(self, ticks: int, dtype: pl.DataType) -> exp.Expr:
+    def temporal(self, ticks: int, dtype: pl.DataType) -> str:
         """The last value that the database can store at or before this one."""
         if not isinstance(dtype, pl.Duration):
             return self.moment(self.moment_text(ticks, dtype), dtype)
         if not self.has_intervals:
             return self.exact_number(Decimal(ticks), pl.Int64())
         microseconds = exp.Literal.string(str(ticks * nanoseconds_in(dtype) // 1000))
-        return exp.Interval(this=microseconds, unit=exp.var("MICROSECOND"))
+        return self._write(exp.Interval(this=microseconds, unit=exp.var("MICROSECOND")))
 
-    def moment(self, text: str, dtype: pl.DataType) -> exp.Expr:
+    def moment(self, text: str, dtype: pl.DataType) -> str:
         return self.cast(text, dtype)
 
-    def cast(self, text: str, dtype: pl.DataType) -> exp.Expr:
+    def cast(self, text: str, dtype: pl.DataType) -> str:
         """A number or a time from its text, which needs no escapes."""
-        return verbatim(f"CAST('{text}' AS {self.type_name(dtype)})")
+        return f"CAST('{text}' AS {self.type_name(dtype)})"
 
     def moment_text(self, ticks: int, dtype: pl.DataType) -> str:
         """A date, a time or both, such as `2024-02-28 13:05:00.25+00:00`."""
@@ -145,7 +144,7 @@ class Dialect:
     def type_name(self, dtype: pl.DataType) -> str | None:
         """What to cast to, for the types that literals alone do not give."""
         name = _standard_type(dtype)
-        return name and (self.type_names.get(name) or self.write(exp.DataType.build(name)))
+        return name and (self.type_names.get(name) or self._write(exp.DataType.build(name)))
 
     def result_type(self, dtype: pl.DataType) -> str | None:
         """What the whole expression must be cast to."""
@@ -155,16 +154,16 @@ class Dialect:
 class _InfersTimeTypes(Dialect):
     """A database in which a bare string takes the type of the column beside it, whatever its precision."""
 
-    def moment(self, text: str, dtype: pl.DataType) -> exp.Expr:
-        return exp.Literal.string(text)
+    def moment(self, text: str, dtype: pl.DataType) -> str:
+        return quoted(text)
 
 
 class Postgres(_InfersTimeTypes):
     nan_equals_itself = True
     part_name = "part{}"
 
-    def double(self, value: float) -> exp.Expr:
-        return super().double(value) if math.isinf(value) else number(repr(value))
+    def double(self, value: float) -> str:
+        return super().double(value) if math.isinf(value) else repr(value)
 
 
 class DuckDB(_InfersTimeTypes):
@@ -195,18 +194,18 @@ class SQLite(_InfersTimeTypes):
     times_are_text = True
     part_name = "part{}"
 
-    def column(self, name: str) -> exp.Expr:
+    def column(self, name: str) -> str:
         return _backticked(name)  # SQLite would take an absent "column" for a string, and carry on.
 
-    def double(self, value: float) -> exp.Expr:
+    def double(self, value: float) -> str:
         """SQLite can misread a double's shortest text by a bit. 17 digits are safe, unless it is tiny."""
         if math.isinf(value):
-            return number("9e999" if value > 0 else "-9e999")
+            return "9e999" if value > 0 else "-9e999"
         if 0 < abs(value) < 1e-250:
-            return exp.paren(self.double(value * 2.0**400) * self.double(2.0**-400))
-        return number(repr(value) if Decimal(repr(value)) == value else f"{value:.16e}")
+            return f"({self.double(value * 2.0**400)} * {self.double(2.0**-400)})"
+        return repr(value) if Decimal(repr(value)) == value else f"{value:.16e}"
 
-    def exact_number(self, value: Decimal, dtype: pl.DataType) -> exp.Expr:
+    def exact_number(self, value: Decimal, dtype: pl.DataType) -> str:
         is_whole = value == value.to_integral_value()
         return super().exact_number(value, dtype) if is_whole else self.double(float(value))
 
@@ -225,28 +224,31 @@ class ClickHouse(Dialect):
     def with_parts(self, body: str, parts: dict[str, str]) -> str:
         return f"arrayMap(parts -> {body},\n[tuple({_lines(parts.values())})])[1]"
 
+    def negated(self, test: str) -> str:
+        return f"NOT ({test})"  # NOT is also a function here, so brackets leave no doubt of its reach.
+
     def case_operand(self, sql: str) -> str:
         return f"ifNull({sql}, nan)"  # Here NULL would match the first arm that is NULL too.
 
-    def column(self, name: str) -> exp.Expr:
+    def column(self, name: str) -> str:
         return _backticked(name.replace("\\", "\\\\"))
 
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        name = self.write(column)  # NaN equals nothing here, so NULLIF would not find it.
-        return verbatim(f"if(isNaN({name}), NULL, {name})")
+    def without_nan(self, column: str) -> str:
+        """NaN equals nothing here, so NULLIF would not find it."""
+        return f"if(isNaN({column}), NULL, {column})"
 
-    def exact_number(self, value: Decimal, dtype: pl.DataType) -> exp.Expr:
+    def exact_number(self, value: Decimal, dtype: pl.DataType) -> str:
         """A literal with a point, or beyond 64 bits, would be read as a double."""
         if isinstance(dtype, pl.Decimal):
-            return verbatim(f"toDecimal128('{value:f}', {dtype.scale})")
+            return f"toDecimal128('{value:f}', {dtype.scale})"
         if dtype in (pl.Int128, pl.UInt128):
-            return verbatim(f"to{dtype}('{value:f}')")
+            return f"to{dtype}('{value:f}')"
         return super().exact_number(value, dtype)
 
-    def moment(self, text: str, dtype: pl.DataType) -> exp.Expr:
+    def moment(self, text: str, dtype: pl.DataType) -> str:
         if not _is_zoned(dtype):  # A bare string is read in the column's type and zone, not the server's.
-            return exp.Literal.string(text)
-        return verbatim(f"toDateTime64('{text}', {_unit_digits(dtype)}, 'UTC')")
+            return quoted(text)
+        return f"toDateTime64('{text}', {_unit_digits(dtype)}, 'UTC')"
 
     def type_name(self, dtype: pl.DataType) -> str | None:
         if isinstance(dtype, pl.Datetime):
@@ -265,14 +267,13 @@ class MySQL(Dialect):
     # With no precision these types hold whole seconds.
     type_names: ClassVar = {"timestamp": "DATETIME(6)", "timestamptz": "DATETIME(6)", "time": "TIME(6)"}
 
-    def text(self, text: str) -> exp.Expr:
+    def text(self, text: str) -> str:
         """The meaning of a backslash depends on the session's `sql_mode`, so such text is in hexadecimal."""
-        return verbatim(f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else f"_utf8mb4{quoted(text)}")
+        return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else f"_utf8mb4{quoted(text)}"
 
-    def exact_texts(self, column: exp.Expr, labels: list[str]) -> tuple[exp.Expr, list[exp.Expr]]:
+    def exact_texts(self, column: str, labels: list[str]) -> tuple[str, list[str]]:
         """Texts are compared as bytes, since usual collations ignore case, accents and trailing spaces."""
-        as_bytes = verbatim(f"CAST(CONVERT({self.write(column)} USING utf8mb4) AS BINARY)")
-        return super().exact_texts(as_bytes, labels)
+        return super().exact_texts(f"CAST(CONVERT({column} USING utf8mb4) AS BINARY)", labels)
 
 
 class MariaDB(MySQL):
@@ -315,23 +316,23 @@ class TSQL(Dialect):
             )
         return sql
 
-    def column(self, name: str) -> exp.Expr:
-        return verbatim("[" + name.replace("]", "]]") + "]")
+    def column(self, name: str) -> str:
+        return "[" + name.replace("]", "]]") + "]"
 
-    def text(self, text: str) -> exp.Expr:
+    def text(self, text: str) -> str:
         """The server drops a backslash with the line break after it, so the two go in separate literals."""
         parts = [self._UNICODE + quoted(part) for part in re.split(r"(?<=\\)(?=\r?\n)", text)]
-        return verbatim(self._joined(*parts) if len(parts) > 1 else parts[0])
+        return self._joined(*parts) if len(parts) > 1 else parts[0]
 
     def _joined(self, first: str, *rest: str) -> str:
         return f"(CAST({first} AS {self._UNICODE}VARCHAR(MAX)) + {' + '.join(rest)})"
 
-    def exact_texts(self, column: exp.Expr, labels: list[str]) -> tuple[exp.Expr, list[exp.Expr]]:
+    def exact_texts(self, column: str, labels: list[str]) -> tuple[str, list[str]]:
         """Even a binary collation ignores trailing spaces, so both sides get a last character."""
-        ended = self._joined(self.write(column), f"{self._UNICODE}'|'") + f" COLLATE {self._COLLATION}"
-        return super().exact_texts(verbatim(ended), [f"{label}|" for label in labels])
+        ended = self._joined(column, f"{self._UNICODE}'|'") + f" COLLATE {self._COLLATION}"
+        return super().exact_texts(ended, [f"{label}|" for label in labels])
 
-    def double(self, value: float) -> exp.Expr:
+    def double(self, value: float) -> str:
         if 0 < abs(value) < sys.float_info.min:
             raise LimitError(f"T-SQL has no float as near to zero as {value!r}. Round the data.")
         return super().double(value)
@@ -343,14 +344,6 @@ class TSQL(Dialect):
 KINDS = DuckDB, SQLite, Postgres, ClickHouse, MySQL, MariaDB, TSQL
 
 
-def number(text: str) -> exp.Expr:
-    return exp.Literal(this=text, is_string=False)
-
-
-def verbatim(sql: str) -> exp.Expr:
-    return exp.Column(this=exp.Var(this=sql))
-
-
 def _lines(items: Iterable[str]) -> str:
     return "\n" + ",\n".join(items) + "\n"
 
@@ -359,8 +352,8 @@ def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _backticked(name: str) -> exp.Expr:
-    return verbatim("`" + name.replace("`", "``") + "`")
+def _backticked(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 def _is_zoned(dtype: pl.DataType) -> bool:

@@ -1,17 +1,10 @@
-"""A rule set or an ensemble as one SQL expression, which adds up the votes for each class.
-
-The winner is found by `CASE GREATEST(a, b) WHEN a THEN ... WHEN b THEN ... END`, whose first match decides
-a tie.
-"""
+"""A rule set or an ensemble that votes as one SQL expression, which adds up the votes for each class."""
 
 from collections.abc import Iterable
 
-import polars as pl
-
 from pltree.export.rules import rule_regions
 from pltree.export.sql.blends import BlendSql
-from pltree.export.sql.cases import Cases, class_literals
-from pltree.export.sql.sums import SumsSql, with_tie_breaks
+from pltree.export.sql.cases import Cases
 from pltree.export.sql.terms import Terms
 from pltree.model.ballot import VOTE_OF_THE_DEFAULT, WHOLE_VOTE
 from pltree.model.ensembles import Combination
@@ -20,29 +13,10 @@ from pltree.model.rules import RuleTable
 
 def rules_sql(model: RuleTable, terms: Terms, wanted: int | None) -> str:
     rules = _Rules(model, terms)
-    if wanted is not None:
-        return terms.finished(rules.proba(wanted), pl.Float64())
-    return terms.finished(
-        _answer_of_winner(terms, rules.votes, class_literals(model, terms)), model.info.class_list.dtype
-    )
+    return terms.winner(rules.votes, terms.classes(model.info)) if wanted is None else rules.proba(wanted)
 
 
-def ensemble_sql(model: Combination, terms: Terms, wanted: int | None) -> str:
-    dtype = pl.Float64() if wanted is not None or model.info.classes is None else model.info.classes.dtype
-    return terms.finished((_by_vote if model.name == "vote" else _by_sums)(model, terms, wanted), dtype)
-
-
-def _by_sums(model: Combination, terms: Terms, wanted: int | None) -> str:
-    """The prediction, or the probability of the class that is `wanted`."""
-    sums = SumsSql(model, terms)
-    if model.info.classes is None:
-        return sums.number()
-    if wanted is not None:
-        return sums.probability(wanted)
-    return _answer_of_winner(terms, sums.class_scores(), class_literals(model, terms))
-
-
-def _by_vote(model: Combination, terms: Terms, wanted: int | None) -> str:
+def vote_sql(model: Combination, terms: Terms, wanted: int | None) -> str:
     """The winning class of a vote, or the share of the votes of the class that is `wanted`."""
     order = model.decision.precedence(len(model.info.class_list))
 
@@ -51,8 +25,7 @@ def _by_vote(model: Combination, terms: Terms, wanted: int | None) -> str:
         votes = dict(zip(order, map(terms.sum, zip(*ballots, strict=True)), strict=True))
         if wanted is not None:
             return f"{votes[wanted]} / {terms.sum(votes.values())}"
-        answers = class_literals(model, terms)
-        return _answer_of_winner(terms, with_tie_breaks(terms, votes), answers, may_be_null=may_be_null)
+        return terms.winner(terms.with_tie_breaks(votes), terms.classes(model.info), may_be_null=may_be_null)
 
     if sets := [_Rules(member, terms) for member in model.members if isinstance(member, RuleTable)]:
         return count_votes(map(rules.vote_for, order) for rules in sets)
@@ -82,7 +55,7 @@ class _Rules:
             arms = [f"WHEN {fired[rule]} THEN {vote}" for rule, vote in own]
             self.votes[k] = terms.shared(terms.sum(f"CASE {arm} ELSE 0 END" for arm in arms))
             self._narrowest[k] = terms.shared(f"CASE {' '.join(arms)} ELSE 0 END") if arms else "0"
-        self._winner = _answer_of_winner(terms, self.votes, list(map(str, range(len(model.info.class_list)))))
+        self._winner = terms.winner(self.votes, list(map(str, range(len(model.info.class_list)))))
 
     def proba(self, k: int) -> str:
         equal = self._terms.number(1 / len(self._model.info.class_list))
@@ -110,12 +83,3 @@ class _Rules:
 
     def _unless_none_fire(self, answer: str, otherwise: str) -> str:
         return f"CASE WHEN {self._n_fired} > 0 THEN {answer} ELSE {otherwise} END"
-
-
-def _answer_of_winner(
-    terms: Terms, votes: dict[int, str], answers: list[str], *, may_be_null: bool = False
-) -> str:
-    """The entry in `answers` of the class with the most votes."""
-    arms = "".join(f"\nWHEN {total} THEN {answers[k]}" for k, total in votes.items())
-    most = terms.greatest(list(votes.values()))
-    return f"CASE {terms.dialect.case_operand(most) if may_be_null else most}{arms}\nEND"

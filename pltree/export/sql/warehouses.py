@@ -6,10 +6,9 @@ from decimal import Decimal
 from typing import ClassVar
 
 import polars as pl
-from sqlglot import exp
 
 from pltree.errors import LimitError
-from pltree.export.sql.dialects import TSQL, Dialect, quoted, verbatim
+from pltree.export.sql.dialects import TSQL, Dialect, quoted
 
 
 class Fabric(TSQL):
@@ -33,7 +32,7 @@ class _Warehouse(Dialect):
 class _CastsDoubles(_Warehouse):
     """A database in which a literal with an exponent may still be a decimal, whose products overflow."""
 
-    def double(self, value: float) -> exp.Expr:
+    def double(self, value: float) -> str:
         return super().double(value) if math.isinf(value) else self.cast(repr(value), pl.Float64())
 
 
@@ -52,7 +51,7 @@ class Snowflake(_CastsDoubles):
         "TABLESAMPLE|THEN|TO|TRIGGER|UNION|UNIQUE|UPDATE|VALUES|WHENEVER|WHERE|WINDOW|WITH"
     )
 
-    def column(self, name: str) -> exp.Expr:
+    def column(self, name: str) -> str:
         return super().column(self.folded(name))
 
     def folded(self, name: str) -> str:
@@ -65,17 +64,16 @@ class Redshift(_CastsDoubles):
     ignores_case_of = "ascii"
     type_names: ClassVar = {"double": "FLOAT8"}
 
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
+    def without_nan(self, column: str) -> str:
         """This test fails for NaN whether it is above every number or unordered, which is not documented."""
-        return exp.case().when(column <= self.double(math.inf), column)
+        return f"CASE WHEN {column} <= {self.double(math.inf)} THEN {column} END"
 
-    def text(self, text: str) -> exp.Expr:
-        return verbatim(quoted(text.replace("\\", "\\\\")))
+    def text(self, text: str) -> str:
+        return quoted(text.replace("\\", "\\\\"))
 
-    def exact_texts(self, column: exp.Expr, labels: list[str]) -> tuple[exp.Expr, list[exp.Expr]]:
+    def exact_texts(self, column: str, labels: list[str]) -> tuple[str, list[str]]:
         """Comparisons ignore trailing spaces, so both sides get a last character."""
-        ended = verbatim(f"({self.write(column)} || '|')")
-        return super().exact_texts(ended, [f"{label}|" for label in labels])
+        return super().exact_texts(f"({column} || '|')", [f"{label}|" for label in labels])
 
 
 class Spark(_Warehouse):
@@ -85,15 +83,15 @@ class Spark(_Warehouse):
     has_intervals = True
     type_names: ClassVar = {"timestamp": "TIMESTAMP_NTZ", "timestamptz": "TIMESTAMP"}
 
-    def column(self, name: str) -> exp.Expr:
+    def column(self, name: str) -> str:
         if "${" in name:
             raise LimitError(f"{self.name} would take part of {name!r} for a variable. Rename the feature.")
         return super().column(name)
 
-    def text(self, text: str) -> exp.Expr:
-        return verbatim(self.write(super().text(text)).replace("${", r"$\u007B"))
+    def text(self, text: str) -> str:
+        return super().text(text).replace("${", r"$\u007B")
 
-    def temporal(self, ticks: int, dtype: pl.DataType) -> exp.Expr:
+    def temporal(self, ticks: int, dtype: pl.DataType) -> str:
         """Most versions have no type for a time of day, so it is a number of nanoseconds."""
         if dtype == pl.Time:
             return self.exact_number(Decimal(ticks), pl.Int64())
@@ -112,13 +110,13 @@ class _NamesDecimals(_Warehouse):
 
     _DECIMAL = "DECIMAL"
 
-    def without_nan(self, column: exp.Expr) -> exp.Expr:
-        return verbatim("IF(IS_NAN({0}), NULL, {0})".format(self.write(column)))
+    def without_nan(self, column: str) -> str:
+        return f"IF(IS_NAN({column}), NULL, {column})"
 
-    def exact_number(self, value: Decimal, dtype: pl.DataType) -> exp.Expr:
+    def exact_number(self, value: Decimal, dtype: pl.DataType) -> str:
         plain = super().exact_number(value, dtype)
         if dtype.is_decimal() or not -(2**63) < value < 2**63:
-            return verbatim(f"{self._DECIMAL} '{value:f}'")
+            return f"{self._DECIMAL} '{value:f}'"
         return plain
 
 
@@ -126,8 +124,8 @@ class Presto(_NamesDecimals):
     second_digits = 3
     utc_suffix = " UTC"
 
-    def double(self, value: float) -> exp.Expr:
-        return verbatim("-" * (value < 0) + "INFINITY()") if math.isinf(value) else super().double(value)
+    def double(self, value: float) -> str:
+        return "-" * (value < 0) + "INFINITY()" if math.isinf(value) else super().double(value)
 
 
 class Trino(Presto):

@@ -34,8 +34,7 @@ if (!isRegression && data.listsEveryClass) {
 byId("rate-option").firstChild.data = `${rateName} of `;
 
 if (data.measure) {
-  const ticks = data.ticks.map(([position, text, background]) =>
-    element("span", "chip", [position === 0.5 ? `${text} overall` : text], { background }));
+  const ticks = data.ticks.map(([text, background]) => element("span", "chip", [text], { background }));
   byId("legend").append(span("", data.measure), span("scale", ...ticks));
 } else {
   for (const [text, colour] of data.classes.slice(0, MOST_LEGEND_ENTRIES)) byId("legend").append(span("", swatch(colour), text));
