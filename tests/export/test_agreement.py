@@ -7,8 +7,7 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import settings
 from polars.testing import assert_frame_equal
 
 import pltree
@@ -58,12 +57,12 @@ def fitted(kind, seed):
     rng, (learner, outcomes) = random.Random(f"{kind} {seed}"), KINDS[kind]
     usable = [name for name, pool in POOLS.items() if not (kind == "ID3" and pool.dtype.is_float())]
     names = rng.sample(usable, 4)
-    rows = draw_rows(rng, names, 60, missing=rng.choice([0, 0.1]))
+    rows = draw_rows(rng, names, 30, missing=rng.choice([0, 0.1]))
     by_value = [{value: rng.choice(outcomes) for value in map(str, rows[name])} for name in names[:3]]
     target = [rng.choice([own[str(v)] for own, v in zip(by_value, row, strict=False)]) for row in rows.rows()]
     with warnings.catch_warnings(action="ignore", category=pltree.PltreeWarning):
         model = learner.fit(rows.with_columns(y=pl.Series([*outcomes, *target[len(outcomes) :]])), "y")
-    rows = pl.concat([rows, draw_rows(rng, names, 40, missing=0.2)])
+    rows = pl.concat([rows, draw_rows(rng, names, 60, missing=0.2)])
     return model, pl.concat([rows, *on_the_cuts(model, rows, rng)])
 
 
@@ -123,8 +122,7 @@ def assert_all_agree(model, frame, other_process, folder):
 
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=settings().max_examples // 20)
-@given(seed=st.integers(0, 10**6))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 20))
 def test_fitted_models(kind, seed, other_process, tmp_path):
     assert_all_agree(*fitted(kind, seed), other_process, tmp_path)
 

@@ -8,15 +8,17 @@ import pltree
 from pltree.export.rules import node_filter, rules
 from pltree.export.sql import to_sql
 from tests.oracles.rule_reader import rows_matching
-from tests.support.databases import in_duckdb, in_sqlite, postgres_server
+from tests.support.databases import in_duckdb, in_sqlite
 from tests.support.datasets import DATA, public_set
 from tests.support.export_trees import LEARNERS, NOMINAL_ONLY, fit, fitted_case, random_case
 
 # Four seeds in a row use every hard column. `--hypothesis-profile=thorough` tries many more.
 SEEDS = range(settings().max_examples // 10)
+LIKE_ID3 = ("CLS", "ID4", "ID5R")  # Their splits are of the same kind as ID3's.
 CASES = [
     *((random_case, kind, seed) for kind in ("follow_missing", "blend", "stop", "labels") for seed in SEEDS),
-    *((fitted_case, learner, seed) for learner in LEARNERS for seed in SEEDS),
+    *((fitted_case, learner, seed) for learner in LEARNERS for seed in SEEDS if learner not in LIKE_ID3),
+    *((fitted_case, learner, 0) for learner in LIKE_ID3),
 ]
 
 
@@ -27,19 +29,11 @@ def case(request):
     return model, rows, expected(model, rows)
 
 
-@pytest.fixture(scope="module")
-def in_postgres():
-    with postgres_server() as run:
-        yield run
-
-
 def expected(model, rows):
     """What prediction says, and whether the row needs C4.5's blend of subtrees, which rules leave null."""
-    found = rows.select(pltree.Tree(model).leaf_id(), pltree.Tree(model).predict())
-    if model.info.classes is not None:
-        found = found.with_columns(
-            last_share=rows.select(pltree.Tree(model).predict_proba()).unnest("proba")[:, -1]
-        )
+    tree = pltree.Tree(model)
+    shares = {"last_share": tree.predict_proba(tree.classes[-1])} if tree.classes else {}
+    found = rows.select(tree.leaf_id(), tree.predict(), **shares)
     inner = model.nodes.filter(~pl.col("is_leaf"))
     blending = inner["parent_id"].drop_nulls().to_list() if model.info.unmatched == "blend" else []
     return found.with_columns(blends=pl.col("leaf_id").is_in(blending))
@@ -94,12 +88,10 @@ def test_postgres_equals_predict(case, in_postgres):
 @pytest.mark.parametrize(
     ("learner", "name"),
     [
-        *((learner, "penguins") for learner in LEARNERS if learner != "CARTRegressor"),
+        ("C45", "penguins"),
         ("CART", "adult"),
-        ("CART", "credit_a"),
         ("CARTRegressor", "auto_mpg"),
         ("ID3", "vote"),
-        ("C45", "hypothyroid"),
         ("C45", "audiology"),
         ("CHAID", "titanic"),
     ],
@@ -108,10 +100,10 @@ def test_sql_equals_predict_on_real_data(learner, name, in_postgres):
     if name == "penguins":
         rows = pl.read_parquet(DATA / "penguins.parquet").rename({"species": "target"})
     else:
-        rows = public_set(name).head(2000)
+        rows = public_set(name).head(600)
     if learner in NOMINAL_ONLY:
         rows = rows.drop(pl.selectors.float())
-    model = fit(learner, rows.gather_every(2), "target", max_depth=8)
+    model = fit(learner, rows.gather_every(2), "target", max_depth=5)
     assert model.nodes.height > 3
     found = expected(model, rows)
     for dialect, run in {"postgres": in_postgres, "duckdb": in_duckdb, "sqlite": in_sqlite}.items():

@@ -14,7 +14,7 @@ from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, MissingExtraError, OptionError, SchemaError
 from pltree.export.sql import DIALECTS, dialects, to_sql, warehouses
 from pltree.export.sql.dialects import SQLite
-from tests.support.databases import find_program, in_duckdb, in_sqlite, postgres_server
+from tests.support.databases import find_program, in_duckdb, in_sqlite
 from tests.support.export_trees import (
     as_regression,
     balanced,
@@ -29,13 +29,9 @@ from tests.support.export_trees import (
 X, C = Feature("x", pl.Float64(), False), Feature("c", pl.String(), True)
 
 
-@pytest.fixture(scope="module", params=["duckdb", "sqlite", "postgres"])
-def database(request):
-    if request.param == "postgres":
-        with postgres_server() as run:
-            yield request.param, run
-    else:
-        yield request.param, in_duckdb if request.param == "duckdb" else in_sqlite
+@pytest.fixture(params=["duckdb", "sqlite", "postgres"])
+def dialect(request):
+    return request.param
 
 
 @pytest.fixture
@@ -149,12 +145,13 @@ def test_8000_branches(score):
     assert score(fan(8000), c=["v1", "v7997", "v7999", "new", None]) == list("bcbaa")
 
 
-def test_sqlite_carries_its_stated_nesting_and_no_more():
+def test_sqlite_carries_its_stated_nesting_and_no_more(monkeypatch):
     x = [0.0, 1000.0, 2.0**SQLite.max_nesting - 1]
     sql = to_sql(balanced(SQLite.max_nesting), "sqlite")
     assert in_sqlite(pl.DataFrame({"x": x}), sql) == ["abc"[int(value) % 3] for value in x]
-    with pytest.raises(LimitError, match="13 nested CASE"):
-        to_sql(balanced(SQLite.max_nesting + 1), "sqlite")
+    monkeypatch.setattr(SQLite, "max_nesting", 2)
+    with pytest.raises(LimitError, match="3 nested CASE"):
+        to_sql(balanced(3), "sqlite")
 
 
 def test_sqlite_does_not_take_an_absent_column_for_a_string():

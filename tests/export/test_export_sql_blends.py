@@ -10,23 +10,22 @@ import pltree
 from pltree.model.answers import with_final_answers
 from pltree.model.ensembles import Vote
 from pltree.model.nodes import NodeTable
-from tests.support.databases import in_clickhouse, in_duckdb, in_sqlite, mariadb_server, postgres_server
+from tests.support.databases import in_sqlite
 from tests.support.export_trees import balanced
 from tests.support.node_builders import Reader, build, node, split
 
 DTYPES = {"x": pl.Float64, "z": pl.Float64, "c": pl.String}
 
 
-@pytest.fixture(scope="module", params=["duckdb", "sqlite", "clickhouse", "postgres", "mysql"])
-def score(request):
-    def scorer(run):
-        return lambda model, rows, **options: run(rows, model.to_sql(request.param, **options))
+@pytest.fixture(params=["duckdb", "sqlite", "clickhouse", "postgres", "mysql"])
+def dialect(request):
+    return request.param
 
-    if server := {"postgres": postgres_server, "mysql": mariadb_server}.get(request.param):
-        with server() as run:
-            yield scorer(run)
-    else:
-        yield scorer({"duckdb": in_duckdb, "sqlite": in_sqlite, "clickhouse": in_clickhouse}[request.param])
+
+@pytest.fixture
+def score(database):
+    dialect, run = database
+    return lambda model, rows, **options: run(rows, model.to_sql(dialect, **options))
 
 
 def blending(root, **changes):

@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import random
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +18,7 @@ from pltree.export.sql import to_sql
 from tests.export.test_export_laws import SEEDS, check_sql, expected
 from tests.oracles.rule_reader import labels_of
 from tests.support.comparing import mixed_table
-from tests.support.databases import in_clickhouse, mariadb_server
+from tests.support.databases import in_clickhouse
 from tests.support.export_trees import (
     LEARNERS,
     NOON,
@@ -70,15 +70,9 @@ STORABLE = {
 }
 
 
-@pytest.fixture(scope="module")
-def in_mariadb():
-    with mariadb_server() as run:
-        yield run
-
-
 @pytest.fixture(params=["clickhouse", "mysql"])
-def database(request):
-    return request.param, request.getfixturevalue("in_mariadb") if request.param == "mysql" else in_clickhouse
+def dialect(request):
+    return request.param
 
 
 @pytest.fixture
@@ -102,10 +96,16 @@ def test_hard_columns(kind, seed, database):
     check_sql(model, rows, expected(model, rows), *database)
 
 
+@cache
+def saved(name):
+    """A saved model. Two of an ensemble's rounds are enough to show how it combines them."""
+    model = pltree.load(SAVED / f"{name}.parquet")
+    return model.head(2) if isinstance(model, pltree.Ensemble) else model
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_rule_sets_and_ensembles(name, database):
-    dialect, run = database
-    model = pltree.load(SAVED / f"{name}.parquet")
+    (dialect, run), model = database, saved(name)
     rows = mixed_table(150, seed=1).with_columns(pl.col("level").replace("e", "unseen"))
     questions = [({}, model.predict())]
     if model.classes:

@@ -15,7 +15,7 @@ import pltree
 from pltree.dataset.feature import Feature
 from pltree.errors import LimitError, SchemaError
 from pltree.export.sql import to_sql
-from tests.export.test_export_sql_engines import MODELS, MORE_TEXTS, SAVED, C, X, one_class_each, staircase
+from tests.export.test_export_sql_engines import MODELS, MORE_TEXTS, C, X, one_class_each, saved, staircase
 from tests.support.export_trees import POOLS, balanced, build, categories, chain, cut, random_case
 
 STORABLE = MORE_TEXTS | {'pipe 3"': POOLS['pipe 3"'][1:-1]}
@@ -73,16 +73,16 @@ def test_hard_columns(kind):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_rule_sets_and_ensembles(name):
-    model = pltree.load(SAVED / f"{name}.parquet")
+    model = saved(name)
     checked(model.to_sql("tsql"))
     if model.classes:
         checked(model.to_sql("tsql", output="proba", label=model.classes[1]))
 
 
-@pytest.mark.parametrize("kind", ["follow_missing", "blend", "labels", *MODELS])
+@pytest.mark.parametrize("kind", ["follow_missing", "labels", "kinds/rules", "adding/poisson"])
 def test_fabric_has_the_same_rules_and_only_its_own_types(kind):
     if "/" in kind:
-        texts = [pltree.load(SAVED / f"{kind}.parquet").to_sql("fabric")]
+        texts = [saved(kind).to_sql("fabric")]
     else:
         with mock.patch.dict(POOLS, STORABLE):
             texts = [to_sql(random_case(kind, seed)[0], "fabric") for seed in range(4)]

@@ -60,6 +60,6 @@ def test_the_page_has_weights_for_xgboost_and_short_rules_for_lightgbm(visit):
     page = visit(imported("XGBoost").to_html(ROWS[1:]), "new.html", "#leaves")
     assert (column(page, "size"), column(page, "new-size")) == (["3", "3"], ["2", "3"])
     assert page.inner_text("th.new-size") == "Rows in new data"
-    assert [rule for rule in column(page, "segment") if "x <= 2.999999880790710" in rule]
+    assert all(" 2.99999988079" in rule for rule in column(page, "segment"))
     page = visit(imported("LightGBM").to_html(), "other.html", "#leaves")
-    assert column(page, "segment") == ["x <= 2.5", "(x > 2.5 or missing)"]
+    assert column(page, "segment") == ["(x <= 2.5 or missing)", "x > 2.5"]

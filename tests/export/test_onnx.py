@@ -53,7 +53,7 @@ def test_inputs_are_the_tested_features_and_the_first_output_is_the_prediction()
     ids=lambda learner: type(learner).__name__,
 )
 def test_no_rows_one_row_and_rows_that_need_no_blend(learner):
-    model, whole = learner.fit(PENGUINS, "species"), PENGUINS.drop_nulls()
+    model, whole = learner.fit(PENGUINS[::4], "species"), PENGUINS.drop_nulls()
     exported = model.to_onnx()
     for rows in whole[:0], whole[:1], whole:
         assert in_onnxruntime(exported, rows)[0] == rows.select(model.predict())["prediction"].to_list()

@@ -206,15 +206,19 @@ def test_rules_are_short_and_select_their_nodes_rows(show):
     page = show(tree._model)
     # Rows that lack values which training never lacked must be selected alike too.
     rows = pl.concat([ROWS, ROWS.with_columns(single=None, flag=None).cast(ROWS.schema)])
-    read = "nodes.map(n => (choose(n), [...byId('rule').children].map(e => e.lastChild.data).slice(0, -1)))"
-    shown = page.evaluate(read)
-    for node, clauses in list(enumerate(shown))[::3]:
+    read = """ids => ids.map(id => {
+        chosen = nodes[id];
+        describeChosen();
+        return [...byId('rule').children].map(e => e.lastChild.data).slice(0, -1) })"""
+    ids = list(range(0, len(tree.nodes), 3))
+    shown = page.evaluate(read, ids)
+    for node, clauses in zip(ids, shown, strict=True):
         selected = pl.select(pl.all_horizontal(selected_by(clause, rows) for clause in clauses)).to_series()
         assert selected.to_list() == rows.select(tree.node_filter(node)).to_series().to_list()
     assert not re.search(r"\.\d{10}", str(shown)) and " >= " in str(shown)
     page.check("#exact")
     leaf, exact = tree.rules().row(-1)[:2]
-    assert " and ".join(page.evaluate(read)[leaf]) == exact and re.search(r"\.\d{10}", exact)
+    assert " and ".join(page.evaluate(read, [leaf])[0]) == exact and re.search(r"\.\d{10}", exact)
 
 
 @pytest.mark.parametrize(
@@ -289,14 +293,14 @@ CONTRAST = """() => {
 }"""
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_all_text_has_enough_contrast(scheme, show):
+def test_all_text_has_enough_contrast(show):
     page = show(grown()._model, positive=1)
-    page.emulate_media(color_scheme=scheme)
     page.fill("#search", "count")
-    assert page.evaluate(CONTRAST) >= 4.5
-    page.click("#show-leaves")
-    assert page.evaluate(CONTRAST) >= 4.5
+    for view in "#show-tree", "#show-leaves":
+        page.click(view)
+        for scheme in "light", "dark":
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate(CONTRAST) >= 4.5, (view, scheme)
 
 
 def test_a_printout_has_every_unfolded_row_on_white(show):
