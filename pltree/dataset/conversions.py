@@ -19,7 +19,7 @@ Convert = Callable[[pl.DataFrame], pl.DataFrame]  # A conversion must cope with 
 def with_labels(source: Source, columns: Sequence[str], whole: Sequence[str] = ()) -> Source:
     """Read the Binary ones of `columns` as String, and the float columns named in `whole` as Int64."""
     names = {*(name for name in columns if source.schema.get(name) == pl.Binary), *whole}
-    return _Converted(source, names, partial(_with_labels, names)) if names else source
+    return _converted(source, names, partial(_with_labels, names))
 
 
 def as_fitted(source: Source, features: Sequence[Feature], target: Feature | None = None) -> Source:
@@ -29,8 +29,8 @@ def as_fitted(source: Source, features: Sequence[Feature], target: Feature | Non
     """
     source.read_as({each.name: each.dtype for each in [*features, target] if each is not None})
     for role, known in ("feature", features), ("target", [target] if target else []):
-        if others := of_other_types(known, source.schema):
-            source = _Converted(source, [each.name for each in others], partial(_conformed, others, role))
+        others = of_other_types(known, source.schema)
+        source = _converted(source, [each.name for each in others], partial(_conformed, others, role))
     return source
 
 
@@ -42,25 +42,40 @@ def with_known_forms(source: Source, known: Mapping[str, pl.Series]) -> Source:
         declared = dtype.categories if isinstance(dtype, pl.Enum) else others
         if is_text(dtype) and any(label in others for label in declared):
             forms[name] = others
-    return _Converted(source, forms, partial(_respelled, forms)) if forms else source
+    return _converted(source, forms, partial(_respelled, forms))
 
 
-class _Converted(Source):
-    def __init__(self, source: Source, names: Collection[str], convert: Convert) -> None:
+class Converted(Source):
+    """A source whose rows pass through `convert` as they are read, which gives the columns in `dtypes`."""
+
+    def __init__(self, source: Source, dtypes: pl.Schema, convert: Convert) -> None:
         self._source, self._convert, self.categorical = source, convert, source.categorical
-        no_rows = pl.DataFrame(schema={name: source.schema[name] for name in names})
-        self.schema = pl.Schema({**source.schema, **convert(no_rows).schema})
+        self.schema = pl.Schema({**source.schema, **dtypes})
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return map(self._convert, self._source.batches(columns))
+        needed, convert = self._plan(columns)
+        return map(convert, self._source.batches(needed))
 
     def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
         """The source makes the parts, since it alone knows how to read its rows within the memory."""
-        parts = self._source.parts(columns, part_rows=part_rows, memory=memory, scratch=scratch)
-        return [ConvertedPart(part, self._convert) for part in parts]
+        needed, convert = self._plan(columns)
+        part_rows = max(1, min(part_rows, part_rows * len(columns) // len(needed)))
+        parts = self._source.parts(needed, part_rows=part_rows, memory=memory, scratch=scratch)
+        return [_ConvertedPart(part, convert) for part in parts]
+
+    def _plan(self, columns: Sequence[str]) -> tuple[Sequence[str], Convert]:
+        """The source's columns that these need, and the function that makes these from them."""
+        return columns, self._convert
 
 
-class ConvertedPart(Part):
+def _converted(source: Source, names: Collection[str], convert: Convert) -> Source:
+    if not names:
+        return source
+    no_rows = pl.DataFrame(schema={name: source.schema[name] for name in names})
+    return Converted(source, convert(no_rows).schema, convert)
+
+
+class _ConvertedPart(Part):
     def __init__(self, part: Part, convert: Convert) -> None:
         self._part, self._convert = part, convert
         self.rows, self.bytes_held = part.rows, part.bytes_held

@@ -9,42 +9,30 @@ import polars as pl
 import polars.selectors as cs
 from polars.io.plugins import register_io_source
 
-from pltree.dataset.conversions import Convert, ConvertedPart
+from pltree.dataset.conversions import Convert, Converted
 from pltree.dataset.roles import RoleNames
 from pltree.errors import OptionError, SchemaError, unknown_column
-from pltree.io.parts import NewPath, Part
 from pltree.io.source import Source
 from pltree.measures import IntoExpr
 
 
-class Derived(Source):
+class Derived(Converted):
     """A source with the columns `added`, which `derive` makes from a frame of the columns in `reads`."""
 
     def __init__(self, source: Source, reads: Sequence[str], added: pl.Schema, derive: Convert) -> None:
-        self._source, self._reads, self._added, self._derive = source, reads, added, derive
-        self.schema, self.categorical = pl.Schema({**source.schema, **added}), source.categorical - set(added)
+        super().__init__(source, added, derive)
+        self._reads, self._added, self.categorical = reads, added, source.categorical - set(added)
 
     def read_as(self, dtypes: Mapping[str, pl.DataType]) -> None:
         self._source.read_as({name: dtype for name, dtype in dtypes.items() if name not in self._added})
         self.schema = pl.Schema({**self._source.schema, **self._added})
 
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        needed, convert = self._plan(columns)
-        return map(convert, self._source.batches(needed))
-
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-        needed, convert = self._plan(columns)
-        part_rows = max(1, min(part_rows, part_rows * len(columns) // len(needed)))
-        parts = self._source.parts(needed, part_rows=part_rows, memory=memory, scratch=scratch)
-        return [ConvertedPart(part, convert) for part in parts]
-
-    def _plan(self, columns: Sequence[str]) -> tuple[list[str], Convert]:
-        """The source's columns that these need, and the function that makes these from them."""
+    def _plan(self, columns: Sequence[str]) -> tuple[Sequence[str], Convert]:
         stored = [name for name in columns if name not in self._added]
         if len(stored) == len(columns):
             return stored, pl.DataFrame.clone
         needed = list(dict.fromkeys([*stored, *self._reads])) or self._source.schema.names()[:1]
-        return needed, partial(_with_derived, self._derive, columns)
+        return needed, partial(_with_derived, self._convert, columns)
 
 
 class WithExpressions(NamedTuple):
@@ -150,9 +138,7 @@ def _scan_for(schema: pl.Schema, expression: pl.Expr) -> _Scan:
 
     name = unused_name("value", schema.names())
     plan = register_io_source(scan, schema=schema).with_columns(expression.alias(name)).select(name)
-    with suppress(
-        pl.exceptions.PolarsError
-    ):  # An aggregation of no rows may fail, once the source was asked.
+    with suppress(pl.exceptions.PolarsError):  # An aggregation of no rows may fail after the source is asked.
         plan.head(1).collect()
     return asked[0]
 

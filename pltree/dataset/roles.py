@@ -26,9 +26,7 @@ class RoleNames:
     ordinal: ColumnNames = ()
     weight: str | None = None
     by: ColumnNames | None = None
-    read: tuple[
-        str, ...
-    ] = ()  # What the target's or the weight's expression reads is no feature unless named.
+    read: tuple[str, ...] = ()  # What the target's or weight's expression reads is no feature unless named.
     target_hides_column: bool = False  # As in `ModelInfo`.
 
     def with_categories_of(self, source: Source) -> "RoleNames":

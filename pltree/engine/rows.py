@@ -36,8 +36,7 @@ class CodeMatrix(Matrix):
     """For a dataset whose values are its codes. As in a shard, 0 marks a missing value."""
 
     def codes(self, feature: int, row: pl.Series | None) -> pl.Series:
-        codes = self.stacked.slice(feature * self.height, self.height)
-        return codes if row is None else codes[row]
+        return self.column(feature) if row is None else self.values(feature, row)
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,9 @@ class Rows:
         return name in self.dataset.budget.accelerations
 
     def map(self, step: Callable[[NodeRows], NodeRows], **changes: Any) -> "Rows":
-        return replace(self, parts=self.parts.map(partial(_load_and_store, step)), **changes)
+        return replace(
+            self, parts=self.parts.map(partial(_make_and_store, partial(_load_and, step))), **changes
+        )
 
     def collect(self, step: Callable[[NodeRows], Result]) -> Iterator[Result]:
         return self.parts.collect(partial(_load_and, step))
@@ -184,7 +185,3 @@ def _make_and_store(make: Callable[[Part], NodeRows], part: Part) -> StoredRows:
 
 def _load_and(step: Callable[[NodeRows], Result], stored: StoredRows) -> Result:
     return step(stored.load())
-
-
-def _load_and_store(step: Callable[[NodeRows], NodeRows], stored: StoredRows) -> StoredRows:
-    return StoredRows.of(step(stored.load()))

@@ -71,11 +71,10 @@ class Scale:
         """Adds the `w` that `row_sums` left out."""
         if self.is_weighted:
             return counts
-        return counts.hstack([self.weight_of_rows(counts["n"], counts["node"]).alias("w")])
-
-    def weight_of_rows(self, n: pl.Series, node: pl.Series) -> pl.Series:
-        """The `w` of so many rows, where all weigh the same."""
-        return n if self.is_plain_count else n * weight_in_fixed_point(1.0 / self.by_node["weight"])[node]
+        w = counts["n"]
+        if not self.is_plain_count:
+            w = w * weight_in_fixed_point(1.0 / self.by_node["weight"])[counts["node"]]
+        return counts.hstack([w.alias("w")])
 
     def for_plan(self, nodes: pl.DataFrame, state: Iterable[str]) -> pl.DataFrame:
         """The nodes as the plan takes them: see `plan.NODES`. The columns of `state` are kept too."""

@@ -209,11 +209,6 @@ def tiled(values: pl.Series, times: int) -> pl.Series:
     return values if times == 1 else joined([values] * times)
 
 
-def backwards(column: pl.Series) -> pl.Series:
-    """Reverse a column, without the query plan that `reverse` makes."""
-    return column[repeated(max(0, len(column) - 1), 1, pl.UInt32) - positions(len(column))]
-
-
 def successors(column: pl.Series) -> pl.Series:
     """The value in each next row. The last row gets the first, so that there is no null to slow things."""
     return joined([column.slice(1), column.slice(0, 1)])
@@ -226,16 +221,6 @@ def larger(one: pl.Series, other: pl.Series) -> pl.Series:
 def exp(numbers: pl.Series) -> pl.Series:
     """Take the exponential in Arrow, which needs half the time of `numbers.exp()`."""
     return pl.Series(pc.exp(numbers.rechunk().to_arrow()))
-
-
-def square_root(numbers: pl.Series) -> pl.Series:
-    """Take square roots, without the query plan that `sqrt` makes."""
-    return pl.Series(pc.sqrt(numbers.rechunk().to_arrow()))
-
-
-def absolute(numbers: pl.Series) -> pl.Series:
-    """Take absolute values, without the query plan that `abs` makes."""
-    return pl.Series(pc.abs(numbers.rechunk().to_arrow()))
 
 
 def add_columns(pieces: list[Columns]) -> Columns:

@@ -45,7 +45,8 @@ def test_the_other_calls_that_fit():
     given, named = {"target": HIGH, "weight": DOUBLE}, {"target": "high", "weight": "w"}
     for call in CART.candidate_splits, pltree.score_features:
         assert_frame_equal(call(TABLE, **given), call(ADDED, **named))
-    assert_same_tree(pltree.fit(TABLE, **given, max_depth=1), pltree.fit(ADDED, **named, max_depth=1))
+    small = {"features": "real", "max_depth": 1}
+    assert_same_tree(pltree.fit(TABLE, **given, **small), pltree.fit(ADDED, **named, **small))
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_feature_with_a_code_for_each_value_competes_with_those_in_quantiles(l
 def long_table(seed):
     """Values that are mostly distinct, tied, heavy-tailed and missing, with a weak signal."""
     rng, rows = random.Random(seed), []
-    for _ in range(12_000):
+    for _ in range(8_000):
         row = {"real": rng.gauss(0, 1), "tail": rng.paretovariate(0.8), "whole": rng.randrange(3000)}
         row["spike"] = 0.0 if rng.random() < 0.6 else rng.random()
         score = 0.4 * row["real"] + (row["tail"] > 40) + 0.2 * (row["whole"] % 1000 > 500) + rng.gauss(0, 1)

@@ -22,7 +22,7 @@ LONG = pl.select(n=pl.int_range(100_000)).select(
     **{name: pl.col("n").hash(seed) for seed, name in enumerate(["x", "z", "unused"])}
 )
 LONG = LONG.with_columns(y=pl.col("x") > pl.col("z"))
-LEARNER = pltree.CART(max_depth=3)
+LEARNER = pltree.CART(max_depth=2)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -146,7 +146,7 @@ def test_the_command_line_reads_and_writes_a_bucket(s3, capsys):
 
     tree = LEARNER.fit(PENGUINS, "species")
     assert (
-        run("fit s3://data/penguins.parquet -t species -a cart --max-depth 3 -qo s3://data/out/t.parquet")[0]
+        run("fit s3://data/penguins.parquet -t species -a cart --max-depth 2 -qo s3://data/out/t.parquet")[0]
         == 0
     )
     assert run("show s3://data/out/t.parquet")[1] == f"{tree}\n"

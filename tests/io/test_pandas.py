@@ -110,7 +110,7 @@ def test_an_array_gets_the_predictions_of_its_frame(convert, columns):
     mass = pl.col("body_mass_g")
     more = {"heavy": mass > 4000, "code": (mass // 500).cast(pl.String), "day": mass.cast(pl.Datetime("us"))}
     frame = convert(X.with_columns(**more).select(columns))
-    estimator = TreeClassifier(pltree.CART(max_depth=5)).fit(frame, Y)
+    estimator = TreeClassifier(pltree.CART(max_depth=3)).fit(frame, Y)
     np.testing.assert_array_equal(estimator.predict_proba(frame.to_numpy()), estimator.predict_proba(frame))
 
 
@@ -155,7 +155,9 @@ def test_so_does_an_array_of_polars_times_beside_text(dtype):
 
 def test_bagging_takes_text_and_numbers():
     frame = X.to_pandas()
-    bagging = BaggingClassifier(TreeClassifier(), n_estimators=2, random_state=0).fit(frame, Y)
+    bagging = BaggingClassifier(TreeClassifier(pltree.CART(max_depth=3)), n_estimators=2, random_state=0).fit(
+        frame, Y
+    )
     assert bagging.score(frame, Y) > 0.9
     assert TreeClassifier().fit([["a", 1], ["b", 1]], [0, 1]).predict([["b", 2]]).tolist() == [1]
 

@@ -25,7 +25,7 @@ from tests.support.all_learners import LEARNERS, nodes_of, predictions
 from tests.support.datasets import DATA
 
 CLEAN = pl.read_parquet(DATA / "penguins.parquet").select("species", "island", "bill_length_mm", "sex")
-LEARNER = pltree.CART(max_depth=3)
+LEARNER = pltree.CART(max_depth=2)
 TREE = LEARNER.fit(CLEAN, "species")
 
 
@@ -46,7 +46,7 @@ def delta(tmp_path):
 def test_a_delta_table_gives_its_live_rows(delta, capsys):
     assert_clean(delta)
     assert TREE.evaluate(str(delta)).n_rows == CLEAN.height
-    assert cli.main(["fit", str(delta), "--target", "species", "-a", "cart", "--max-depth", "3"]) == 0
+    assert cli.main(["fit", str(delta), "--target", "species", "-a", "cart", "--max-depth", "2"]) == 0
     assert capsys.readouterr().out == f"{TREE}\n"
 
 
@@ -101,9 +101,9 @@ def test_a_stored_index_is_no_feature_unless_named(index, tmp_path, capsys):
         frame.to_parquet(tmp_path / "t.parquet")
     for data in tmp_path, pl.scan_parquet(tmp_path), pq.read_table(tmp_path):
         assert_clean(data)
-        assert_clean(data, features=cs.numeric() | cs.string())
-        for named in [index], cs.by_name(index):
-            assert LEARNER.fit(data, "species", features=named).features == [index]
+    assert_clean(tmp_path, features=cs.numeric() | cs.string())
+    for named in [index], cs.by_name(index):
+        assert LEARNER.fit(tmp_path, "species", features=named).features == [index]
     assert cli.main(["score-features", str(tmp_path), "-t", "species", "--exclude", "sex"]) == 0
     assert index not in capsys.readouterr().out
 

@@ -100,7 +100,7 @@ def test_a_fork_is_refused_once_polars_has_threads_and_works_before(steps, outco
 
 def test_fits_in_several_threads_agree_and_never_touch_the_warning_filters(monkeypatch):
     def fit(_):
-        return pltree.fit(DATA / "loan.csv", "approved", max_depth=1).nodes
+        return pltree.fit(DATA / "loan.csv", "approved", max_depth=1, validation=DATA / "loan.csv").nodes
 
     expected, changes = fit(0), []
     monkeypatch.setattr(warnings, "_filters_mutated", lambda: changes.append(1))

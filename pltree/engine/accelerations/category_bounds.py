@@ -7,7 +7,7 @@ no sorting and no subsets, and in small nodes it rules out most features.
 import polars as pl
 
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import absolute, or_else, rows_where
+from pltree.runtime.kernels import or_else, rows_where
 from pltree.runtime.runs import Runs
 
 # NODES may have these too.
@@ -45,5 +45,5 @@ def hopeful_categories(counts: pl.DataFrame, nodes: pl.DataFrame, splitter: Spli
     known, tolerance = of_node("known_gain"), of_node("tolerance")
     is_hopeless = (tables.sizes == 1) | (bound < known - tolerance)
     if "known_feature" in nodes.columns:  # After a cut that removes all the cost, no later feature can win.
-        is_hopeless |= (feature > of_node("known_feature")) & (absolute(known - 1.0) < tolerance / 4)
+        is_hopeless |= (feature > of_node("known_feature")) & ((known - 1.0).abs() < tolerance / 4)
     return rows_where(counts, by_count.spread(~is_hopeless))

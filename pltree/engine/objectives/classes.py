@@ -37,7 +37,7 @@ from pltree.measures import (
     squared_error,
     x_log_x,
 )
-from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positions, repeated, square_root
+from pltree.runtime.kernels import frame_of, inverse, joined, keep_rows, positions, repeated
 from pltree.runtime.keys import pack, unpack
 from pltree.runtime.runs import Runs
 
@@ -92,7 +92,7 @@ class Classes(Objective):
         else:
             last = nodes.ends - 1
             summary["mean"] = weight[last] / total * classes["label"][last].cast(pl.Float64)
-            summary["spread"] = square_root(summary["impurity"] / 2 + _LEAST_VARIANCE)
+            summary["spread"] = (summary["impurity"] / 2 + _LEAST_VARIANCE).sqrt()
         return Summary(frame_of(summary), classes)
 
     def prepare(self) -> Steps:

@@ -20,7 +20,6 @@ from pltree.learners.boosting.predictions import Piece, Predictions, ScoreTotals
 from pltree.runtime.fixed_point import truncated
 from pltree.runtime.kernels import (
     Columns,
-    absolute,
     cast_unchecked,
     join_rows,
     positions,
@@ -108,7 +107,7 @@ class Sample:
         roots = []
         for score, guess in guesses.items():
             gradient, hessian = piece.derivatives(score)
-            size = absolute(gradient)
+            size = gradient.abs()
             totals = ScoreTotals(float(size.sum()), float(hessian.sum()))
             if self.n_rows == self.n_in_all:
                 row = positions(len(gradient))

@@ -12,7 +12,6 @@ from pltree.engine.admissible import NO_CUT
 from pltree.engine.splitter import ByCategory, best_by_node
 from pltree.runtime.kernels import (
     Columns,
-    backwards,
     frame_of,
     join_rows,
     keep_rows,
@@ -81,7 +80,7 @@ def first_to_reach(depth: Depth, found: list[Contenders], floor: pl.Series) -> p
         if each.block.n_lists > 1:
             feature = each.block.features[each.block.list_of(cuts["run"], len(floor))]
             # Of several values scattered to one place, the last one stays.
-            first = scattered(len(floor), backwards(cuts["node"]), backwards(feature), 0)
+            first = scattered(len(floor), cuts["node"].reverse(), feature.reverse(), 0)
             cuts = keep_rows(cuts, feature == first[cuts["node"]])
         chosen.append(depth.described(each.block, cuts))
         floor.scatter(cuts["node"], float("inf"))

@@ -11,7 +11,7 @@ from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.accelerations.sorted_lists.categories import count_categories
 from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains, TwoCountsGains
 from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains, PoissonGains, VarianceGains
-from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, list_sweeps
+from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, n_sweeps
 from pltree.engine.admissible import CutRule, has_enough_rows, is_gap_wide_enough, keeps_order
 from pltree.engine.objectives.classes import Classes, Entropy
 from pltree.engine.objectives.poisson import Poisson
@@ -61,8 +61,12 @@ class Depth:
 
     def lists(self, nominal: bool) -> list[tuple[int, int]]:
         """The feature of each list of one kind, and whether it has the missing values last."""
-        sweeps = list_sweeps(self.encoding, skips_missing=self.rule.skips_missing)
-        return [each for each in sweeps if (self.encoding.features[each[0]].kind == "category") == nominal]
+        return [
+            (feature, missing_last)
+            for feature, codes in enumerate(self.encoding.features)
+            if (codes.kind == "category") == nominal
+            for missing_last in range(n_sweeps(codes, skips_missing=self.rule.skips_missing))
+        ]
 
     def by_category(
         self, blocks: list[Block], rows: Rows, threads: int, nodes: pl.DataFrame

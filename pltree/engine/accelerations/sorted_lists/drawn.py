@@ -51,7 +51,7 @@ class RankedMatrix(Matrix):
     @classmethod
     def ranking(cls, matrix: Matrix, encoding: Encoding, threads: int) -> "RankedMatrix":
         def ranks(feature: int) -> pl.Series:
-            values = matrix.stacked.slice(feature * matrix.height, matrix.height)
+            values = matrix.column(feature)
             if encoding.features[feature].kind == "category":
                 return cast_unchecked(or_else(values, 0), pl.UInt32)
             order = stable_order(values)

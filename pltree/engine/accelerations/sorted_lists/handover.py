@@ -6,9 +6,7 @@ from pltree.engine.accelerations.sorted_lists.lists import n_sweeps
 from pltree.engine.rows import Rows
 from pltree.engine.search import Search
 from pltree.engine.splitter import Splitter
-from pltree.runtime.kernels import (
-    true_positions,
-)
+from pltree.runtime.kernels import true_positions
 from pltree.runtime.runs import batches
 
 _BYTES_PER_LIST = 10  # For each row: its position and its rank, and the copies made by a partition.

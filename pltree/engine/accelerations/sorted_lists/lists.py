@@ -1,6 +1,5 @@
 """Sorting the rows by each feature once, and keeping them in order as their nodes split."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,7 +19,7 @@ from pltree.runtime.kernels import (
 )
 from pltree.runtime.keys import pack, unsigned_dtype
 from pltree.runtime.matrix import Matrix
-from pltree.runtime.runs import ChosenRuns, Runs
+from pltree.runtime.runs import ChosenRuns, Runs, batches
 
 # Short lists are joined into blocks of this many values, which share the cost of a call.
 BLOCK_VALUES = 150_000
@@ -82,25 +81,11 @@ def n_sweeps(codes: Codes, *, skips_missing: bool = False) -> int:
     return 2 if codes.has_missing and codes.kind != "category" and not skips_missing else 1
 
 
-def list_sweeps(encoding: Encoding, *, skips_missing: bool = False) -> list[tuple[int, int]]:
-    """The feature of each sweep, and 1 if the sweep has the missing values last, or 0 if first."""
-    return [
-        (feature, missing_last)
-        for feature, codes in enumerate(encoding.features)
-        for missing_last in range(n_sweeps(codes, skips_missing=skips_missing))
-    ]
-
-
-def plan_blocks(lists: Sequence[tuple[int, int]], n_rows: int) -> Iterator[list[tuple[int, int]]]:
+def plan_blocks(lists: list[tuple[int, int]], n_rows: int) -> list[list[tuple[int, int]]]:
     """Groups of (feature, whether its missing values are last). The lists of a feature stay together."""
-    block: list[tuple[int, int]] = []
-    for each in lists:
-        if block and each[0] != block[-1][0] and (len(block) + 1) * n_rows > BLOCK_VALUES:
-            yield block
-            block = []
-        block.append(each)
-    if block:
-        yield block
+    features = Runs.of_equal(pl.Series([feature for feature, _ in lists], dtype=pl.UInt32))
+    groups = batches(features.sizes, BLOCK_VALUES // n_rows)
+    return [lists[features.offsets[some.start] : features.offsets[some.stop]] for some in groups]
 
 
 def sort_block(
@@ -148,16 +133,13 @@ def ranks_in_order(in_order: pl.Series) -> pl.Series:
 
 def joined_blocks(blocks: list[Block]) -> list[Block]:
     """As rows reach their leaves the lists get shorter, and more of them fit in a block."""
-    groups: list[list[Block]] = []
-    for block in blocks:
-        if groups and sum(len(each.entries) for each in groups[-1]) + len(block.entries) <= BLOCK_VALUES:
-            groups[-1].append(block)
-        else:
-            groups.append([block])
-    return [group[0] if len(group) == 1 else _as_one(group) for group in groups]
+    sizes = pl.Series([len(block.entries) for block in blocks], dtype=pl.Int64)
+    return [_as_one(blocks[some]) for some in batches(sizes, BLOCK_VALUES)]
 
 
 def _as_one(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
     widest = max((block.ranks.dtype for block in blocks), key=lambda dtype: _WIDTHS.index(type(dtype)))
     return Block(
         joined(block.features for block in blocks),
