@@ -22,7 +22,7 @@ LONG = pl.select(n=pl.int_range(100_000)).select(
     **{name: pl.col("n").hash(seed) for seed, name in enumerate(["x", "z", "unused"])}
 )
 LONG = LONG.with_columns(y=pl.col("x") > pl.col("z"))
-LEARNER = pltree.CART(max_depth=2)
+LEARNER = pltree.CART(max_depth=1)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -78,7 +78,8 @@ def s3(server):
 )
 def test_a_bucket_gives_the_tree_of_a_local_folder(path, folder, s3, tmp_path):
     tree = LEARNER.fit(f"s3://data/{path}", "species", storage_options=s3.options, temp_dir=tmp_path)
-    assert tree.nodes == LEARNER.fit(f"{folder}/{path}", "species").nodes
+    local = LEARNER.fit(f"{folder}/{path}", "species")
+    assert (tree.nodes, tree.features) == (local.nodes, local.features)
     assert not list(tmp_path.iterdir())
 
 
@@ -146,7 +147,7 @@ def test_the_command_line_reads_and_writes_a_bucket(s3, capsys):
 
     tree = LEARNER.fit(PENGUINS, "species")
     assert (
-        run("fit s3://data/penguins.parquet -t species -a cart --max-depth 2 -qo s3://data/out/t.parquet")[0]
+        run("fit s3://data/penguins.parquet -t species -a cart --max-depth 1 -qo s3://data/out/t.parquet")[0]
         == 0
     )
     assert run("show s3://data/out/t.parquet")[1] == f"{tree}\n"

@@ -6,7 +6,7 @@ import json
 import deltalake
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from pyiceberg.catalog.sql import SqlCatalog
@@ -47,7 +47,6 @@ def rows_in_parts(data, folder, columns=None, part_rows=7, memory=0):
     return pl.concat(part.read(pl.LazyFrame.lazy) for part in parts)
 
 
-@settings(max_examples=30)
 @given(
     format=st.sampled_from([*WRITERS, "delta"]),
     is_partitioned=st.booleans(),
@@ -99,7 +98,7 @@ def test_a_renamed_column_is_an_error_only_if_it_is_used(format, tmp_path):
     write(ROWS[30:].rename({"x": "X"}), tmp_path / f"1.{format}")
     with pytest.raises(pltree.SchemaError, match=r"'x' is in .*0\.\w+ but not in .*1\."):
         pltree.CART().fit(tmp_path, "word")
-    assert pltree.CART().fit(tmp_path, "word", features=["n"]).nodes["n_rows"][0].as_py() == 60
+    assert pltree.CART(max_depth=1).fit(tmp_path, "word", features=["n"]).nodes["n_rows"][0].as_py() == 60
 
 
 @pytest.mark.sampled(one_in=3)
@@ -112,8 +111,8 @@ def test_a_glob_that_a_shell_expanded_gives_the_folders_result(pattern, tmp_path
         str(path.relative_to(tmp_path / "seed=1")) for path in tmp_path.glob(f"*/events/{pattern}")
     )
     assert_frame_equal(rows_of(names), rows_of("events"))
-    assert cli.main(["fit", *names, "--target", "word", "--algorithm", "cart"]) == 0
-    assert capsys.readouterr().out == f"{pltree.CART().fit('events', 'word')}\n"
+    assert cli.main(["fit", *names, "--target", "word", "-a", "cart", "--max-depth", "2"]) == 0
+    assert capsys.readouterr().out == f"{pltree.CART(max_depth=2).fit('events', 'word')}\n"
 
 
 def test_files_from_unlike_folders_have_no_keys(tmp_path):

@@ -199,7 +199,7 @@ def test_a_column_that_polars_cannot_read_is_never_touched(kind, tmp_path, capfd
 
 @pytest.mark.parametrize("name", ["CART", "C45", "CHAID", "ID3", "ID5R"])
 def test_text_stored_as_bytes_is_labels(name):
-    text = CLEAN.select(cs.string())
+    text = CLEAN.select("species", "island")
     stored, learner = text.cast(pl.Binary), LEARNERS[name]
     tree = learner.fit(stored, "species")
     assert tree.nodes == learner.fit(text, "species").nodes

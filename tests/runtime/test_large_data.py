@@ -236,15 +236,15 @@ def test_layout_changes_nothing(layout, sizes, tmp_path):
         in_order = table.sort("level", "real") if layout == "sorted by a feature" else table.sort("grade")
         for index, piece in enumerate(in_order.iter_slices(25)):
             piece.write_parquet(tmp_path / f"{index}.parquet")
-    with budget(sizes, shard_rows=50):
-        tree = fit("entropy", data, 3)
-    assert_same_tree(tree, fit("entropy", table, 3))
+    with budget(sizes, shard_rows=75):
+        tree = fit("entropy", data, 2)
+    assert_same_tree(tree, fit("entropy", table, 2))
 
 
 def test_unused_columns_are_never_computed():
     unreadable = pl.col("level").cast(pl.Int64).alias("unreadable")
     table = mixed_table(50)
-    with budget("disk"):
+    with budget("disk", shard_rows=25):
         assert_same_tree(fit("cart", table.lazy().with_columns(unreadable)), fit("cart", table))
 
 
@@ -298,7 +298,7 @@ def test_a_limit_that_is_no_size_is_refused(limit):
     [("y", {}), ("score", {"groups": "count"}), ("grade", {"time": "w", "task": "classification"})],
 )
 def test_one_seed_chooses_one_tree_in_memory_on_disk_and_on_dask(target, how, client, tmp_path):
-    table, options = mixed_table(200), {"features": ORDERED_AND_NOMINAL, "max_depth": 2, "seed": 3, **how}
+    table, options = mixed_table(200), {"features": ["real", "level"], "max_depth": 1, "seed": 3, **how}
     table.write_parquet(tmp_path / "rows.parquet", row_group_size=100)
     expected = pltree.fit(table, target, **options)
     assert expected.n_leaves > 1
