@@ -98,6 +98,11 @@ def test_a_deep_chain_and_a_wide_fan():
     )
 
 
+def test_the_model_is_too_new_for_the_runtimes_that_would_answer_wrongly():
+    """onnxruntime 1.23, which gets this tree's blend wrong, loads no version above 11."""
+    assert Tree(weather()).to_onnx().ir_version > 11
+
+
 def test_all_the_trees_of_an_ensemble_are_one_operator():
     model = pltree.GradientBoosting(n_estimators=2).fit(PENGUINS, "species")
     assert [each.op_type for each in model.to_onnx().graph.node].count("TreeEnsemble") == 1

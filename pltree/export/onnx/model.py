@@ -16,7 +16,10 @@ from pltree.export.onnx.trees import Root, end_nodes, sum_over_trees
 from pltree.export.plain import Plain, to_plain
 from pltree.model.base import Model
 
-OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 5}, 10
+OPSETS = {"": 18, "ai.onnx.ml": 5}
+# The graph needs only version 10. But before 1.24, onnxruntime's `TreeEnsemble` can give wrong answers with
+# no error, and those releases refuse a model of this version.
+IR_VERSION = 12
 _OUTPUTS = ("prediction", "proba")
 
 
