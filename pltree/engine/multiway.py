@@ -30,6 +30,7 @@ def score_multiway(counts: pl.LazyFrame) -> pl.LazyFrame:
     before = (
         counts.group_by("node", "feature", "label")
         .agg(_share.sum())
+        .sort("label")  # Groups come in any order, which would change the last digit of their sum.
         .with_columns(term=term)
         .group_by("node", "feature")
         .agg(before=entropy)
