@@ -31,14 +31,15 @@ class CodedTree:
         flat, self.features = grown.flat(cut, encoding.n_codes, _missing_branches(grown, encoding))
         self._way = masks.Masks(flat) if self.n_nodes <= masks.MOST_NODES else Walk(flat)
 
-    def leaves(self, codes: Mapping[int, pl.Series], start: int, height: int) -> pl.Series:
-        """The leaves of `height` rows from `start` on, given the codes of each of the tested `features`."""
+    def leaves(self, codes: Mapping[int, pl.Series], height: int) -> pl.Series:
+        """The leaves of `height` rows, given the codes of each of the tested `features`."""
+        columns = [codes[each] for each in self.features]
         if isinstance(self._way, masks.Masks):
-            return self._way.leaves([codes[each].slice(start, height) for each in self.features], height)
-        found, step = [], max(1, _CODES_AT_ONCE // (len(self.features) + 1))
-        for first in range(start, start + height, step):
-            count = min(step, start + height - first)
-            rows = code_matrix([codes[each].slice(first, count) for each in self.features], count)
+            return self._way.leaves(columns, height)
+        found, step = [positions(0)], max(1, _CODES_AT_ONCE // (len(columns) + 1))
+        for first in range(0, height, step):
+            count = min(step, height - first)
+            rows = code_matrix([column.slice(first, count) for column in columns], count)
             found.append(
                 self._way.descend(rows, positions(count), repeated(0, count, pl.UInt32), self._depth)
             )

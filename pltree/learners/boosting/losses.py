@@ -8,7 +8,7 @@ classes would not fit in memory together.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -17,7 +17,6 @@ from typing import ClassVar
 import polars as pl
 
 from pltree.measures import poisson_deviance
-from pltree.model.ensembles import ExpOfSum, Softmax, Sum
 from pltree.runtime.kernels import repeated
 
 ByScore = Callable[[int], pl.Series]  # Gives the column of one score.
@@ -33,7 +32,6 @@ class Loss(ABC):
     n_classes: int
     target_scale: float
 
-    combination: ClassVar[type[Sum]]
     # A Newton step can overshoot without limit where the hessian is tiny, so steps in logarithms are capped.
     largest_step: ClassVar[float] = 5.0
 
@@ -60,7 +58,7 @@ class Loss(ABC):
     def start(self, means: list[float]) -> list[float]:
         """The best constant scores, from the mean of `y`, or from each class's share."""
 
-    def first_prediction(self, start: list[float], y: pl.Series) -> Iterator[pl.Series]:
+    def first_prediction(self, start: Sequence[float], y: pl.Series) -> Iterator[pl.Series]:
         return (repeated(math.exp(score), len(y), pl.Float64) for score in start)
 
     def changes(self, steps: pl.Series) -> pl.Series:
@@ -70,7 +68,7 @@ class Loss(ABC):
     def moved(self, prediction: ByScore, changes: ByScore) -> Iterator[pl.Series]:
         return (prediction(score) * changes(score) for score in range(self.n_scores))
 
-    def at_scores(self, start: list[float], scores: ByScore, y: pl.Series) -> Iterator[pl.Series]:
+    def at_scores(self, start: Sequence[float], scores: ByScore, y: pl.Series) -> Iterator[pl.Series]:
         """The prediction of rows that have these scores, which are in the unit that the user's model has."""
         given = self.as_given(start)
         return self.moved(
@@ -86,14 +84,13 @@ class Loss(ABC):
     def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
         """Each row's loss, for the target divided by `target_scale`."""
 
-    def as_given(self, start: list[float]) -> list[float]:
-        return start
+    def as_given(self, start: Sequence[float]) -> list[float]:
+        return list(start)
 
 
 class SquaredLoss(Loss):
     """The prediction is the residual."""
 
-    combination = Sum
     largest_step = math.inf
 
     @property
@@ -103,7 +100,7 @@ class SquaredLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return means
 
-    def first_prediction(self, start: list[float], y: pl.Series) -> Iterator[pl.Series]:
+    def first_prediction(self, start: Sequence[float], y: pl.Series) -> Iterator[pl.Series]:
         yield y - start[0]
 
     def changes(self, steps: pl.Series) -> pl.Series:
@@ -118,7 +115,7 @@ class SquaredLoss(Loss):
     def of_rows(self, prediction: ByScore, y: pl.Series) -> pl.Series:
         return prediction(0) * prediction(0)
 
-    def as_given(self, start: list[float]) -> list[float]:
+    def as_given(self, start: Sequence[float]) -> list[float]:
         return [start[0] * self.target_scale]
 
 
@@ -144,8 +141,6 @@ class QuantileLoss(SquaredLoss):
 class PoissonLoss(Loss):
     """The prediction is the predicted mean."""
 
-    combination = ExpOfSum
-
     @property
     def hessian_scale(self) -> float:
         return self.target_scale
@@ -160,14 +155,12 @@ class PoissonLoss(Loss):
         """The deviance."""
         return 2 * poisson_deviance(y, prediction(0).clip(_LEAST_SHARE))
 
-    def as_given(self, start: list[float]) -> list[float]:
+    def as_given(self, start: Sequence[float]) -> list[float]:
         return [start[0] + math.log(self.target_scale)]
 
 
 class TwoClassLoss(Loss):
     """Log loss. The prediction is the odds of the second class."""
-
-    combination = Softmax
 
     def start(self, means: list[float]) -> list[float]:
         return [math.log(max(means[1], _LEAST_SHARE) / max(means[0], _LEAST_SHARE))]
@@ -183,8 +176,6 @@ class TwoClassLoss(Loss):
 
 class ManyClassLoss(Loss):
     """Log loss. The prediction is each class's probability."""
-
-    combination = Softmax
 
     def start(self, means: list[float]) -> list[float]:
         return [math.log(max(share, _LEAST_SHARE)) for share in means]

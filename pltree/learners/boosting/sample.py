@@ -8,6 +8,7 @@ sample of any size hides the segments and the faint effects that only all the ro
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import polars as pl
@@ -76,7 +77,7 @@ class Sample:
         own. The last round's are nearly always close enough, and otherwise the rows are drawn again.
         """
         by_shard = predictions.by_shard.map(partial(self._of_shard, number, guesses))
-        by_piece = [piece for pieces in by_shard.collect(_totals_of) for piece in pieces]
+        by_piece = [piece for pieces in by_shard.collect(itemgetter(1)) for piece in pieces]
         totals = dict(zip(guesses, map(ScoreTotals.of_pieces, zip(*by_piece, strict=True)), strict=True))
         if far := {score: own for score, own in totals.items() if not own.is_near(guesses[score])}:
             return self.draw(predictions, number, {**guesses, **far})
@@ -91,15 +92,11 @@ class Sample:
     def _of_shard(
         self, number: int, guesses: Mapping[int, ScoreTotals], predictions: ShardPredictions
     ) -> _OfShard:
-        by_piece, shard = (
-            list(predictions.each_piece(partial(self._of_piece, number, guesses))),
-            predictions.shard,
-        )
-        nothing = {"row": positions(0), "y": repeated(0, 0, pl.Int64), "w": repeated(0, 0, pl.Int64)}
-        roots = [join_rows([nothing, *(own[root][0] for own in by_piece)]) for root in range(len(guesses))]
+        by_piece = predictions.each_piece(partial(self._of_piece, number, guesses))
+        roots = [join_rows([own[root][0] for own in by_piece]) for root in range(len(guesses))]
         runs = Runs.of_sizes(pl.Series([len(root["row"]) for root in roots]))
         totals = [[each for _, each in own] for own in by_piece]
-        return StoredRows.of(NodeRows(shard, join_rows(roots), runs)), totals
+        return StoredRows.of(NodeRows(predictions.shard, join_rows(roots), runs)), totals
 
     def _of_piece(
         self, number: int, guesses: Mapping[int, ScoreTotals], piece: Piece
@@ -110,9 +107,7 @@ class Sample:
             size = gradient.abs()
             totals = ScoreTotals(float(size.sum()), float(hessian.sum()))
             if self.n_rows == self.n_in_all:
-                row = positions(len(gradient))
-                if piece.is_held_out is not None:
-                    row, gradient, hessian = (c.filter(~piece.is_held_out) for c in (row, gradient, hessian))
+                row, gradient, hessian = map(piece.learnt, (positions(len(gradient)), gradient, hessian))
             else:
                 chance = self._chances(size, hessian, guess, piece)
                 bits = random_bits(piece.numbers, self.seed, "sample", number)
@@ -135,10 +130,6 @@ class Sample:
 
 def _rows_of(drawn: _OfShard) -> NodeRows:
     return drawn[0].load()
-
-
-def _totals_of(drawn: _OfShard) -> list[list[ScoreTotals]]:
-    return drawn[1]
 
 
 def _rows_together(predictions: Predictions) -> int:

@@ -8,9 +8,7 @@ import polars as pl
 from pltree.dataset.dataset import Dataset
 from pltree.dataset.feature import Feature
 from pltree.learners.cart.splitter import TIE, TwoWaySplitter
-from pltree.runtime.kernels import (
-    positions,
-)
+from pltree.runtime.kernels import positions
 
 
 @dataclass(frozen=True)

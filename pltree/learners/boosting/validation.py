@@ -104,7 +104,7 @@ def _advanced(trees: Sum, scored: _Scored) -> _Scored:
     return _Scored(scored.part, Store.of(scores, scored.scores.scratch))
 
 
-def _loss_and_weight(loss: Loss, start: list[float], span: float, scored: _Scored) -> tuple[int, int]:
+def _loss_and_weight(loss: Loss, start: Sequence[float], span: float, scored: _Scored) -> tuple[int, int]:
     y, w = scored.part.read(lambda rows: rows.select("y", "w"))
     prediction = list(loss.at_scores(start, lambda k: scored.scores[str(k)], y))
     return exact_sum(loss.of_rows(prediction.__getitem__, y) * (1 / span / span) * w), exact_sum(w)
