@@ -26,7 +26,6 @@ from pltree.errors import OptionError, refusal
 from pltree.io.buckets import StorageOptions
 from pltree.io.opening import Data, Source, open_source
 from pltree.learners import saved_options
-from pltree.learners.case_weights import in_users_unit, plan_in_cases
 from pltree.learners.chance import warn_about_chance_splits
 from pltree.learners.option_names import UnknownOptionError, check_names, checking_names, keywords_of
 from pltree.learners.options import check_whole
@@ -66,7 +65,6 @@ class Learner(ABC, Generic[Result]):
     max_depth: int | None = None
 
     _unmatched: ClassVar[Unmatched] = "stop"
-    _weights_are_cases: ClassVar[bool] = False  # Whether leaf sizes and tests count weight as cases.
     _traits: ClassVar[Traits] = Traits()  # These are the traits that do not depend on an option.
 
     def __init_subclass__(cls) -> None:
@@ -158,10 +156,7 @@ class Learner(ABC, Generic[Result]):
         source = open_source(data, storage_options=storage_options)
         lists = {"features": features, "exclude": exclude, "categorical": categorical, "ordinal": ordinal}
         source, roles, _ = assign_roles(self, source, target, lists | {"weight": weight})
-        rows = source.lazy(roles.columns)
-        if self._weights_are_cases or self._traits.weights_have_mean_1:
-            rows = plan_in_cases(rows, roles, keeps_counts=self._weights_are_cases)
-        return self._candidates(rows, roles)
+        return self._candidates(source.lazy(roles.columns), roles)
 
     @abstractmethod
     def _fit(self, dataset: Dataset, roles: Roles, report: Report | None) -> Result:
@@ -316,7 +311,7 @@ class TreeLearner(Learner[Tree]):
         return (self._node_table(grown.tree(root), dataset, info) for root in roots)
 
     def _node_table(self, grown: Grown, dataset: Dataset, info: ModelInfo) -> NodeTable:
-        return in_users_unit(to_model(grown, dataset.encoding, info), dataset.case_weight)
+        return to_model(grown, dataset.encoding, info)
 
     def _pruned(self, model: NodeTable, is_kept: pl.Series | None = None) -> NodeTable:
         """Prune a grown tree. `is_kept` marks the splits that came from `start`, and so must stay."""
@@ -352,7 +347,6 @@ def assign_roles(
         roles = learner._roles(schema, names)
     else:
         roles = start.roles(learner._roles(schema, start.names(names, schema)), schema)
-    if start is not None:
         unnamed = set(names.read) - roles.named
         if leaked := [each.name for each in start.model.tested_features if each.name in unnamed]:
             raise OptionError(

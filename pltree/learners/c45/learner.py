@@ -1,6 +1,6 @@
 """C4.5, release 8: gain ratio, divided rows for missing values, and error-based pruning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -15,19 +15,17 @@ from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.errors import is_number, refusal
 from pltree.learners import options
-from pltree.learners.base import TreeLearner
 from pltree.learners.c45 import pruning
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import FEATURES, SLACK, RatioSplitter, list_candidates
 from pltree.learners.c45.thresholds import find_gaps, snap_cuts
-from pltree.learners.case_weights import rescale_to_cases
+from pltree.learners.case_weights import CaseLearner, plan_in_cases
 from pltree.model.info import ModelInfo, Unmatched
 from pltree.model.nodes import NodeTable
-from pltree.runtime.progress import Report
 
 
 @dataclass(frozen=True, kw_only=True)
-class C45(TreeLearner):
+class C45(CaseLearner):
     """Quinlan's C4.5, as Weka's J48 has it. Whole weights count as cases, in `min_samples_leaf` too.
 
     A lower `confidence` prunes more.
@@ -39,7 +37,6 @@ class C45(TreeLearner):
     subtree_raising: bool = True
 
     _unmatched: ClassVar[Unmatched] = "blend"
-    _weights_are_cases = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,13 +45,6 @@ class C45(TreeLearner):
         options.check_whole(self, "min_samples_leaf", 1)
         options.check_choice(self, "prune", (True, False))
         options.check_choice(self, "subtree_raising", (True, False))
-
-    def _learn(
-        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
-    ) -> Iterator[NodeTable]:
-        """Branches and thresholds depend on the whole training set, so each tree gets its own dataset."""
-        for choice in choices:
-            yield from super()._learn(rescale_to_cases(dataset.subset(choice)), roles, [None], report)
 
     def _rows(self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None]) -> Rows:
         return Rows.at_roots(dataset, choices, weighted=dataset.encoding.has_missing)
@@ -88,4 +78,5 @@ class C45(TreeLearner):
         return super()._node_table(tree.to_grown(), dataset, info)
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
+        rows = plan_in_cases(rows, roles, keeps_counts=True)
         return list_candidates(count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf))

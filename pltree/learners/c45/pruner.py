@@ -14,7 +14,7 @@ from pltree.dataset.dataset import Dataset
 from pltree.learners.c45.raising import RoutedRows
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
-from pltree.runtime.kernels import positions, scattered
+from pltree.runtime.kernels import flags, positions, scattered
 
 _FOR_THE_SMALLER = 0.1 + SLACK  # The smaller of two trees wins unless it is worse by this many errors.
 
@@ -130,7 +130,7 @@ class Pruner(ABC):
         self.judge = self.parent[self.judge].zip_with(moves_up, self.judge)
 
     def _mask_of(self, tests: pl.Series) -> pl.Series:
-        return scattered(self.none + 1, tests, pl.Series([True]), False)
+        return flags(self.none + 1, tests)
 
     def _scores(self, leaves: pl.DataFrame) -> list[pl.DataFrame]:
         """Return two tables by owner: its class weights, and its estimates with its heaviest branch."""

@@ -23,6 +23,7 @@ from pltree.learners.c50.costs import CostOption, check_costs, class_factors, co
 from pltree.learners.c50.rules.output import to_rule_model
 from pltree.learners.c50.splitter import list_candidates
 from pltree.learners.c50.winnowing import features_to_keep
+from pltree.learners.case_weights import plan_in_cases
 from pltree.learners.chance import warn_about_chance_splits
 from pltree.model.answers import with_final_answers
 from pltree.model.base import Model
@@ -124,9 +125,8 @@ class C50(Learner[AnyFitted]):
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
         most_values = plan_budget(None, len(roles.columns)).counts
-        return list_candidates(
-            count_one_node(rows, roles, Entropy(None)), float(self.min_samples_leaf), most_values
-        )
+        node = count_one_node(plan_in_cases(rows, roles, keeps_counts=False), roles, Entropy(None))
+        return list_candidates(node, float(self.min_samples_leaf), most_values)
 
 
 def _check_categories(dataset: Dataset) -> None:

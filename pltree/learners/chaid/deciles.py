@@ -3,22 +3,21 @@
 The weight of each code shows which codes hold a decile, and only the raw values inside those are counted.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
 from pltree.dataset.dataset import Dataset, Shard
-from pltree.dataset.encoding import Codes, code_name, raw_name
 from pltree.dataset.ordered.edges import Edges
+from pltree.learners.value_counts import count_codes, count_values
 from pltree.runtime.keys import unsigned_dtype
 from pltree.runtime.store import Store
 
 BINS = 10
 
 _weight = pl.col("weight")
-Weights = dict[int, pl.DataFrame]  # For each feature, a table of `code`, perhaps `value`, and `weight`.
 
 
 def decile(weight: pl.Expr) -> pl.Expr:
@@ -37,74 +36,32 @@ def with_ordinal_codes(dataset: Dataset) -> Dataset:
     """Recode the ordered features as deciles and Enums in declared order, so that all are categories."""
     features = list(dataset.encoding.features)
     lookups, raw_edges = {}, {}
-    for index, ends in _decile_edges(dataset).items():
-        codes, edges = features[index], Edges(ends, may_be_complete=False)
-        if codes.kind == "quantile":
-            raw_edges[index] = edges
-        else:
-            lookups[index], _ = edges.encode(pl.concat([codes.values.clear(1), codes.values]))
-        features[index] = replace(codes, values=ends, kind="category")
     for index, codes in enumerate(features):
+        with_missing = pl.concat([codes.values.clear(1), codes.values])
         if isinstance(dtype := codes.feature.dtype, pl.Enum):
-            place = pl.concat([codes.values.clear(1), codes.values]).cast(dtype).to_physical()
+            place = with_missing.cast(dtype).to_physical()
             lookups[index] = (place.cast(unsigned_dtype(len(dtype.categories))) + 1).fill_null(0)
             features[index] = replace(codes, values=dtype.categories)
+        elif not codes.feature.nominal:
+            edges = Edges(ends := _decile_edges(dataset, index), may_be_complete=False)
+            if codes.kind == "quantile":
+                raw_edges[index] = edges
+            else:
+                lookups[index], _ = edges.encode(with_missing)
+            features[index] = replace(codes, values=ends, kind="category")
     encoding = replace(dataset.encoding, features=tuple(features))
     return dataset.recode(encoding, partial(_recode, lookups, raw_edges))
 
 
-def _decile_edges(dataset: Dataset) -> dict[int, pl.Series]:
-    """The upper edges of each ordered feature's bins."""
-    features, shards = dataset.encoding.features, dataset.shards
-    ordered = [index for index, codes in enumerate(features) if not codes.feature.nominal]
-    by_code = _add_up_shards(shards.collect(partial(_weigh_codes, ordered)))
-    wanted = {i: _ends_of_bins(by_code[i])["code"] for i in ordered if features[i].kind == "quantile"}
-    by_value = _add_up_shards(shards.collect(partial(_weigh_values, wanted))) if wanted else {}
-    return {index: _edges_of(features[index], by_code[index], by_value.get(index)) for index in ordered}
-
-
-def _ends_of_bins(weights: pl.DataFrame) -> pl.DataFrame:
-    return weights.filter(decile(_weight).is_last_distinct())
-
-
-def _edges_of(codes: Codes, by_code: pl.DataFrame, by_value: pl.DataFrame | None) -> pl.Series:
-    if by_value is None:
-        weights = by_code.with_columns(value=codes.values[by_code["code"] - 1])
-    else:
-        others = by_code.join(by_value, on="code", how="anti")
-        weights = pl.concat([by_value, others], how="diagonal").sort("code", "value")
-    return _ends_of_bins(weights)["value"].drop_nulls()
-
-
-def _add_up_shards(shards: Iterable[Weights]) -> Weights:
-    totals: Weights = {}
-    for shard in shards:
-        for index, weights in shard.items():
-            totals[index] = _sum_weights(pl.concat([totals[index], weights])) if index in totals else weights
-    return {index: total.sort(pl.exclude("weight")) for index, total in totals.items()}
-
-
-def _sum_weights(weights: pl.DataFrame) -> pl.DataFrame:
-    return weights.group_by(pl.exclude("weight")).agg(_weight.sum())
-
-
-def _weigh_codes(features: list[int], shard: Shard) -> Weights:
-    return {index: _sum_weights(_present_rows(shard, code=code_name(index))) for index in features}
-
-
-def _weigh_values(wanted: Mapping[int, pl.Series], shard: Shard) -> Weights:
-    weights = {}
-    for index, codes in wanted.items():
-        known = _present_rows(shard, code=code_name(index), value=raw_name(index))
-        weights[index] = _sum_weights(known.filter(pl.col("code").is_in(codes.implode())))
-    return weights
-
-
-def _present_rows(shard: Shard, **names: str) -> pl.DataFrame:
-    """Read the weight and the named columns, in the rows where the feature is not missing."""
-    columns = shard.store.read([*names.values(), "w"])
-    rows = pl.DataFrame({alias: columns[name] for alias, name in names.items()})
-    return rows.with_columns(weight=columns.get("w", 1.0)).filter(pl.col("code") > 0)
+def _decile_edges(dataset: Dataset, feature: int) -> pl.Series:
+    """The upper edges of an ordered feature's bins."""
+    codes, counts = dataset.encoding.features[feature], count_codes(dataset, feature)
+    ends_bin = decile(_weight).is_last_distinct()
+    if codes.kind != "quantile":
+        return codes.values[counts.filter(ends_bin)["code"] - 1]
+    by_value = count_values(dataset, feature, counts.filter(ends_bin)["code"])
+    counts = pl.concat([by_value, counts.join(by_value, on="code", how="anti")], how="diagonal")
+    return counts.sort("code", "value").filter(ends_bin)["value"].drop_nulls()
 
 
 def _recode(lookups: Mapping[int, pl.Series], raw_edges: Mapping[int, Edges], shard: Shard) -> Store:

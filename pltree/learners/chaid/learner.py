@@ -1,11 +1,10 @@
 """CHAID: merges the categories that do not differ, and splits on the most significant feature."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.dataset import Dataset
 from pltree.dataset.roles import RoleNames, Roles
 from pltree.edit.start import Start
 from pltree.engine.grow import GrowthRule, Stopping
@@ -14,8 +13,7 @@ from pltree.engine.one_node import count_one_node
 from pltree.engine.output.grown import Grown
 from pltree.engine.rows import Rows
 from pltree.learners import options
-from pltree.learners.base import TreeLearner
-from pltree.learners.case_weights import rescale_to_cases
+from pltree.learners.case_weights import CaseLearner, plan_in_cases
 from pltree.learners.chaid.chi_square import special_functions
 from pltree.learners.chaid.deciles import with_ordinal_codes
 from pltree.learners.chaid.grouping import MOST_VALUES, Grouping
@@ -29,7 +27,7 @@ _LEAF_ROWS, _LEAST_LEAVES = 50, 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class CHAID(TreeLearner):
+class CHAID(CaseLearner):
     """Kass's chi-square automatic interaction detection. It needs scipy, from the extra `chaid`.
 
     Ordered features are cut into deciles. An Enum is ordinal, in its declared order, unless it is named in
@@ -40,8 +38,6 @@ class CHAID(TreeLearner):
     alpha_split: float = 0.05
     min_samples_split: int | float | None = None
     min_samples_leaf: int | float | None = None
-
-    _weights_are_cases = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,17 +58,11 @@ class CHAID(TreeLearner):
         )
         return replace(roles, features=tuple(unordered))
 
-    def _learn(
-        self, dataset: Dataset, roles: Roles, choices: Sequence[Choice | None], report: Report | None
-    ) -> Iterator[NodeTable]:
-        """The deciles are those of a tree's own training rows, so each tree gets a dataset of its own."""
-        for choice in choices:
-            yield from super()._learn(
-                with_ordinal_codes(rescale_to_cases(dataset.subset(choice))), roles, [None], report
-            )
+    def _prepared(self, dataset: Dataset) -> Dataset:
+        return with_ordinal_codes(super()._prepared(dataset))
 
     def _grow_on(self, start: Start, dataset: Dataset, roles: Roles, report: Report | None) -> Tree:
-        return super()._grow_on(start, with_ordinal_codes(rescale_to_cases(dataset)), roles, report)
+        return super()._grow_on(start, self._prepared(dataset), roles, report)
 
     def _rule(self, rows: Rows) -> GrowthRule:
         encoding, most_values = rows.dataset.encoding, min(rows.dataset.budget.counts, MOST_VALUES)
@@ -95,8 +85,8 @@ class CHAID(TreeLearner):
         return model.with_columns(*absent, threshold=_two_way_cuts(model.nodes))
 
     def _candidates(self, rows: pl.LazyFrame, roles: Roles) -> pl.LazyFrame:
-        least_rows = self._size_limits()["least_rows"]
-        return list_candidates(count_one_node(rows, roles, Entropy(None)), self.alpha_merge, least_rows)
+        node = count_one_node(plan_in_cases(rows, roles, keeps_counts=True), roles, Entropy(None))
+        return list_candidates(node, self.alpha_merge, self._size_limits()["least_rows"])
 
 
 def _two_way_cuts(nodes: pl.DataFrame) -> pl.Series:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pltree.dataset.dataset import Dataset, Shard
+from pltree.edit.collapse import surviving_nodes
 from pltree.engine.grow import GrowthRule, Stopping, grow
 from pltree.engine.rows import NodeRows, Rows
 from pltree.learners.id3 import MultiwaySplitter
@@ -20,7 +21,7 @@ from pltree.learners.incremental.counting import add_up, count, descend, matrix_
 from pltree.learners.incremental.state import NODES, State, Vocabulary, merge_repeats
 from pltree.runtime.budget import plan_budget
 from pltree.runtime.distributed import Local
-from pltree.runtime.kernels import positions, scattered, stable_order
+from pltree.runtime.kernels import flags, follow_to_ends, positions, scattered, stable_order
 from pltree.runtime.keys import pack
 from pltree.runtime.runs import Runs
 from pltree.runtime.store import Store
@@ -43,7 +44,7 @@ def update(state: State, batch: pl.DataFrame, rule: UpdateRule) -> State:
     arrived = descend(batch, state.nodes, vocabulary)
 
     added = count(arrived, state.nodes, vocabulary)
-    is_passed = _mask_of(state.nodes.height, added["node"])
+    is_passed = flags(state.nodes.height, added["node"])
     is_outdated = is_passed[state.counts["node"]]
     passed_counts = add_up(pl.concat([state.counts.filter(is_outdated), added]))
     counts = pl.concat([state.counts.filter(~is_outdated), passed_counts], rechunk=True)
@@ -55,16 +56,12 @@ def update(state: State, batch: pl.DataFrame, rule: UpdateRule) -> State:
     return _compact_rows(state) if rule.keeps_rows else replace(state, rows=state.rows.clear())
 
 
-def _mask_of(n_nodes: int, nodes: pl.Series) -> pl.Series:
-    return pl.zeros(n_nodes, pl.UInt8, eager=True).scatter(nodes.cast(pl.UInt32), 1) > 0
-
-
 def _choose_tests(
     nodes: pl.DataFrame, is_passed: pl.Series, counts: pl.DataFrame, rule: UpdateRule
 ) -> pl.DataFrame:
     """Choose the best test at each node that the batch passed, from `counts`. Other nodes keep theirs."""
     some_label = scattered(nodes.height, counts["node"], counts["label"], None)
-    is_open = _mask_of(nodes.height, counts["node"].filter(counts["label"] != some_label[counts["node"]]))
+    is_open = flags(nodes.height, counts["node"].filter(counts["label"] != some_label[counts["node"]]))
     if rule.max_depth is not None:
         is_open &= nodes["depth"] < min(rule.max_depth, nodes.height)
     weight, code = pl.col("w"), pl.col("code")
@@ -86,12 +83,8 @@ def _cut_back(state: State, tested_before: pl.Series) -> State:
     is_changed = nodes["feature"].ne_missing(tested_before) & tested_before.is_not_null()
     if not is_changed.any():
         return state
-    is_dropped = is_changed[nodes["parent"]].fill_null(False)
-    while not (wider := is_dropped | is_dropped[nodes["parent"]].fill_null(False)).equals(is_dropped):
-        is_dropped = wider
-    home = nodes["parent"].zip_with(is_dropped, node)
-    while is_dropped[home].any():
-        home = home[home]
+    is_dropped = ~pl.Series(surviving_nodes(nodes["parent"], is_changed.to_list()))
+    home = follow_to_ends(nodes["parent"].zip_with(is_dropped, node))
     number = ((~is_dropped).cum_sum() - 1)[home]
 
     counts = state.counts.filter(~is_dropped[state.counts["node"]])

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import polars as pl
 
-from pltree.dataset.dataset import Dataset, Shard
+from pltree.dataset.dataset import Dataset
 from pltree.learners.c50.rules.conditions import Condition, Rule
+from pltree.learners.value_counts import count_codes, count_values
 from pltree.measures import x_log_x
-from pltree.runtime.kernels import joined, true_positions
 from pltree.runtime.runs import batches
 
 WORTH_OF_A_BIT = 0.23  # A bit that states a rule counts for this much of a bit that states a row's class.
@@ -30,9 +29,9 @@ class DescriptionLength:
     def of(cls, dataset: Dataset, tested: Sequence[int]) -> "DescriptionLength":
         of_value, features = {}, dataset.encoding.features
         for feature in tested:
-            counts = dataset.shards.reduce(partial(_count_codes, feature), _add_up).sort("code")
+            counts = count_codes(dataset, feature)
             if features[feature].feature.nominal:
-                of_value[feature] = -float(x_log_x(counts["count"] / dataset.n_rows).sum())
+                of_value[feature] = -float(x_log_x(counts["n"] / dataset.n_rows).sum())
             else:
                 n_cuts = _n_distinct(dataset, feature, counts) - 1
                 of_value[feature] = 1 + math.log2(n_cuts) / 2 if n_cuts > 1 else 0.0
@@ -58,25 +57,5 @@ def _n_distinct(dataset: Dataset, feature: int, counts: pl.DataFrame) -> int:
     """Count a feature's distinct values. Raw values are read a few codes at a time, to fit the budget."""
     if dataset.encoding.features[feature].kind != "quantile":
         return counts.height
-    ranges = (counts["code"][some] for some in batches(counts["count"], dataset.budget.counts))
-    return sum(
-        len(dataset.shards.reduce(partial(_values, feature, own[0], own[-1]), _distinct)) for own in ranges
-    )
-
-
-def _count_codes(feature: int, shard: Shard) -> pl.DataFrame:
-    counts = shard.codes(feature).cast(pl.UInt32).alias("code").value_counts()
-    return counts.filter(pl.col("code") > 0).cast({"count": pl.Int64})
-
-
-def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(counts).group_by("code").sum()
-
-
-def _values(feature: int, first: int, last: int, shard: Shard) -> pl.Series:
-    code = shard.codes(feature)
-    return shard.values(feature, true_positions((code >= first) & (code <= last))).unique()
-
-
-def _distinct(values: list[pl.Series]) -> pl.Series:
-    return joined(values).unique()
+    ranges = batches(counts["n"], dataset.budget.counts)
+    return sum(count_values(dataset, feature, counts["code"][some]).height for some in ranges)
