@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pltree
-from tests.support.all_learners import LEARNERS, NOMINAL, fit, nodes_of, reloaded
+from tests.support.all_learners import DISTINCT, NOMINAL, fit, nodes_of, reloaded
 from tests.support.export_trees import POOLS
 
 MORE_POOLS = {
@@ -52,7 +52,7 @@ def random_case(name, rng):
     return pl.DataFrame(columns), {"target": target, "weight": weight, "categorical": categorical}
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", DISTINCT)
 @settings(max_examples=settings().max_examples // 6)
 @given(seed=st.integers(0, 10**9))
 def test_a_tree_accounts_for_its_rows_and_survives_a_file(name, seed, tmp_path):

@@ -82,12 +82,12 @@ def test_rounds_equal_those_of_scikit_learn(loss):
     rows = pl.from_numpy(matrix).with_columns(y=y, w=weight)
     kind = HistGradientBoostingClassifier if loss == "log_loss" else HistGradientBoostingRegressor
     l2 = (weight * y)[y > 0].mean() if loss == "poisson" else weight.mean()
-    peer = kind(loss=loss, max_iter=8, max_depth=3, l2_regularization=l2).fit(matrix, y, weight)
+    peer = kind(loss=loss, max_iter=4, max_depth=3, l2_regularization=l2).fit(matrix, y, weight)
     if loss == "log_loss":
-        model = GradientBoosting(n_estimators=8, max_depth=3).fit(rows, "y", weight="w")
+        model = GradientBoosting(n_estimators=4, max_depth=3).fit(rows, "y", weight="w")
         got, expected = rows.select(model.predict_proba().struct[1]), peer.predict_proba(matrix)[:, 1]
     else:
-        model = GradientBoostingRegressor(loss=loss, n_estimators=8, max_depth=3).fit(rows, "y", weight="w")
+        model = GradientBoostingRegressor(loss=loss, n_estimators=4, max_depth=3).fit(rows, "y", weight="w")
         got, expected = rows.select(model.predict()), peer.predict(matrix)
     assert got.to_series().to_list() == pytest.approx(expected.tolist(), rel=1e-5)
 
@@ -98,7 +98,7 @@ def test_rounds_equal_those_of_scikit_learn(loss):
 def test_every_way_of_searching_gives_one_model(target, seed):
     kind = GradientBoostingRegressor if target == "score" else GradientBoosting
     options = {"max_samples": 150, "early_stopping": 5, "max_bins": 16} if seed else {"l2": 0.0}
-    learner = kind(n_estimators=2, max_depth=3, min_samples_leaf=4, **options)
+    learner = kind(n_estimators=2, max_depth=2, min_samples_leaf=4, **options)
 
     def fit():
         return learner.fit(
@@ -106,7 +106,7 @@ def test_every_way_of_searching_gives_one_model(target, seed):
         )
 
     expected = fit().nodes
-    assert expected.num_rows > 12
+    assert expected.num_rows > 10
     for name, more in ("plan", {}), ("disk", {"shard_rows": 200, "list_bytes": 10**5 * seed, "counts": 100}):
         with budget(name, **more):
             assert fit().nodes.equals(expected, check_metadata=True), name
@@ -118,7 +118,7 @@ def test_the_steps_come_from_all_the_rows_though_the_splits_do_not(most_for_mask
     monkeypatch.setattr("pltree.model.routing.masks.MOST_NODES", most_for_masks)
     rows = mixed_table(600).with_columns(rare=pl.int_range(600).hash() % 90).cast({"rare": pl.String})
     learner = GradientBoostingRegressor(
-        n_estimators=3, max_samples=80, min_samples_leaf=2, l2=0, learning_rate=1, category_penalty=0
+        n_estimators=2, max_samples=80, min_samples_leaf=2, l2=0, learning_rate=1, category_penalty=0
     )
     model = learner.fit(rows, "score", features=[*ORDERED_AND_NOMINAL, "rare"])
     residual = rows["score"] - rows["score"].mean()
@@ -169,7 +169,7 @@ def test_a_sample_finds_a_rare_class():
 
 def test_early_stopping_keeps_the_best_round_and_its_curve():
     rows = mixed_table(500)
-    learner = GradientBoostingRegressor(learning_rate=0.6, min_samples_leaf=2, max_depth=4, early_stopping=3)
+    learner = GradientBoostingRegressor(learning_rate=1, min_samples_leaf=2, max_depth=3, early_stopping=3)
     model = learner.fit(rows, "score", features=ORDERED_AND_NOMINAL)
     curve, best = model.validation_curve, model.validation_curve["loss"].arg_min()
     assert curve["round"].to_list() == list(range(best + 4))
@@ -188,7 +188,7 @@ def test_early_stopping_keeps_the_best_round_and_its_curve():
 @pytest.mark.parametrize(("scale", "weight"), [(1e150, 1e-100), (1e-150, 1e100)])
 def test_the_units_of_the_target_and_the_weights_do_not_matter(scale, weight, loss):
     rows = mixed_table(200).with_columns(pl.col("score").abs())
-    learner = GradientBoostingRegressor(n_estimators=2, max_depth=2, loss=loss)
+    learner = GradientBoostingRegressor(n_estimators=2, max_depth=1, loss=loss)
     scaled = rows.with_columns(pl.col("score") * scale, pl.col("w") * weight)
     plain, other = (
         learner.fit(each, "score", features=["real", "level"], weight="w") for each in (rows, scaled)

@@ -15,7 +15,7 @@ from tests.support.comparing import ORDERED_AND_NOMINAL, mixed_table
 
 TABLE, LATER = mixed_table(300), mixed_table(150, seed=1).with_columns(pl.col("level").replace("a", "new"))
 ROLES = {"features": ORDERED_AND_NOMINAL, "weight": "w"}
-SMALL = {"n_estimators": 3, "max_depth": 2, "learning_rate": 0.5}
+SMALL = {"n_estimators": 3, "max_depth": 1, "learning_rate": 0.5}
 FITS = {
     "two classes": (pltree.GradientBoosting(**SMALL), "y"),
     "four classes": (pltree.GradientBoosting(**SMALL), "grade"),

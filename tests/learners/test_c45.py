@@ -124,7 +124,7 @@ def test_raising_follows_the_definition_in_any_budget(sizes, missing):
         table, weight = noisy_table(seed := seed + 1, missing), "w" if seed % 2 else None
         oracle = Oracle(learner, table, "y", NOISY, weight)
         raisings = oracle.raisings
-    with budget(sizes, shard_rows=50):
+    with budget(sizes, shard_rows=table.height // 2 + 1):
         assert_follows_the_definition(learner.fit(table, "y", features=NOISY, weight=weight), oracle)
 
 
@@ -161,8 +161,8 @@ def test_the_candidates_follow_the_definition(seed):
 def test_a_weight_is_so_many_rows():
     table = noisy_table(1, 0.1).with_columns(w=pl.int_range(pl.len()) % 4)
     repeated = table[[row for row, times in enumerate(table["w"]) for _ in range(times)]]
-    weighted = nodes_of(pltree.C45().fit(table, "y", features=NOISY, weight="w"))
-    plain = nodes_of(pltree.C45().fit(repeated, "y", features=NOISY))
+    weighted = nodes_of(pltree.C45(max_depth=3).fit(table, "y", features=NOISY, weight="w"))
+    plain = nodes_of(pltree.C45(max_depth=3).fit(repeated, "y", features=NOISY))
     assert plain.height > 5
     assert weighted["condition"].equals(plain["condition"])
     assert weighted["weight"].to_list() == pytest.approx(plain["weight"].to_list())

@@ -12,7 +12,8 @@ from tests.support.datasets import public_set, reference_file
 SETS = [
     *["weather_nominal", "weather_numeric", "contact_lenses", "vote", "labor", "iris", "glass", "segment"],
     *["hypothyroid", "sick", "mushroom", "car", "nursery", "kr_vs_kp", "splice", "tic_tac_toe", "audiology"],
-    *["anneal", "credit_a", "titanic", "letter", "adult"],
+    *["anneal", "credit_a", "titanic"],
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("letter", "adult")),
 ]
 
 

@@ -102,7 +102,7 @@ def test_class_weights_mean_what_scikit_learns_do(class_weight):
 @pytest.mark.parametrize("target", ["y", "grade", "score"])
 def test_shuffled_rows_give_the_same_tree(target):
     table = mixed_table(300).with_columns(twin="real")
-    learner = (pltree.CARTRegressor if target == "score" else pltree.CART)()
+    learner = (pltree.CARTRegressor if target == "score" else pltree.CART)(max_depth=5)
     features = [*ORDERED_AND_NOMINAL, "twin"]
     tree = learner.fit(table, target, features=features, weight="w")
     shuffled = table.sample(fraction=1, shuffle=True, seed=1)
@@ -122,7 +122,9 @@ def test_max_bins_cuts_between_that_many_bins_and_counts_rows_where_they_land(si
 
 def test_max_bins_beyond_the_number_of_values_is_exact():
     table = mixed_table(300)
-    binned, exact = (pltree.CART(max_bins=n).fit(table, "y", features=["count", "level"]) for n in (64, None))
+    binned, exact = (
+        pltree.CART(max_bins=n, max_depth=5).fit(table, "y", features=["count", "level"]) for n in (64, None)
+    )
     assert_same_tree(binned, exact)
 
 

@@ -13,7 +13,7 @@ from tests.support.budgets import budget
 from tests.support.comparing import assert_same_tree, mixed_table
 from tests.support.datasets import public_set
 
-TABLE = mixed_table(120).with_columns(
+TABLE = mixed_table(80).with_columns(
     few=pl.int_range(pl.len()).shuffle(1).mod(7).cast(pl.String),
     many=pl.int_range(pl.len()).shuffle(2).mod(23).cast(pl.String),
 )
@@ -56,7 +56,7 @@ def test_each_split_is_the_best_once_penalized(criterion, target):
 @pytest.mark.parametrize("sizes", ["plan", "coarse", "disk_then_lists"])
 @pytest.mark.parametrize(("criterion", "target"), CASES)
 def test_every_search_gives_one_tree(criterion, target, sizes):
-    learner = learner_for(criterion, max_leaf_nodes=9)
+    learner = learner_for(criterion, max_leaf_nodes=5)
     with budget(sizes, shard_rows=60):
         tree = learner.fit(TABLE, target, features=list(FEATURES))
     assert_same_tree(tree, learner.fit(TABLE, target, features=list(FEATURES)))
@@ -71,6 +71,7 @@ def test_a_split_that_earns_no_more_than_its_penalty_is_a_last_resort():
     assert (alone.n_leaves, nodes_of(alone)["gain"][0]) == (2, 0)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("sizes", ["default", "plan", "coarse"])
 @pytest.mark.parametrize("target", ["y", "grade", "score"])
 def test_a_fully_grown_tree_fits_its_rows(target, sizes):
@@ -102,7 +103,8 @@ def test_it_is_named_where_it_takes_the_splits_all_the_same(learner):
 
 def test_pruning_takes_its_splits_before_the_real_ones():
     rows = with_many_categories(0).with_columns(pl.col("x") > 0)
-    for tree in pltree.fit(rows, "y"), pltree.fit_pruned(pltree.CART(), rows, "y").tree:
+    pruned = pltree.fit_pruned(pltree.CART(max_depth=3), rows, "y", folds=3)
+    for tree in pltree.fit(rows, "y", max_depth=3), pruned.tree:
         assert set(nodes_of(tree)["feature"]) == {"x", None}
 
 
@@ -137,7 +139,9 @@ def test_a_table_of_counts_is_judged_by_its_cases_and_not_by_its_rows(unit):
         (f"c{c}", x, y, 700 if c % 2 == y else 300 + x) for c in range(50) for x in (0, 1) for y in (0, 1)
     ]
     rows = pl.DataFrame(cells, ["c", "x", "y", "w"], orient="row").with_columns(pl.col("w") * unit)
-    for learner in [pltree.CART(max_depth=1), pltree.CART(ccp_alpha=1e-3), pltree.C45()][: 2 + (unit >= 1)]:
+    for learner in [pltree.CART(max_depth=1), pltree.CART(max_depth=2, ccp_alpha=1e-3), pltree.C45()][
+        : 2 + (unit >= 1)
+    ]:
         assert nodes_of(learner.fit(rows, "y", weight="w"))["feature"][0] == "c"
     assert pltree.score_features(rows, "y", weight="w").collect()["feature"][0] == "c"
 

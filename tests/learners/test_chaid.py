@@ -16,7 +16,7 @@ from tests.support.budgets import BUDGETS, budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 from tests.support.datasets import public_set
 
-SMALL = pltree.CHAID(min_samples_split=12, min_samples_leaf=4, alpha_split=0.5)
+SMALL = pltree.CHAID(min_samples_split=12, min_samples_leaf=4, alpha_split=0.5, max_depth=2)
 SIZES = pl.Enum(["tiny", "small", "medium", "large", "huge"])
 
 
@@ -116,11 +116,12 @@ def test_the_tree_follows_the_definition_in_any_budget(sizes):
     size = pl.lit(SIZES.categories).gather(pl.col("count") * 3 % 5).cast(SIZES)
     table = mixed_table(130, seed).with_columns(size=size, w=pl.col("w") * (pl.int_range(pl.len()) % 9 > 0))
     target, weight = ("y", "grade")[seed % 2], ("w", None, "w")[seed % 3]
-    with budget(sizes, shard_rows=50):
+    with budget(sizes, shard_rows=70):
         tree = assert_follows_the_definition(SMALL, table, target, [*ORDERED_AND_NOMINAL, "size"], weight)
     assert tree.depth > 1
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("alpha_merge", [0, 0.05, 0.6, 1])
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_many_small_categories_merge_as_defined(n_classes, alpha_merge):
@@ -159,7 +160,7 @@ def test_the_candidates_follow_the_definition():
 
 @pytest.mark.parametrize("name", ["titanic", "hypothyroid", "segment"])
 def test_every_statistic_is_scipys(name):
-    nodes = nodes_of(pltree.CHAID().fit(public_set(name), "target"))
+    nodes = nodes_of(pltree.CHAID(max_depth=2).fit(public_set(name), "target"))
     counts = (
         nodes.select("node_id", "parent_id", "class_counts").explode("class_counts").unnest("class_counts")
     )

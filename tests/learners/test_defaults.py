@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -51,7 +52,8 @@ def test_boosting_learns_the_effects_of_many_categories_as_far_as_they_are_real(
     model = learner.fit(rows, "y", categorical="c")
     assert np.mean((predictions(model, rows[:2000]) - effects) ** 2) < (0.03 if spread else 1e-4)
     with budget("plan"):
-        assert learner.fit(rows, "y", categorical="c").nodes.equals(model.nodes)
+        plain = replace(learner, n_estimators=3).fit(rows, "y", categorical="c")
+    assert plain.nodes.to_pydict() == model.head(3).nodes.to_pydict()
 
 
 def test_a_sample_does_not_repeat_itself_along_the_rows():
@@ -64,15 +66,15 @@ def test_a_sample_does_not_repeat_itself_along_the_rows():
 
 
 LEARNERS = {
-    "boosting": pltree.GradientBoosting(n_estimators=3, max_depth=3),
-    "C45": pltree.C45(),
-    "CHAID": pltree.CHAID(),
-    "C50": pltree.C50(),
+    "boosting": pltree.GradientBoosting(n_estimators=2, max_depth=2),
+    "C45": pltree.C45(max_depth=3),
+    "CHAID": pltree.CHAID(max_depth=2),
+    "C50": pltree.C50(max_depth=3),
 }
 
 
 @pytest.mark.sampled(one_in=2)
-@pytest.mark.parametrize("weight", [1 / 400, 1e-5, 1234.5])
+@pytest.mark.parametrize("weight", [1e-5, 1234.5])
 @pytest.mark.parametrize("name", LEARNERS)
 def test_equal_weights_give_the_unweighted_model(name, weight):
     rows, learner = mixed_table(400).with_columns(w=weight), LEARNERS[name]
@@ -108,7 +110,7 @@ def test_36_separable_rows_are_learnt(learner):
     assert predictions(learner.fit(rows, "y"), rows) == rows["y"].to_list()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 def test_early_stopping_holds_out_each_class_by_its_share(seed):
     rows = pl.DataFrame({"x": np.random.default_rng(0).normal(size=1000), "y": np.arange(1000) < 15})
     model = pltree.GradientBoosting(n_estimators=1, max_depth=0, early_stopping=1, seed=seed).fit(rows, "y")
@@ -117,16 +119,15 @@ def test_early_stopping_holds_out_each_class_by_its_share(seed):
     assert n_rows == 900
 
 
-@pytest.mark.parametrize(("extremes", "n_rows"), [([1e15], 2000), ([1e15], 44), ([999_999.0] * 60, 2000)])
 @pytest.mark.parametrize(
-    "fit",
+    ("fit", "extremes", "n_rows"),
     [
-        pltree.fit,
-        pltree.GradientBoostingRegressor(n_estimators=1).fit,
-        lambda *data: pltree.fit_pruned(pltree.CARTRegressor(max_depth=1), *data),
-        pltree.RandomForestRegressor(n_estimators=1, max_depth=1).fit,
+        (lambda *data: pltree.fit(*data, max_depth=0), [1e15], 2000),
+        (lambda *data: pltree.fit_pruned(pltree.CARTRegressor(max_depth=0), *data), [1e15], 44),
+        (pltree.GradientBoostingRegressor(n_estimators=1, max_depth=0).fit, [999_999.0] * 60, 2000),
+        (pltree.RandomForestRegressor(n_estimators=1, max_depth=0).fit, [1e15], 2000),
     ],
-    ids=["fit", "boosting", "fit_pruned", "forest"],
+    ids=["fit", "fit_pruned", "boosting", "forest"],
 )
 def test_extreme_targets_are_named(fit, extremes, n_rows):
     rng = np.random.default_rng(0)

@@ -45,7 +45,8 @@ def answers(model, rows=ROWS):
 
 @each_fit
 def test_one_tree_with_all_rows_and_features_is_cart(name):
-    forest, tree = fit(name, n_estimators=1, bootstrap=False, max_features=None), cart(name)
+    forest = fit(name, n_estimators=1, bootstrap=False, max_features=None, max_depth=4)
+    tree = cart(name, max_depth=4)
     assert_same_tree(forest.members[0], tree)
     assert_frame_equal(answers(forest), answers(tree))
     assert forest.oob_score is None
@@ -76,9 +77,9 @@ def test_max_samples_sets_the_size_of_the_draw(bootstrap):
 
 
 def test_each_root_takes_the_best_split_of_its_drawn_features():
-    forest = fit("two classes", n_estimators=12, max_features=2, max_depth=1, bootstrap=False)
+    forest = fit("two classes", n_estimators=6, max_features=2, max_depth=1, bootstrap=False)
     drawing = FeatureSampler(4, 2, 0)
-    drawn = drawing.drawn(pl.int_range(12, dtype=pl.UInt32, eager=True), drawing.root_seeds(range(12)))
+    drawn = drawing.drawn(pl.int_range(6, dtype=pl.UInt32, eager=True), drawing.root_seeds(range(6)))
     for member, own in zip(forest.members, drawn.partition_by("node"), strict=True):
         features = [ORDERED_AND_NOMINAL[each] for each in own["feature"]]
         assert_same_tree(member, cart("two classes", features=features, max_depth=1))
@@ -103,7 +104,7 @@ def test_copies_of_a_feature_share_its_splits():
 def test_every_way_of_searching_gives_one_forest(name):
     options = {
         "n_estimators": 2,
-        "max_depth": 4,
+        "max_depth": 3,
         "max_features": 2,
         "max_bins": 9 if name == "a count" else None,
     }
@@ -122,7 +123,7 @@ def test_every_way_of_searching_gives_one_forest(name):
 
 @pytest.mark.parametrize("name", ["four classes", "a number"])
 def test_the_mean_and_the_out_of_bag_score_by_arithmetic(name):
-    forest = fit(name, n_estimators=4)
+    forest = fit(name, n_estimators=4, max_depth=3)
     each = [answers(tree) for tree in forest.members]
     assert_frame_equal(answers(forest), sum(each[1:], each[0]) / 4)
     left_out = [(draws(tree) == 0).cast(pl.Float64) for tree in range(4)]

@@ -101,7 +101,9 @@ def test_a_small_group_is_shrunk_towards_the_root_by_its_own_rows():
 
 def test_the_first_call_with_groups_and_a_constraint(tmp_path):
     rows = TABLE.with_columns(shop=pl.when(pl.int_range(pl.len()) > 0).then("shop").otherwise(pl.lit("one")))
-    tree = reloaded(pltree.fit(rows, "y", by="shop", features=FEATURES, monotonic={"real": 1}), tmp_path)
+    tree = reloaded(
+        pltree.fit(rows, "y", by="shop", features=FEATURES, monotonic={"real": 1}, max_depth=2), tmp_path
+    )
     assert pl.DataFrame(tree.nodes).filter(depth=1)["n_rows"].to_list() == [159, 160, 80, 1, 0]
     assert 0.1 < tree.predict_proba_row(rows.row(0, named=True))["yes"] < 0.9
     assert tree.evaluate(rows).auc > 0.75

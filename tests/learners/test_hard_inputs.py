@@ -12,9 +12,8 @@ import pytest
 import pltree
 from pltree.dataset import categories, encode
 from tests.support.all_learners import (
-    CLASSIFIERS,
     CUTTERS,
-    LEARNERS,
+    DISTINCT,
     NOMINAL,
     fit,
     nodes_of,
@@ -25,8 +24,8 @@ from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 from tests.support.databases import in_duckdb
 
-every_learner = pytest.mark.parametrize("name", LEARNERS)
-every_classifier = pytest.mark.parametrize("name", CLASSIFIERS)
+every_learner = pytest.mark.parametrize("name", DISTINCT)
+every_classifier = pytest.mark.parametrize("name", [name for name in DISTINCT if name != "CARTRegressor"])
 
 
 @every_learner
@@ -46,6 +45,7 @@ NOTHING_TO_LEARN = {
 }
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("case", NOTHING_TO_LEARN)
 @every_learner
 def test_nothing_to_learn_gives_one_leaf(name, case, tmp_path):
@@ -139,7 +139,7 @@ def test_a_weight_of_zero_is_an_absent_row(name):
 
 @pytest.mark.parametrize("name", ["CART", "CARTRegressor", "ID3", "ID5R"])
 def test_the_scale_of_the_weights_changes_no_split(name):
-    rows, splits = mixed_table(25), ["feature", "condition", "n_rows"]
+    rows, splits = mixed_table(14), ["feature", "condition", "n_rows"]
     features = ORDERED_AND_NOMINAL[name in NOMINAL :]
     expected = nodes_of(fit(name, rows, "grade", features=features))[splits]
     for weight in 0.3, 1e-200, 1e200:

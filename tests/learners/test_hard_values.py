@@ -9,9 +9,11 @@ import polars as pl
 import pytest
 
 from tests.oracles.rule_reader import rows_matching
-from tests.support.all_learners import CLASSIFIERS, CUTTERS, LEARNERS, fit, nodes_of, predictions, reloaded
+from tests.support.all_learners import CUTTERS, DISTINCT, LEARNERS, fit, nodes_of, predictions, reloaded
 from tests.support.comparing import assert_same_tree
 from tests.support.databases import in_duckdb, in_sqlite
+
+CLASSIFIERS = [name for name in DISTINCT if name != "CARTRegressor"]
 
 
 def agreed(tree, rows):
@@ -38,8 +40,9 @@ PAIRS = {
 }
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("pair", PAIRS)
-@pytest.mark.parametrize("name", CUTTERS)
+@pytest.mark.parametrize("name", ["CART", "C45", "CHAID"])  # Each places its thresholds in its own way.
 def test_two_values_get_a_leaf_each(name, pair, tmp_path):
     rows = pl.DataFrame({"x": PAIRS[pair], "y": [0, 1]})
     tree = reloaded(fit(name, rows), tmp_path)
@@ -47,14 +50,8 @@ def test_two_values_get_a_leaf_each(name, pair, tmp_path):
     assert nodes["n_rows"].to_list() == [2, 1, 1]
     assert not nodes["threshold"].is_nan().any()
     assert agreed(tree, rows) == [0, 1]
-
-
-@pytest.mark.parametrize(("pair", "shown"), [("dates", "x <= 2024-02-28"), ("decimals", "x <= 19.98")])
-@pytest.mark.parametrize("name", CUTTERS)
-def test_a_cut_is_shown_in_the_columns_own_type(name, pair, shown):
-    assert nodes_of(fit(name, pl.DataFrame({"x": PAIRS[pair], "y": [0, 1]})))["condition"][1].startswith(
-        shown
-    )
+    if pair in ("dates", "decimals"):  # A cut is shown in the column's own type.
+        assert nodes["condition"][1].startswith(f"x <= {PAIRS[pair][0]}")
 
 
 def test_a_stored_cut_reads_back_exactly(tmp_path):
@@ -112,13 +109,13 @@ def test_nan_and_null_behave_alike(name):
     assert for_nan == for_null
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_a_first_missing_value_gets_the_answer_of_the_many(name):
     tree = fit(name, pl.DataFrame({"x": [-1, 5, 6, 7], "y": [0, 1, 1, 1]}))
     assert agreed(tree, pl.DataFrame({"x": [None]}, {"x": pl.Int64})) == [1]
 
 
-@pytest.mark.parametrize("name", [name for name in LEARNERS if name != "C45"])
+@pytest.mark.parametrize("name", [name for name in DISTINCT if name != "C45"])
 def test_being_missing_can_be_the_split(name):
     rows = pl.DataFrame({"x": [7, 7, None, None], "y": [0, 0, 1, 1]})
     assert agreed(fit(name, rows), rows) == [0, 0, 1, 1]
@@ -138,7 +135,7 @@ def test_an_unseen_category_gets_a_real_class(name):
     assert agreed(tree, green) == in_duckdb(green, tree.to_sql()) == ["a"]
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_a_category_is_known_by_its_label(name, tmp_path):
     animals = pl.Series(["ant", "bee", "cow"] * 2, dtype=pl.Enum(["ant", "bee", "cow"]))
     tree = fit(name, pl.DataFrame({"c": animals, "y": [0, 0, 1] * 2}))
@@ -147,7 +144,7 @@ def test_a_category_is_known_by_its_label(name, tmp_path):
             assert predictions(each, pl.DataFrame({"c": ["cow", "ant"]}, {"c": dtype})) == [1, 0]
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_labels_that_look_like_syntax_or_like_missing_stay_apart(name, tmp_path):
     rows = pl.DataFrame({"c": ["a,b", "it's", "?", "", "null", None], "y": range(6)})
     rows = rows.head(5) if name == "C45" else rows  # It has no branch for missing values.

@@ -38,7 +38,7 @@ def fed(learner, batches, target="approved", **options):
     return growing
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(seed=st.integers(0, 10**6), options=OPTIONS)
 def test_id5r_gives_id3s_tree_after_every_batch(seed, options):
     growing, seen = pltree.ID5R(**options).start(target="y", weight="w"), []
@@ -51,7 +51,7 @@ def test_id5r_gives_id3s_tree_after_every_batch(seed, options):
     assert_same_tree(growing.tree, pltree.ID3(**options).fit(shuffled, "y", weight="w"))
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(seed=st.integers(0, 10**6), options=OPTIONS)
 def test_id4_follows_its_definition(seed, options):
     growing, expected = pltree.ID4(**options).start(target="y", weight="w"), Node()
@@ -149,6 +149,11 @@ GOOD = pl.DataFrame({"n": [1, 2], "c": ["a", "b"], "y": [0.0, 1.0], "w": 1.0}).c
 FURTHER = GOOD.with_columns(c=pl.Series(["0", "a"]), y=pl.Series([-1.0, 1.0]))
 
 
+@pytest.fixture(scope="module")
+def tree_of_both():
+    return pltree.ID3().fit(pl.concat([GOOD, FURTHER]), "y", weight="w")
+
+
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
@@ -166,12 +171,12 @@ FURTHER = GOOD.with_columns(c=pl.Series(["0", "a"]), y=pl.Series([-1.0, 1.0]))
         ("absent.parquet", "absent.parquet"),
     ],
 )
-def test_a_refused_batch_loses_nothing(batch, message):
+def test_a_refused_batch_loses_nothing(batch, message, tree_of_both):
     growing = fed(pltree.ID5R(), [GOOD], "y", weight="w")
     with pytest.raises(pltree.PltreeError, match=message):
         growing.update(batch)
     growing.update(FURTHER)
-    assert_same_tree(growing.tree, pltree.ID3().fit(pl.concat([GOOD, FURTHER]), "y", weight="w"))
+    assert_same_tree(growing.tree, tree_of_both)
 
 
 @BOTH

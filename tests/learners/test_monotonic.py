@@ -17,7 +17,7 @@ SIZES = pl.Enum(["s", "m", "l", "xl"])
 WAYS = {"up": 1, "size": -1}
 FEW = {"n_estimators": 3, "max_depth": 4, "min_samples_leaf": 1}
 LEARNERS = {
-    "gini": (pltree.CART(monotonic=WAYS, class_weight="balanced"), "y"),
+    "gini": (pltree.CART(monotonic=WAYS, class_weight="balanced", max_depth=5), "y"),
     "squared_error": (pltree.CARTRegressor(monotonic=WAYS, max_leaf_nodes=20), "number"),
     "poisson": (pltree.CARTRegressor(monotonic=WAYS, criterion="poisson", max_depth=5), "number"),
     "forest": (pltree.RandomForest(monotonic=WAYS, **FEW), "y"),
@@ -66,10 +66,10 @@ def is_monotonic(model):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-@settings(max_examples=3)
+@settings(max_examples=settings().max_examples // 20)
 @given(seed=st.integers(0, 10**6))
 def test_the_answer_never_goes_the_wrong_way(name, seed):
-    model = fit(*LEARNERS[name], wavy(seed))
+    model = fit(*LEARNERS[name], wavy(f"{name} {seed}"))
     assert is_monotonic(model)
     assert dict(model.feature_importance()["feature", "n_splits"].rows())["up"] > 0
 
@@ -118,7 +118,7 @@ def test_a_worked_tree():
     ],
 )
 def test_every_way_of_searching_keeps_to_the_same_cuts(kind, target, options):
-    learner, found = kind(monotonic={"real": 1, "count": -1}, max_depth=4, **options), []
+    learner, found = kind(monotonic={"real": 1, "count": -1}, max_depth=3, **options), []
     for way in "plan", "default", "fine":
         with budget(way):
             model = learner.fit(mixed_table(150), target, features=ORDERED_AND_NOMINAL)

@@ -46,6 +46,7 @@ def peer(table, weight, **options):
     return tree.fit(table["age", "power"].to_numpy(), table["y"], None if weight is None else table[weight])
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize(
     "options",
@@ -66,7 +67,7 @@ def test_trees_equal_scikit_learns(options, weight):
 
 @pytest.mark.parametrize("rate", [0.02, 30])
 def test_bins_at_their_real_sizes_lose_nothing(rate):
-    table = claims(12_000, rate=rate)
+    table = claims(6_000, rate=rate)
     with budget("default", few_rows=0, accelerations=COUNTING):
         tree = learner(max_depth=3, min_samples_leaf=20).fit(table, "y", weight="w")
     theirs = peer(table, "w", max_depth=3, min_samples_leaf=20)

@@ -12,6 +12,8 @@ CUTTERS = {
 }
 NOMINAL = {"ID3": pltree.ID3(), "CLS": pltree.CLS(), "ID4": pltree.ID4(), "ID5R": pltree.ID5R()}
 LEARNERS = CUTTERS | NOMINAL
+# CLS differs from ID3 only in the feature that it chooses, and ID4 in one update does not differ from ID5R.
+DISTINCT = [name for name in LEARNERS if name not in ("CLS", "ID4")]
 CLASSIFIERS = [name for name in LEARNERS if name != "CARTRegressor"]
 EVERY_KIND = {  # One learner for each way in which a model routes rows.
     "CART": pltree.CART(),

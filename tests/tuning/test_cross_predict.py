@@ -18,7 +18,7 @@ FITS = {
     "a number": (pltree.CARTRegressor(max_depth=2), "score", {"weight": "w"}),
     "by": (pltree.CART(max_depth=1), "y", {"by": "flag"}),
     "rules": (pltree.C50(rules=True, max_depth=1), "y", {}),
-    "forest": (pltree.RandomForest(n_estimators=2, max_depth=2), "grade", {}),
+    "forest": (pltree.RandomForest(n_estimators=2, max_depth=1), "grade", {}),
     "boosting": (pltree.GradientBoosting(n_estimators=2, max_depth=1), "y", {}),
 }
 

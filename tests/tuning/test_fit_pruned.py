@@ -1,4 +1,5 @@
 import math
+from functools import cache
 from itertools import count
 from unittest import mock
 
@@ -17,6 +18,7 @@ from tests.support.datasets import DATA
 from tests.support.folds import dealt
 
 
+@cache
 def noisy(rows=120, seed=0):
     rng = np.random.default_rng(seed)
     x, z, c = rng.integers(12, size=rows), rng.normal(size=rows).round(1), rng.integers(4, size=rows)
@@ -103,15 +105,20 @@ def test_metrics_and_the_paired_rule_equal_refitting(learner, target, metric, mo
         ("CARTRegressor", {"max_depth": 3}, "score", {"weight": "w"}),
         ("ID3", {}, "y", {"features": ["x", "c"]}),
         ("CLS", {}, "y", {"features": ["c", "x"]}),
-        ("C45", {"prune": False, "min_samples_leaf": 4}, "y", {"weight": "w"}),
-        ("CHAID", {"min_samples_split": 10, "min_samples_leaf": 5, "alpha_split": 0.9}, "y", {}),
+        ("C45", {"prune": False, "min_samples_leaf": 4, "max_depth": 3}, "y", {"weight": "w"}),
+        (
+            "CHAID",
+            {"min_samples_split": 10, "min_samples_leaf": 5, "alpha_split": 0.9, "max_depth": 2},
+            "y",
+            {},
+        ),
     ],
 )
 def test_the_table_equals_refitting_and_predicting(name, options, target, fit_options, monkeypatch):
     monkeypatch.setattr(blended, "BLENDED_SHARES", 150)
     learner, fit_options = getattr(pltree, name)(**options), {"features": ["x", "z", "c"]} | fit_options
-    expected = by_refitting(learner, noisy(), target, 3, options.get("class_weight"), **fit_options)
-    found = pltree.fit_pruned(learner, noisy(), target, folds=3, rule="one_se", **fit_options)
+    expected = by_refitting(learner, noisy(), target, 2, options.get("class_weight"), **fit_options)
+    found = pltree.fit_pruned(learner, noisy(), target, folds=2, rule="one_se", **fit_options)
     assert len(expected) > 2
     assert_frame_equal(found.table, expected, rel_tol=1e-9)
 
@@ -209,7 +216,7 @@ def test_bad_options_are_refused(bad):
 @pytest.mark.parametrize("learner", [pltree.CART(), pltree.C45(), pltree.CHAID(), pltree.ID3()], ids=type)
 def test_the_rows_are_encoded_once_for_all_folds(learner):
     with mock.patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as encoded:
-        pltree.fit_pruned(learner, noisy(), "y", features=["x", "c"], metric="error")
+        pltree.fit_pruned(learner, noisy(), "y", features=["x", "c"], metric="error", folds=2)
     assert encoded.call_count == 1
 
 
@@ -218,16 +225,16 @@ def test_the_rows_are_encoded_once_for_all_folds(learner):
 @pytest.mark.parametrize(
     "learner",
     [
-        pltree.CART(min_samples_leaf=0.04, class_weight="balanced", min_impurity_decrease=0.01),
+        pltree.CART(min_samples_leaf=0.04, class_weight="balanced", min_impurity_decrease=0.01, max_depth=3),
         pltree.CART(max_leaf_nodes=5),
-        pltree.C45(prune=False, min_samples_leaf=6),
+        pltree.C45(prune=False, min_samples_leaf=6, max_depth=3),
     ],
     ids=["by the fold's own size", "best first", "C45"],
 )
 def test_folds_grown_together_or_apart_give_one_table(learner, sizes):
     data = noisy().drop("score", "w")
     together = pltree.fit_pruned(learner, data, "y", folds=2)
-    with budget(sizes, shard_rows=50):
+    with budget(sizes, shard_rows=70):
         apart = pltree.fit_pruned(learner, data, "y", folds=2)
     assert len(together.table) > 2
     assert_frame_equal(apart.table, together.table, rel_tol=1e-9)

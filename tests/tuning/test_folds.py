@@ -111,8 +111,8 @@ def test_a_pattern_that_does_not_last_is_pruned_by_time():
     rows = pl.DataFrame(
         {"day": [date(2026, 1, 1) + timedelta(int(d)) for d in day], "y": rng.integers(2, size=60)[day]}
     )
-    assert pltree.fit_pruned(pltree.CART(), rows, "y").tree.n_leaves > 20
-    assert pltree.fit_pruned(pltree.CART(), rows, "y", time="day").tree.n_leaves == 1
+    assert pltree.fit_pruned(pltree.CART(), rows, "y", folds=2).tree.n_leaves > 20
+    assert pltree.fit_pruned(pltree.CART(), rows, "y", folds=2, time="day").tree.n_leaves == 1
     assert pltree.fit(rows, "y", time="day").n_leaves == 1
 
 

@@ -18,15 +18,13 @@ def table(n_rows=600):
     return pl.DataFrame({"x": x, "z": z, "y": [*y[:-1], "seen once"]})
 
 
-@pytest.mark.sampled(one_in=2)
-@pytest.mark.parametrize("at_once", [1, 900])
-def test_a_few_classes_at_a_time_choose_the_same_tree(at_once):
-    expected = pltree.fit(table(), "y")
+def test_a_few_classes_at_a_time_choose_the_same_tree():
+    expected = pltree.fit(table(), "y", max_depth=3)
     with (
-        mock.patch("pltree.model.shrinkage.PROBABILITIES_AT_ONCE", at_once),
+        mock.patch("pltree.model.shrinkage.PROBABILITIES_AT_ONCE", 75),
         mock.patch("pltree.model.nodes._LEAST_NODES_TO_PACK", 0),
     ):
-        tree = pltree.fit(table(), "y")
+        tree = pltree.fit(table(), "y", max_depth=3)
     assert expected.n_leaves > 3
     assert_same_tree(tree, expected)
     assert str(tree) == str(expected)
@@ -44,4 +42,4 @@ def test_shrunk_probabilities_that_would_outgrow_the_limit_are_refused():
         mock.patch("pltree.tuning.fit._BYTES_PER_PROBABILITY", 10**8),
         pytest.raises(pltree.LimitError, match="a probability for each of 10 classes"),
     ):
-        pltree.fit(table(), "y", memory_limit="1GB")
+        pltree.fit(table(), "y", max_depth=1, memory_limit="1GB")

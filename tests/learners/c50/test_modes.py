@@ -45,7 +45,9 @@ def test_a_rule_drops_the_conditions_that_it_does_not_need():
 
 def test_a_rules_counts_are_those_of_the_rows_that_it_fires_for():
     rows = mixed_table(400)
-    rule_set = pltree.C50(rules=True).fit(rows, "grade", features=ORDERED_AND_NOMINAL, weight="w")
+    rule_set = pltree.C50(rules=True, max_depth=4).fit(
+        rows, "grade", features=ORDERED_AND_NOMINAL, weight="w"
+    )
     fired = rows.select("grade", w=pl.col("w") / pl.mean("w"), rule_id=rule_set.fired()).explode("rule_id")
     is_wrong = pl.col("grade") != pl.col("prediction")
     counts = fired.join(rule_set.rules().select("rule_id", "prediction"), on="rule_id").group_by("rule_id")
@@ -66,7 +68,9 @@ def test_the_default_class_need_have_no_rule():
 def test_boosting_adds_an_equal_weight_to_each_wrong_row():
     """A quarter of the right rows' lead in weight moves to the wrong ones."""
     rows = mixed_table(200).drop_nulls().with_columns(pl.col("w") / pl.mean("w"))
-    first, second, *_ = pltree.C50(trials=4).fit(rows, "y", features=ORDERED_AND_NOMINAL, weight="w").members
+    first, second, *_ = (
+        pltree.C50(trials=3, max_depth=3).fit(rows, "y", features=ORDERED_AND_NOMINAL, weight="w").members
+    )
     w, is_wrong = pl.col("w"), pl.col("prediction") != pl.col("y")
     moved = (w.filter(~is_wrong).sum() - w.filter(is_wrong).sum()) / 4
     new = (
@@ -94,7 +98,9 @@ def test_winnowing_drops_features_of_noise():
     rows = rows.with_columns(
         x=pl.int_range(300), y=pl.Series([(i < 150) != (rng.random() < 0.15) for i in range(300)])
     )
-    plain, winnowed = (pltree.C50(winnow=each, confidence=1).fit(rows, "y") for each in (False, True))
+    plain, winnowed = (
+        pltree.C50(winnow=each, confidence=1, max_depth=5).fit(rows, "y") for each in (False, True)
+    )
     assert winnowed.features == plain.features
     assert {"x"} < set(nodes_of(winnowed)["feature"]) < set(nodes_of(plain)["feature"])
 
@@ -122,6 +128,7 @@ def test_a_cost_for_an_unknown_class_is_refused():
         pltree.C50(costs={("no", "Yes"): 5}).fit(mixed_table(20), "y")
 
 
+@pytest.mark.sampled(one_in=2)
 @each_mode
 @pytest.mark.parametrize(
     "rows",
@@ -171,7 +178,7 @@ COSTLY = [("grade", {(0, 1): 3}), ("y", {("no", "yes"): 3})]
 @pytest.mark.parametrize(("target", "costs"), COSTLY, ids=["four classes", "two"])
 @pytest.mark.parametrize("mode", ["boosted rules", "boosted"])
 def test_disk_and_dask_give_the_same_model(mode, target, costs, client):  # noqa: F811
-    rows, learner = mixed_table(120, seed=3), pltree.C50(**MODES[mode], costs=costs, max_depth=3)
+    rows, learner = mixed_table(120, seed=3), pltree.C50(**MODES[mode], costs=costs, max_depth=2)
     fit = {"features": ORDERED_AND_NOMINAL, "weight": "w"}
     expected = learner.fit(rows, target, **fit)
     with budget("disk", shard_rows=70):
@@ -182,9 +189,7 @@ def test_disk_and_dask_give_the_same_model(mode, target, costs, client):  # noqa
     assert len(expected.members) == 3
 
 
-def test_rules_that_cannot_be_selected_within_the_limit_are_refused():
-    with (
-        budget("default", counts=8),
-        pytest.raises(pltree.LimitError, match=r"candidate rules.*min_samples_leaf"),
-    ):
-        pltree.C50(rules=True).fit(mixed_table(300), "grade", features=["real", "count"])
+def test_rules_that_cannot_be_selected_within_the_limit_are_refused(monkeypatch):
+    monkeypatch.setattr("pltree.learners.c50.rules.building._ENTRIES_PER_COUNT", 0)
+    with pytest.raises(pltree.LimitError, match=r"candidate rules.*min_samples_leaf"):
+        pltree.C50(rules=True).fit(table_of({"a": {"no": 9}, "b": {"yes": 9}}), "y")

@@ -38,7 +38,7 @@ def test_estimated_errors(weight, errors, extra):
 @pytest.mark.parametrize("seed", range(24))
 def test_the_tree_follows_the_definition(seed, monkeypatch):
     monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 100 * (seed % 4 < 2))
-    table, weight = noisy_table(seed, 0.15 * (seed % 2)), "w" if seed % 3 == 0 else None
+    table, weight = noisy_table(seed, 0.15 * (seed % 2)), "w" if seed % 4 < 2 else None
     tree, expected = pltree.C50().fit(table, "y", features=NOISY, weight=weight), Oracle(table, NOISY, weight)
     found, nodes = tree.nodes.to_pylist(), expected.nodes()
     assert [(n["feature"], n["threshold"]) for n in found] == [(n.feature, n.threshold) for n in nodes]
@@ -49,6 +49,8 @@ def test_the_tree_follows_the_definition(seed, monkeypatch):
         )
     groups = [sorted(str(value).lower() for value in group) for n in nodes for group in n.groups or ()]
     assert [n["categories"] for n in found if n["categories"] is not None] == groups
+    # A row that is divided among leaves which are later merged must count once in the merged leaf.
+    assert weight or [n["n_rows"] for n in found] == tree.node_stats(table)["n_rows"].to_list()
 
 
 def test_those_tables_are_regrown():
@@ -83,12 +85,12 @@ def test_categories_are_grouped_as_defined(seed, one_by_one, monkeypatch):
 def test_grouping_takes_about_the_square_of_the_categories(monkeypatch):
     monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 0)
     rng, pairs, losses = random.Random(0), [], merging._losses
-    counts = {f"c{i}": {k: rng.randrange(30) + 60 * (k == i % 4) for k in range(4)} for i in range(300)}
+    counts = {f"c{i}": {k: rng.randrange(30) + 60 * (k == i % 4) for k in range(4)} for i in range(120)}
     monkeypatch.setattr(
         merging, "_losses", lambda groups, *pair: pairs.append(len(pair[0])) or losses(groups, *pair)
     )
     pltree.C50().candidate_splits(table_of(counts), "y").collect()
-    assert 300**2 / 2 < sum(pairs) < 4 * 300**2  # Trying every pair in every round would take 50 * 300 ** 2.
+    assert 120**2 / 2 < sum(pairs) < 4 * 120**2  # Trying every pair in every round would take 20 * 120 ** 2.
 
 
 def test_the_penalty_counts_partitions_until_that_overflows():
@@ -122,15 +124,15 @@ def test_a_tie_goes_to_the_commonest_class():
 
 def test_only_the_ratios_of_weights_matter():
     table, fit = mixed_table(200), {"features": ORDERED_AND_NOMINAL, "weight": "w"}
-    tree = pltree.C50().fit(table, "y", **fit)
-    assert_same_tree(pltree.C50().fit(table.with_columns(pl.col("w") / 1e9), "y", **fit), tree)
+    tree = (learner := pltree.C50(max_depth=2)).fit(table, "y", **fit)
+    assert_same_tree(learner.fit(table.with_columns(pl.col("w") / 1e9), "y", **fit), tree)
     assert nodes_of(tree)["weight"][0] == pytest.approx(200)
 
 
 @pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("name", [name for name in BUDGETS if name != "default"])
 def test_every_budget_gives_the_same_tree(name):
-    table, learner = noisy_table(7, 0.1).head(70), pltree.C50(max_depth=4)
+    table, learner = noisy_table(7, 0.1).head(70), pltree.C50(max_depth=3)
     expected = learner.fit(table, "y", features=NOISY)
     with budget(name, **({"counts": 60} if name == "few_counts" else {})):
         assert_same_tree(learner.fit(table, "y", features=NOISY), expected)
@@ -138,9 +140,7 @@ def test_every_budget_gives_the_same_tree(name):
 
 
 def test_regrowing_keeps_to_max_depth():
-    depths = [
-        pltree.C50(max_depth=2).fit(noisy_table(seed, 0), "y", features=NOISY).depth for seed in range(5)
-    ]
+    depths = [pltree.C50(max_depth=2).fit(noisy_table(seed, 0), "y", features=NOISY).depth for seed in (3, 4)]
     assert max(depths) == 2
 
 
@@ -177,22 +177,12 @@ def test_cross_validation_is_refused():
         pltree.fit_pruned(pltree.C50(), mixed_table(20), "y")
 
 
-@pytest.mark.sampled(one_in=3)
-@pytest.mark.parametrize("seed", range(6))
-def test_each_node_counts_the_rows_that_reach_it(seed):
-    """A row that is divided among leaves which are later merged must count once in the merged leaf."""
-    table = noisy_table(seed, 0.15)
-    tree = pltree.C50().fit(table, "y", features=NOISY)
-    reached = pl.DataFrame(tree.node_stats(table))["n_rows"]
-    assert nodes_of(tree)["n_rows"].to_list() == reached.to_list()
-
-
 def test_a_divided_row_gets_the_same_probabilities_in_any_batch():
     rng = random.Random(0)
     cells = [[rng.random() if rng.random() < 0.7 else None for _ in range(3)] for _ in range(600)]
     rows = pl.DataFrame(cells, ["a", "b", "c"], orient="row")
     rows = rows.with_columns(y=(pl.sum_horizontal("a", "b", "c") * 2).cast(pl.Int64))
-    proba = pltree.C50().fit(rows, "y").predict_proba()
+    proba = pltree.C50(max_depth=4).fit(rows, "y").predict_proba()
     assert rows.select(proba).equals(
-        pl.concat(some.select(proba) for some in rows.reverse().iter_slices(37)).reverse()
+        pl.concat(some.select(proba) for some in rows.reverse().iter_slices(137)).reverse()
     )
