@@ -193,7 +193,8 @@ class Predictions:
         """
         if self.setting.held_out_fold is None:
             return 0.0
-        return self.reduce(partial(_held_out_loss, self.span), sum) / self.held_out_weight
+        [total] = self.reduce(partial(_held_out_loss, self.span), _add_up)
+        return total / self.held_out_weight
 
     def loss_as_given(self, loss: float) -> float:
         own = self.setting.loss
@@ -227,12 +228,12 @@ def _at_carried_scores(start: Sequence[float], piece: Piece) -> Iterator[pl.Seri
     return piece.setting.loss.at_scores(start, lambda k: piece.column(f"carried{k}"), piece.y)
 
 
-def _held_out_loss(span: float, piece: Piece) -> int:
+def _held_out_loss(span: float, piece: Piece) -> list[int]:
     is_held_out, loss = piece.is_held_out, piece.setting.loss
     assert is_held_out is not None
     losses = loss.of_rows(lambda k: piece.prediction(k).filter(is_held_out), piece.y.filter(is_held_out))
     losses *= 1 / span / span
-    return exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))
+    return [exact_sum(losses if piece.w is None else losses * piece.w.filter(is_held_out))]
 
 
 def _coarse(total: float) -> float:

@@ -34,11 +34,15 @@ def test_estimated_errors(weight, errors, extra):
     assert found - errors == pytest.approx(extra, abs=1e-4)
 
 
+def table_and_weight(seed):
+    return noisy_table(seed, 0.15 * (seed % 2)), "w" if seed % 4 < 2 else None
+
+
 @pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("seed", range(24))
 def test_the_tree_follows_the_definition(seed, monkeypatch):
     monkeypatch.setattr(merging, "_MOST_ONE_BY_ONE", 100 * (seed % 4 < 2))
-    table, weight = noisy_table(seed, 0.15 * (seed % 2)), "w" if seed % 4 < 2 else None
+    table, weight = table_and_weight(seed)
     tree, expected = pltree.C50().fit(table, "y", features=NOISY, weight=weight), Oracle(table, NOISY, weight)
     found, nodes = tree.nodes.to_pylist(), expected.nodes()
     assert [(n["feature"], n["threshold"]) for n in found] == [(n.feature, n.threshold) for n in nodes]
@@ -53,11 +57,9 @@ def test_the_tree_follows_the_definition(seed, monkeypatch):
     assert weight or [n["n_rows"] for n in found] == tree.node_stats(table)["n_rows"].to_list()
 
 
-def test_those_tables_are_regrown():
-    assert (
-        sum(Oracle(noisy_table(seed, 0.15 * (seed % 2)), NOISY).regrowths > 0 for seed in range(1, 24, 3))
-        >= 2
-    )
+def test_the_tables_that_run_by_default_are_regrown():
+    oracles = (Oracle(table, NOISY, weight) for table, weight in map(table_and_weight, range(0, 24, 3)))
+    assert sum(oracle.regrowths > 0 for oracle in oracles) >= 2
 
 
 @pytest.mark.sampled(one_in=3)
