@@ -140,12 +140,16 @@ def _shown(bounds: pl.Series, names: pl.Series, info: ModelInfo) -> pl.Series:
     for dtype, own in names_by_dtype.items():
         at = (names.is_in(own) & bounds.is_not_null()).arg_true()
         if len(at):
-            # XGBoost's `x < 3` is `x <= 2.99999988` here, which the usual six digits would show as `x <= 3`.
             if info.is_imported and dtype.is_float():
-                shown.scatter(at, pl.Series([f"{float(bound):.9g}" for bound in bounds[at]]))
+                shown.scatter(at, pl.Series([_show_imported(float(bound)) for bound in bounds[at]]))
             else:
                 shown.scatter(at, pl.Series(show_bounds(bounds[at], dtype)))
     return shown
+
+
+def _show_imported(bound: float) -> str:
+    """XGBoost's `x < 3` is `x <= 2.99999988` here, which the usual six digits would show as `x <= 3`."""
+    return f"{bound:.9g}" if abs(bound) < 1e7 else show_number(bound)
 
 
 def counted(n: int, one: str, many: str) -> str:

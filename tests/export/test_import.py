@@ -342,3 +342,10 @@ def test_what_is_no_fitted_model_is_refused():
         pltree.import_model(xgboost.XGBRegressor())
     with pytest.raises(pltree.OptionError, match="not a float"):
         pltree.import_model(math.pi)
+
+
+def test_a_large_threshold_is_shown_whole():
+    seconds = 1_700_000_000.0 + np.arange(200)
+    original = lightgbm.LGBMRegressor(n_estimators=1, max_depth=1, verbose=-1)
+    model = pltree.import_model(original.fit(seconds[:, None], seconds > seconds[104]))
+    assert "Column_0 <= 1700000104.5" in str(model.members[0])
