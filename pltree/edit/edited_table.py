@@ -33,11 +33,18 @@ def with_nodes(tree: NodeTable, table: pl.DataFrame) -> NodeTable:
     survives = pl.Series(surviving_nodes(tree.nodes["parent_id"], becomes_leaf.to_list()))
     changes = _changes(tree, table.filter(survives[table["node_id"]]), becomes_leaf)
 
+    if lost := [node for node in changes["threshold"] if becomes_leaf[node]]:
+        raise _cannot(
+            lost[0], "threshold", "Its children are not in the table. Give all the nodes that stay."
+        )
     nodes = _with_edited_splits(tree, changes)
+    for node in changes.pop("condition", ()):
+        if nodes[BRANCH_COLUMNS].row(node) == tree.nodes[BRANCH_COLUMNS].row(node):
+            raise _cannot(node, "condition", "Change the parent's threshold, or this node's categories.")
     for node, answer in changes["prediction"].items():
         _check_answer(node, answer, becomes_leaf[node] or nodes["is_leaf"][node], tree.info)
     nodes = _with_cells(nodes, "prediction", changes["prediction"])
-    for name in changes.keys() - {*_EDITABLE, "condition"}:
+    for name in changes.keys() - set(_EDITABLE):
         for node, value in changes[name].items():
             if name not in ("lower", "upper") or value != nodes[name][node]:
                 raise _cannot(node, name, f"Only {', '.join(_EDITABLE)} can be changed.")
@@ -56,9 +63,14 @@ def _cannot(node: int, column: str, reason: str) -> OptionError:
 
 
 def _checked_table(tree: NodeTable, table: pl.DataFrame) -> pl.DataFrame:
-    """The columns that the tree's table has too, in its types. Any that are absent count as unchanged."""
+    """The table in the types of the tree's own. Any columns that are absent count as unchanged."""
     if "node_id" not in table.columns:
         raise OptionError("The edited table needs the column 'node_id'. Start from pl.DataFrame(tree.nodes).")
+    if others := [name for name in table.columns if name not in tree.nodes.columns]:
+        raise OptionError(
+            f"A node table has no column {others[0]!r}. If it holds an edit, give it the name of the column "
+            f"to change, which is one of {', '.join(_EDITABLE)}. Otherwise drop it."
+        )
     columns = []
     for name, dtype in tree.nodes.schema.items():
         if name not in table.columns:
@@ -102,7 +114,7 @@ def _changes(tree: NodeTable, table: pl.DataFrame, becomes_leaf: pl.Series) -> C
     for new in table:
         is_changed = new.ne_missing(tree.nodes[new.name][ids])
         if new.name in (*SPLIT_COLUMNS, "is_leaf"):  # A node that is cut back has no split to speak of.
-            is_changed &= ~becomes_leaf[ids]
+            is_changed &= ~(becomes_leaf[ids] & (new.is_null() | (new.name == "is_leaf")))
         changes[new.name] = dict(zip(ids.filter(is_changed), new.filter(is_changed).to_list(), strict=True))
     return changes
 
@@ -214,6 +226,8 @@ def _are_labels(texts: list[str], dtype: pl.DataType) -> bool:
 def _check_answer(node: int, answer: Any, is_leaf: bool, info: ModelInfo) -> None:
     if not is_leaf:
         raise _cannot(node, "prediction", "It is no leaf. Change its leaves, or filter its children out.")
+    if info.unmatched == "blend":
+        raise _cannot(node, "prediction", f"{info.learner} answers a divided row from its leaves' counts.")
     if info.classes is not None:
         if answer not in (classes := info.classes.to_list()):
             raise _cannot(node, "prediction", f"{answer!r} is not among the classes, {first_few(classes)}.")

@@ -196,7 +196,7 @@ def without_lost_groups(tree: NodeTable) -> NodeTable:
 def _reads_alike(old: Feature, new: Feature) -> bool:
     """Tell whether bounds and labels that were written for the `old` feature hold for the `new` one."""
     if old.nominal != new.nominal or old.dtype == new.dtype:
-        return old == new
+        return old.nominal == new.nominal
     if is_ordered(old) and new.dtype.is_float():
         return old.dtype.is_float() or old.dtype.is_integer()
     is_labels = old.nominal and is_text(old.dtype) and is_text(new.dtype)

@@ -90,11 +90,10 @@ def _feature(coding: Coding) -> Plain:
         are_cuts = dtype.is_numeric() and _doubles_suffice(exact, floats)
         plain |= {"cuts": exact, "float_cuts": floats}
         plain |= {"keys": floats if are_cuts else list(range(len(known))), "keys_are_cuts": are_cuts}
-        plain |= {"takes_booleans": True} if coding.feature.takes_booleans else {}
     elif plain["kind"] not in ("text", "boolean"):
         values = [tick * scale for tick in label_ticks(known, dtype)] if dtype.is_temporal() else known
         plain["labels"] = list(zip(map(str, values), known, strict=True))
-    return plain
+    return plain | {"takes_booleans": True} if coding.feature.takes_booleans else plain
 
 
 def _tests(routes: Routes, features: list[Plain]) -> Callable[[int, int], list[Any] | None]:

@@ -85,7 +85,6 @@ def test_an_unchanged_table_of_any_kind_gives_the_same_tree(learner):
         tree.nodes,
         nodes.lazy(),
         nodes["node_id", "threshold"].to_pandas(),
-        nodes.with_columns(note=1),
     ):
         assert tree.with_nodes(table).nodes.equals(tree.nodes)
 
@@ -132,6 +131,7 @@ def test_an_ordinal_feature_keeps_its_order():
         (2, "prediction", "new"),
         (0, "feature", "c"),
         (1, "upper", "4"),
+        (1, "condition", "x <= 4"),
         (1, "is_leaf", True),
         (3, "n_rows", 0),
         (3, "parent_id", 0),
@@ -149,8 +149,18 @@ def test_a_table_whose_rows_make_no_tree_is_refused(tree):
         (nodes[1:], "root must stay"),
         (pl.concat([nodes, nodes[2]]), "At node 2.*twice"),
         (edited(tree, 6, node_id=9), "At node 9.*no such node"),
+        (nodes.with_columns(treshold=4.0), "no column 'treshold'"),
+        (nodes[0].with_columns(threshold=4.0), "At node 0.*children are not in the table"),
         (nodes.drop("node_id"), "needs the column 'node_id'"),
         (nodes.with_columns(threshold=pl.lit("high")), "'threshold' must be Float64"),
     ]:
         with pytest.raises(pltree.OptionError, match=fault):
             tree.with_nodes(table)
+
+
+def test_an_edited_class_is_refused_where_it_would_be_lost(tree):
+    with pytest.raises(pltree.OptionError, match="would lose the predictions"):
+        tree.with_nodes(edited(tree, 2, prediction="a")).to_treelite()
+    blending = pltree.C45(max_depth=1).fit(PENGUINS, "species", features="body_mass_g")
+    with pytest.raises(pltree.OptionError, match="node 1, the change to 'prediction'"):
+        blending.with_nodes(edited(blending, 1, prediction="Gentoo"))

@@ -228,6 +228,7 @@ def test_booleans_and_integers_stand_in_for_floats(tmp_path):
     model = reloaded(pltree.import_model(original), tmp_path)
     assert_same_answers(model, original, rows)
     assert model.predict_row({"flag": True, "count": 0}) == pytest.approx(original.predict(rows)[0], rel=1e-5)
+    assert_allclose(in_duckdb(pl.from_pandas(rows), model.to_sql()), original.predict(rows), rtol=1e-5)
 
 
 def test_early_stopping_keeps_the_rounds_that_the_original_predicts_by(tmp_path):
@@ -320,6 +321,8 @@ def test_a_model_of_single_leaves_is_imported():
         (xgboost.XGBRegressor(n_estimators=2, booster="gblinear"), "amount", "gblinear"),
         (xgboost.XGBRegressor(**XGB, missing=0), "amount", "missing=0"),
         (xgboost.XGBRegressor(**XGB, objective="reg:logistic"), "pair", "sigmoid"),
+        (xgboost.XGBRegressor(**XGB, objective="binary:logistic"), "pair", "sigmoid"),
+        (lightgbm.LGBMRegressor(**LIGHT, objective="binary"), "pair", "sigmoid"),
         (
             xgboost.XGBRegressor(**XGB, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]),
             "amount",
@@ -340,6 +343,8 @@ def test_what_cannot_be_matched_is_refused_by_name(original, target, cause):
 def test_what_is_no_fitted_model_is_refused():
     with pytest.raises(pltree.OptionError, match="has not been fitted"):
         pltree.import_model(xgboost.XGBRegressor())
+    with pytest.raises(pltree.OptionError, match="one class"):
+        pltree.import_model(tree.DecisionTreeClassifier().fit([[0], [1]], [0, 0]))
     with pytest.raises(pltree.OptionError, match="not a float"):
         pltree.import_model(math.pi)
 
@@ -349,3 +354,51 @@ def test_a_large_threshold_is_shown_whole():
     original = lightgbm.LGBMRegressor(n_estimators=1, max_depth=1, verbose=-1)
     model = pltree.import_model(original.fit(seconds[:, None], seconds > seconds[104]))
     assert "Column_0 <= 1700000104.5" in str(model.members[0])
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_lightgbms_categories_never_go_to_the_wrong_column(ordered):
+    row = np.arange(200)
+    rows = pd.DataFrame({"code": row % 4, "grade": pd.Categorical(row % 5 + 1, ordered=ordered)})
+    declared = {} if ordered else {"categorical_feature": ["code"]}
+    original = lightgbm.LGBMRegressor(**LIGHT).fit(rows, row % 5 * 10 + row % 2 * 15, **declared)
+    for features in None, {"code": None, "grade": None}:
+        with pytest.raises(pltree.OptionError, match="numbers of categories: 5"):
+            pltree.import_model(original, features=features)
+    model = pltree.import_model(original, features={"code": None, "grade": range(1, 6)})
+    assert_same_answers(model, original, rows, pl.DataFrame(rows.to_dict("list")))
+
+
+def test_a_flag_beside_categories_of_pandas_leaves_no_doubt():
+    row = np.arange(60)
+    columns = {"flag": row % 2, "month": pd.Categorical(row % 12 + 1), "sex": pd.Categorical([*"ffm"] * 20)}
+    original = lightgbm.LGBMRegressor(**LIGHT).fit(rows := pd.DataFrame(columns), row % 12)
+    assert_same_answers(pltree.import_model(original), original, rows, pl.DataFrame(rows.to_dict("list")))
+
+
+def test_booleans_and_intervals_as_categories():
+    rows = pd.DataFrame({"flag": [True, False] * 20})
+    amount, histogram = rows["flag"] * 9.0, ensemble.HistGradientBoostingRegressor(**HISTOGRAM)
+    for original in (
+        lightgbm.LGBMRegressor(**LIGHT).fit(rows, amount, categorical_feature=["flag"]),
+        histogram.fit(rows.astype("category"), amount),
+    ):
+        model, frame = pltree.import_model(original), pl.from_pandas(rows)
+        assert_same_answers(model, original, rows)
+        assert_allclose([model.predict_row(row) for row in frame.to_dicts()], original.predict(rows))
+        assert_allclose(in_duckdb(frame, model.to_sql()), original.predict(rows))
+    bands = pd.DataFrame({"band": pd.cut(np.arange(40), [-1, 9, 19, 39])})
+    model = pltree.import_model(histogram.fit(bands, np.arange(40)))
+    assert_allclose(model.transform(bands)["prediction"], histogram.predict(bands))
+
+
+def test_an_imported_model_can_be_grown_on():
+    rows = pl.DataFrame({"x0": np.arange(40.0), "target": np.arange(40.0) // 10})
+    given = rows["x0"].to_numpy()[:, None], rows["target"].to_numpy()
+    stump = pltree.import_model(tree.DecisionTreeRegressor(max_depth=1).fit(*given))
+    assert pltree.CARTRegressor().fit(rows, "target", start=stump).evaluate(rows).rmse == 0
+    assert stump.split(1, rows, "x0").n_leaves == 3
+    start = pltree.import_model(lightgbm.LGBMRegressor(**LIGHT).fit(*given), features=["x0"])
+    longer = pltree.GradientBoostingRegressor(n_estimators=2).fit(rows, "target", start=start)
+    assert rows.select(longer.head(4).predict()).equals(rows.select(start.predict()))
+    assert longer.evaluate(rows).rmse < start.evaluate(rows).rmse

@@ -3,7 +3,7 @@
 Only the leaves' answers and weights are taken. An inner node gets the weighted mean of its leaves' answers.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -45,7 +45,7 @@ def import_model(model: Any, features: Any, target: str, storage_options: Storag
         raise refusal("target", target, "the name of a column that is no feature")
 
     classes, link = parsed.classes, header("postprocessor")
-    if classes is None and header("task_type")[0] not in (_REGRESSION, _RANKING):
+    if classes is None and not parsed.is_regressor and header("task_type")[0] not in (_REGRESSION, _RANKING):
         classes = list(range(max(2, header("num_class")[0])))
     is_mean = header("average_tree_output")[0] and link.startswith("identity")
     if (kind := Mean if is_mean else (_OF_NUMBERS if classes is None else _OF_CLASSES).get(link)) is None:
@@ -98,14 +98,17 @@ def _columns(parsed: Parsed, trees: list[Nodes], features: Any) -> list[Column]:
             raise refusal(
                 "features", features, f"the different names of the model's {count:,} columns, in order"
             )
-    if isinstance(features, Mapping):
-        given = {j: _categories(name, features[name]) for j, name in enumerate(names)}
-        categories |= {j: own for j, own in given.items() if own is not None}
+    by_name = features if isinstance(features, Mapping) else dict.fromkeys(names)
+    given = {j: own for j, name in enumerate(names) if (own := _categories(name, by_name[name])) is not None}
+    if parsed.n_categories and Counter(parsed.n_categories) <= Counter(map(len, given.values())):
+        categories = {}  # The user has placed them all, which overrules a guess.
     elif parsed.unclear_categories is not None:
         raise OptionError(
             f"{parsed.unclear_categories}. In Python, give features= as a dict from each column's name to "
-            "its categories in the order of their codes, or to None for a number."
+            "its categories in the order of their codes, or to None if it was no category. The model has "
+            f"columns with these numbers of categories: {first_few(parsed.n_categories)}."
         )
+    categories |= given
     listed: dict[int, set[int]] = defaultdict(set)
     for tree in trees:
         tested = tree["split_index"]
@@ -115,16 +118,20 @@ def _columns(parsed: Parsed, trees: list[Nodes], features: Any) -> list[Column]:
     def column(j: int, name: str) -> Column:
         if j in categories:
             values = pl.Series(categories[j], dtype=None if categories[j] else pl.String)
+            if values.dtype == pl.Object:  # Such as the intervals of pd.cut, which pltree reads as text.
+                values = pl.Series(list(map(str, categories[j])))
             if max(listed[j], default=-1) >= len(values):
                 raise OptionError(
                     f"The model tests the code {max(listed[j])} of {name!r}, which has only {len(values):,} "
                     f"categories: {first_few(categories[j])}."
                 )
             texts = pl.select(labels(pl.lit(values), values.dtype, values.dtype)).to_series()
-            return Column(Feature(name, values.dtype, nominal=True), dict(enumerate(texts)))
+            is_flag = values.dtype.is_numeric() and {*values} <= {0, 1}
+            return Column(Feature(name, values.dtype, True, takes_booleans=is_flag), dict(enumerate(texts)))
         if not (codes := {code for code in chain(listed[j], parsed.codes.get(j, ())) if code >= 0}):
             return Column(Feature(name, pl.Float64(), nominal=False, takes_booleans=True))
-        return Column(Feature(name, pl.Int64(), nominal=True), {code: str(code) for code in codes}, False)
+        coded = Feature(name, pl.Int64(), nominal=True, takes_booleans=codes <= {0, 1})
+        return Column(coded, {code: str(code) for code in codes}, False)
 
     return [column(j, name) for j, name in enumerate(names)]
 

@@ -33,13 +33,13 @@ class Parsed:
     reading: Reading
     names: list[str] | None = None
     categories: dict[int, list[Any]] = field(default_factory=dict)  # The value that each code stands for.
-    codes: dict[int, list[int]] = field(
-        default_factory=dict
-    )  # Codes that are known to occur, with no values.
+    codes: dict[int, list[int]] = field(default_factory=dict)  # Codes that occur, but have no known value.
+    n_categories: list[int] = field(default_factory=list)  # Of each column that the library coded itself.
     unclear_categories: str | None = None  # Why the model does not tell its `categories`, if it has any.
     classes: list[Any] | None = None  # By default, a classifier's classes are 0, 1 and so on.
     scale: float = 1.0  # What the scores are multiplied by, beyond what Treelite says.
     is_one_tree: bool = False
+    is_regressor: bool = False  # Whether it is an estimator whose `predict` gives numbers.
 
     def header(self, name: str) -> Any:
         """One of Treelite's facts about the whole model: a text, or an array even for a single number."""
@@ -68,7 +68,11 @@ def parse(model: Any, storage_options: StorageOptions | None) -> Parsed:
         parsed = readers[package](model)
     except (treelite.TreeliteError, NotImplementedError) as error:
         raise cannot_match(f"this {type(model).__name__} ({_cause(error)})") from error
-    return replace(parsed, classes=model.classes_.tolist()) if hasattr(model, "classes_") else parsed
+    if not hasattr(model, "classes_"):
+        return replace(parsed, is_regressor=hasattr(model, "fit"))
+    if len(model.classes_) < 2:
+        raise cannot_match("a classifier of one class")
+    return replace(parsed, classes=model.classes_.tolist())
 
 
 def _cause(error: Exception) -> str:
@@ -132,17 +136,31 @@ def _of_lightgbm_text(text: str) -> Parsed:
         (path := Path(folder, "model.txt")).write_bytes(text.encode())
         model = treelite.frontend.load_lightgbm_model(path)
     # A number's entry is its range in brackets, and a categorical feature's is its codes.
-    entries = enumerate(every("feature_infos=(.*)")[0].split(" "))
-    codes = {j: list(map(int, each.split(":"))) for j, each in entries if each[0] not in "[n"}
+    entries = every("feature_infos=(.*)")[0].split(" ")
+    codes = {j: list(map(int, each.split(":"))) for j, each in enumerate(entries) if each[0] not in "[n"}
     parsed = Parsed(model, "LightGBM", "tiny_as_zero", every("feature_names=(.*)")[0].split(" "), codes=codes)
     if not (lists := json.loads([*every("pandas_categorical:(.*)"), "null"][0])):
         return parsed
     # The file has the categories of each such column of pandas, in order, but does not name those columns.
     declared = [int(j) for line in every(r"\[categorical_feature: ([\d,]+)\]") for j in line.split(",")]
     categories = dict(zip(sorted(declared), lists, strict=False))
-    if len(declared) == len(lists) and all(max(codes.get(j, [0])) < len(categories[j]) for j in declared):
+    parsed = replace(parsed, n_categories=list(map(len, lists)))
+    tops = [int(found[1]) for each in entries if (found := re.fullmatch(r"\[\d+:(\d+)\]", each))]
+    if len(declared) == len(lists) and all(_owns(codes.get(j, [0]), categories[j], tops) for j in declared):
         return replace(parsed, categories=categories)
     return replace(parsed, unclear_categories="LightGBM has not saved which columns its categories belong to")
+
+
+def _owns(codes: list[int], categories: list[Any], tops: list[int]) -> bool:
+    """Whether it is safe to take these categories for those of a categorical column with these codes.
+
+    They might belong to a column that LightGBM took for whole numbers, of which `tops` has each one's
+    largest. That mistake would show as a wrong type if they are text, and is harmless if they equal their
+    codes.
+    """
+    is_harmless = categories == list(range(len(categories))) or all(isinstance(c, str) for c in categories)
+    has_rival = any(max(codes) <= top < len(categories) for top in tops)
+    return max(codes) < len(categories) and (is_harmless or not has_rival)
 
 
 def _of_xgboost(model: Any) -> Parsed:
@@ -172,9 +190,9 @@ def _of_xgboost_json(fields: dict[str, Any], stops_at_best: bool) -> Parsed:
     for j, encoder in enumerate(encoders):
         values, offsets = encoder["values"], encoder.get("offsets")
         if offsets and not all(0 <= byte < 128 for byte in values):
-            return replace(
-                parsed, unclear_categories="XGBoost cuts short its categories unless all are ASCII"
-            )
+            sizes = [len(each["offsets"][1:] if "offsets" in each else each["values"]) for each in encoders]
+            why = "XGBoost cuts short its categories unless all are ASCII"
+            return replace(parsed, n_categories=list(filter(None, sizes)), unclear_categories=why)
         if offsets:
             categories[j] = [bytes(values[a:b]).decode() for a, b in pairwise(offsets)]
         elif values:

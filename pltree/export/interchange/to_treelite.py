@@ -28,6 +28,11 @@ def to_treelite(model: Model) -> treelite.Model:
             f"Treelite sends each row to one leaf of each tree, so it cannot answer as a {info.learner} "
             f"{model.kind} does. Use to_onnx(), to_sql() or to_python()."
         )
+    if info.has_edited_answers and info.classes is not None:
+        raise OptionError(
+            "Treelite gives only probabilities, so it would lose the predictions that with_nodes has set. "
+            "Use to_onnx(), to_sql() or to_python()."
+        )
     start = list(model.start) if isinstance(model, Combination) else []
     if info.classes is None:
         is_exp = isinstance(model, Combination) and model.name == "exp"

@@ -38,6 +38,7 @@ class Dialect:
     utc_suffix = "+00:00"
     type_names: ClassVar[dict[str, str]] = {}  # The names that replace sqlglot's, by `_standard_type`.
     times_are_text = False
+    casts_booleans_to_doubles = False  # Whether a Boolean needs that cast to meet a number, and allows it.
     null_may_pass_not_in = False  # Whether `NULL NOT IN (...)` can be true.
     nan_equals_itself = False  # Where it does, NaN is also above every number.
     ignores_case_of = "nothing"  # Which letters of a column's name: "nothing", "ascii" or "all".
@@ -167,6 +168,7 @@ class Postgres(_InfersTimeTypes):
 
 
 class DuckDB(_InfersTimeTypes):
+    casts_booleans_to_doubles = True
     nan_equals_itself = True
     ignores_case_of = "ascii"
     second_digits = 9

@@ -37,6 +37,8 @@ class Terms:
         """A test that is true for the rows in a region, and false or NULL for the others."""
         feature = region.feature
         raw = self.dialect.column(_without_nul(feature.name))
+        if feature.takes_booleans and self.dialect.casts_booleans_to_doubles:
+            raw = self.double(raw)
         value = self.dialect.without_nan(raw) if feature.dtype.is_float() else raw
         is_missing, tests = f"{value} IS NULL", []
         if region.only == frozenset():
