@@ -178,7 +178,7 @@ COSTLY = [("grade", {(0, 1): 3}), ("y", {("no", "yes"): 3})]
 @pytest.mark.parametrize(("target", "costs"), COSTLY, ids=["four classes", "two"])
 @pytest.mark.parametrize("mode", ["boosted rules", "boosted"])
 def test_disk_and_dask_give_the_same_model(mode, target, costs, client):  # noqa: F811
-    rows, learner = mixed_table(120, seed=3), pltree.C50(**MODES[mode], costs=costs, max_depth=2)
+    rows, learner = mixed_table(120, seed=3), pltree.C50(**MODES[mode], costs=costs, max_depth=3)
     fit = {"features": ORDERED_AND_NOMINAL, "weight": "w"}
     expected = learner.fit(rows, target, **fit)
     with budget("disk", shard_rows=70):

@@ -14,15 +14,12 @@ SMALL = [
     *["anneal", "audiology", "car", "credit_a", "glass", "hypothyroid", "kr_vs_kp", "nursery", "segment"],
     *["sick", "splice", "tic_tac_toe", "titanic", "vote"],
 ]
-# The sets that run by default. Ten trials take long, so boosting is checked on the penguins.
-QUICK = {
-    "tree": ["anneal", "audiology", "credit_a", "kr_vs_kp", "sick"],
-    "rules": ["car", "hypothyroid", "tic_tac_toe"],
-    "winnow": ["glass", "vote"],
-    "boost10": [],
-}
 CASES = [
-    pytest.param(name, mode, marks=[pytest.mark.slow] * (name not in QUICK[mode]))
+    pytest.param(
+        name,
+        mode,
+        marks=[pytest.mark.slow] * (name not in SMALL or (mode == "boost10" and name != "credit_a")),
+    )
     for name in [*SMALL, "adult", "bank_marketing", "letter", "flights_late"]
     for mode in MODES
     if name != "flights_late" or mode in ("tree", "boost10")
@@ -51,6 +48,7 @@ def size_and_errors(rows, target, **options):
     return len(model.rules() if isinstance(model, pltree.RuleSet) else model.members), errors
 
 
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize(("name", "mode"), CASES)
 def test_the_public_sets(name, mode):
     [expected] = pl.read_csv(reference_file("c50/reference.csv")).filter(set=name, mode=mode).to_dicts()

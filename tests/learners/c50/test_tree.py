@@ -57,9 +57,9 @@ def test_the_tree_follows_the_definition(seed, monkeypatch):
     assert weight or [n["n_rows"] for n in found] == tree.node_stats(table)["n_rows"].to_list()
 
 
-def test_the_tables_that_run_by_default_are_regrown():
-    oracles = (Oracle(table, NOISY, weight) for table, weight in map(table_and_weight, range(0, 24, 3)))
-    assert sum(oracle.regrowths > 0 for oracle in oracles) >= 2
+def test_every_sample_of_those_tables_has_one_that_is_regrown():
+    oracles = (Oracle(table, NOISY, weight) for table, weight in map(table_and_weight, range(24)))
+    assert {seed % 3 for seed, oracle in enumerate(oracles) if oracle.regrowths} == {0, 1, 2}
 
 
 @pytest.mark.sampled(one_in=3)
