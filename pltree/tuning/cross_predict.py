@@ -18,6 +18,7 @@ from pltree.model.base import Model
 from pltree.model.info import ModelInfo
 from pltree.runtime.kernels import inverse, joined, true_positions
 from pltree.runtime.store import Store
+from pltree.runtime.threads import in_threads
 from pltree.tuning.cross_validation import open_cross_validation
 from pltree.tuning.kept_rows import KeptRows
 
@@ -109,7 +110,8 @@ class _OutOfFold(Source):
 
     def _scored(self, rows: pl.DataFrame, fold: pl.Series) -> pl.DataFrame:
         places = [true_positions((fold == each).fill_null(False)) for each in range(len(self._models))]
-        answers = [self._of_fold(each, rows[at]) for each, at in enumerate(places) if len(at)]
+        filled = [each for each, at in enumerate(places) if len(at)]
+        answers = [*in_threads(lambda k: self._of_fold(k, rows[places[k]]), filled, pl.thread_pool_size())]
         places.append(true_positions(fold.is_null()))
         answers.append(self._answers.to_frame().clear(len(places[-1])))
         return pl.concat(answers, rechunk=True)[inverse(joined(places))]
