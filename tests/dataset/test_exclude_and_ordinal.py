@@ -21,7 +21,7 @@ SIZES = pl.DataFrame(
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", LEARNERS)
 def test_excluding_equals_choosing_the_rest(name):
-    rows = mixed_table(16).select("real", "count", "level", "flag", "y")
+    rows = mixed_table(16).select("real", "count", "level", "flag", y=(pl.col("y") == "yes").cast(pl.Int8))
     expected = fit(name, rows, features=["count", "flag"])
     assert_same_tree(fit(name, rows, exclude=["real", "level"]), expected)
     assert_same_tree(fit(name, rows, features=cs.exclude("real"), exclude=cs.string()), expected)

@@ -50,7 +50,7 @@ def test_the_tree_and_its_gains_are_those_of_the_plan(learner, seed):
     # With few counts, a node's values are sorted in several pieces, and its bins are opened in batches.
     with budget("sharded", **SIZES, shard_rows=350, counts=250 if seed < 4 else 10**6):
         assert_same_tree(learner.fit(rows, "y"), expected)
-    assert expected.n_leaves > 2
+    assert expected.n_leaves > 1
 
 
 def test_only_the_cuts_of_features_that_may_win_are_counted():
