@@ -360,9 +360,7 @@ class Tree(Fitted[NodeTable]):
         storage_options: StorageOptions | None = None,
     ) -> pl.DataFrame:
         """A row for each leaf, by falling training rate of `positive`, counted on `data` or in training."""
-        if data is None and (target is not None or weight is not None):
-            raise OptionError("target and weight need data. Without data, the training rows' own count.")
-        source, name = (None, None) if data is None else self._open(data, target, weight, storage_options)
+        source, name = self._open_if_given(data, target, weight, storage_options)
         return gains(self._model, self.rules(), source, positive=positive, weight=name)
 
     def woe(self, positive: object) -> pl.Expr:
@@ -452,10 +450,19 @@ class Tree(Fitted[NodeTable]):
 
         With `data`, it also has the scores on that data, and each node's size and rate or mean there.
         """
+        source, name = self._open_if_given(data, target, weight, storage_options)
+        return to_html(self._model, source, positive=positive, weight=name)
+
+    def _open_if_given(
+        self,
+        data: Data | None,
+        target: IntoExpr | None,
+        weight: IntoExpr | None,
+        storage_options: StorageOptions | None,
+    ) -> tuple[Source | None, str | None]:
         if data is None and (target is not None or weight is not None):
             raise OptionError("target and weight need data. Without data, the training rows' own count.")
-        source, name = (None, None) if data is None else self._open(data, target, weight, storage_options)
-        return to_html(self._model, source, positive=positive, weight=name)
+        return (None, None) if data is None else self._open(data, target, weight, storage_options)
 
     def _work(self) -> pl.LazyFrame:
         return work_of_tree(self._model)

@@ -19,6 +19,7 @@ from pltree.model.assemble import assemble
 from pltree.model.bounds import values_of_labels
 from pltree.model.info import ModelInfo
 from pltree.model.nodes import BRANCH_COLUMNS, SPLIT_COLUMNS, NodeTable
+from pltree.model.routing.blend import with_changes
 from pltree.model.storage.tree_checks import check_trees
 
 Node = dict[str, Any]  # One row of the node table.
@@ -29,8 +30,7 @@ _EDITABLE = ("threshold", "categories", "takes_missing", "prediction")
 
 def with_nodes(tree: NodeTable, table: pl.DataFrame) -> NodeTable:
     table = _checked_table(tree, table)
-    becomes_leaf = _cut_back(tree, table["node_id"])
-    survives = pl.Series(surviving_nodes(tree.nodes["parent_id"], becomes_leaf.to_list()))
+    becomes_leaf, survives = _cut_back(tree, table["node_id"])
     changes = _changes(tree, table.filter(survives[table["node_id"]]), becomes_leaf)
 
     if lost := [node for node in changes["threshold"] if becomes_leaf[node]]:
@@ -92,20 +92,20 @@ def _checked_table(tree: NodeTable, table: pl.DataFrame) -> pl.DataFrame:
     return table
 
 
-def _cut_back(tree: NodeTable, kept: pl.Series) -> pl.Series:
-    """Mark the nodes whose children were filtered out. Whatever lay below those goes with them."""
+def _cut_back(tree: NodeTable, kept: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Mark the nodes whose children were filtered out, and the nodes that survive, by lying below none."""
     parents, is_kept = tree.nodes["parent_id"], tree.nodes["node_id"].is_in(kept.implode())
     lost_a_child = tree.nodes["node_id"].is_in(parents.filter(~is_kept).implode())
     kept_a_child = tree.nodes["node_id"].is_in(parents.filter(is_kept).implode())
-    is_left = pl.Series(surviving_nodes(parents, lost_a_child.to_list()))
-    if len(uneven := (lost_a_child & kept_a_child & is_left).arg_true()):
+    survives = pl.Series(surviving_nodes(parents, lost_a_child.to_list()))
+    if len(uneven := (lost_a_child & kept_a_child & survives).arg_true()):
         children = (parents == uneven[0]).arg_true().to_list()
         raise _cannot(
             uneven[0],
             "node_id",
             f"Some rows would have no branch. Keep or filter out all its children: {first_few(children)}.",
         )
-    return lost_a_child
+    return lost_a_child, survives
 
 
 def _changes(tree: NodeTable, table: pl.DataFrame, becomes_leaf: pl.Series) -> Changes:
@@ -120,9 +120,10 @@ def _changes(tree: NodeTable, table: pl.DataFrame, becomes_leaf: pl.Series) -> C
 
 
 def _with_cells(nodes: pl.DataFrame, column: str, cells: dict[int, Any]) -> pl.DataFrame:
+    if not cells:
+        return nodes
     values = pl.Series(list(cells.values()), dtype=nodes[column].dtype)
-    places = nodes["node_id"].replace(list(cells), list(range(len(nodes), len(nodes) + len(cells))))
-    return nodes.with_columns(pl.concat([nodes[column], values])[places]) if cells else nodes
+    return nodes.with_columns(with_changes(nodes[column], pl.Series(list(cells)), values).alias(column))
 
 
 def _with_edited_splits(tree: NodeTable, changes: Changes) -> pl.DataFrame:

@@ -128,7 +128,7 @@ class Learner(ABC, Generic[Result]):
             dataset = load(source, roles, self._encoding_options(), budget, scratch, client)
             learner, roles = self._adapted_to(dataset), roles.with_only(dataset.encoding.names)
             if roles.by:
-                [model] = learner._balanced_by(dataset)._learn_by_groups(dataset, roles, [None], report)
+                [model] = learner._learn_by_groups(dataset, roles, [None], report)
                 warn_about_chance_splits(model)
                 return cast(Result, Tree(model))
             if kept is None:
@@ -181,7 +181,10 @@ class Learner(ABC, Generic[Result]):
         groups, by = Groups.of(dataset, roles.by), roles.features[-len(roles.by) :]
         within = replace(roles.with_only(groups.dataset.encoding.names), by=())
         by_choice = list(map(groups.choices, choices))
-        trees: Any = self._learn(groups.dataset, within, [each for own in by_choice for each in own], report)
+        learner = self._balanced_by(dataset)  # The joint tree has one weight for each class, in every group.
+        trees: Any = learner._learn(
+            groups.dataset, within, [each for own in by_choice for each in own], report
+        )
         for own in by_choice:
             yield join_groups(list(islice(trees, len(own))), groups.labels[[each.group for each in own]], by)
 

@@ -70,9 +70,7 @@ class ModelInfo:
     by: tuple[str, ...] = ()  # The features that the first depths test, to lead to a tree for each group.
     # Whether the target was an expression that took the name of a column, which holds something else.
     target_hides_column: bool = False
-    is_imported: bool = (
-        False  # Whether another library fitted it, so that only its leaves' answers are known.
-    )
+    is_imported: bool = False  # Whether another library fitted it. Only its leaves' answers are then known.
     has_edited_answers: bool = False  # Whether a user set a leaf's `prediction`, which no count then gives.
 
     @property

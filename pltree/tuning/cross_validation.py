@@ -57,8 +57,8 @@ class CrossValidation:
     ) -> Iterator[Any]:
         """A model for each choice of folds. That of a `TreeLearner` is a `NodeTable`."""
         roles = self.rows.roles.with_only(dataset.encoding.names)
-        if roles.by:  # Held-out rows need one weight for each class, whatever their group.
-            return learner._balanced_by(dataset)._learn_by_groups(dataset, roles, choices, self.report)
+        if roles.by:
+            return learner._learn_by_groups(dataset, roles, choices, self.report)
         return learner._learn(dataset, roles, choices, self.report)
 
     def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:

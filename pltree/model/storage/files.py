@@ -182,8 +182,8 @@ def _read_ensemble(parquet: pq.ParquetFile, fields: dict[str, Any], info: ModelI
     if kind == "rules":
         members = tuple(map(_read_rules, tables, fields["members"], [info] * count))
     else:
+        own_info = combination.member_info(info)
         for group in in_groups(tables, NODES_TOGETHER):
-            own_info = combination.member_info(info)
             members += tuple(tree.packed() for tree in _checked_members(group, own_info, len(members)))
             group.clear()  # A large table must be freed before the next is read.
     own: dict[str, Any] = {name: fields[name] for name in combination.stored_fields}
