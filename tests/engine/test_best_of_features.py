@@ -42,15 +42,15 @@ def table(seed, n_rows=700):
 
 @pytest.mark.sampled(one_in=8)
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("learner", [pltree.C45(max_depth=2, prune=False), pltree.C50(max_depth=2)], ids=type)
+@pytest.mark.parametrize("learner", [pltree.C45(max_depth=3, prune=False), pltree.C50(max_depth=3)], ids=type)
 def test_the_tree_and_its_gains_are_those_of_the_plan(learner, seed):
     rows = table(seed)
     with budget("plan"):
         expected = learner.fit(rows, "y")
     # With few counts, a node's values are sorted in several pieces, and its bins are opened in batches.
-    with budget("sharded", **SIZES, shard_rows=350, counts=250 if seed < 4 else 10**6):
+    with budget("sharded", **SIZES, shard_rows=300, counts=150 if seed < 4 else 10**6):
         assert_same_tree(learner.fit(rows, "y"), expected)
-    assert expected.n_leaves > 1
+    assert expected.n_leaves > 2
 
 
 def test_only_the_cuts_of_features_that_may_win_are_counted():

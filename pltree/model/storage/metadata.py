@@ -14,7 +14,7 @@ from pltree.model.info import Impurity, ModelInfo, Traits, Unmatched, Validation
 
 FORMAT_VERSION = 2
 
-FLAGS = [name for name, kind in get_type_hints(ModelInfo).items() if kind is bool]
+_FLAGS = [name for name, kind in get_type_hints(ModelInfo).items() if kind is bool]
 
 _VALIDATION = get_type_hints(Validation)
 _PLAIN_TYPES = {
@@ -53,7 +53,7 @@ def write_info(info: ModelInfo, **of_kind: object) -> str:
             "costs": info.costs,
             "weight": info.weight,
             "by": info.by,
-            **{name: getattr(info, name) for name in FLAGS},
+            **{name: getattr(info, name) for name in _FLAGS},
             **of_kind,
         },
         default=str,
@@ -92,7 +92,7 @@ def read_info(fields: dict[str, Any]) -> ModelInfo:
         costs=None if fields["costs"] is None else tuple(tuple(map(float, own)) for own in fields["costs"]),
         weight=_field(fields, "weight", str | None),
         by=tuple(_field(fields, "by", list)),
-        **{name: _field(fields, name, bool) for name in FLAGS},
+        **{name: _field(fields, name, bool) for name in _FLAGS},
     )
 
 

@@ -12,14 +12,19 @@ import polars as pl
 from pltree.model.answers import with_plain_answers
 from pltree.model.info import ModelInfo
 from pltree.model.nodes import NodeTable, node_schema
-from pltree.model.storage.metadata import FLAGS, read_info
+from pltree.model.storage.metadata import read_info
 from pltree.model.storage.tree_checks import check_trees
 
 _ABSENT_FROM_FORMAT_1 = {
     **dict.fromkeys(["class_factors", "validation", "costs", "weight"]),
-    **{"kind": "tree", "strength": 0.0},
+    **{"kind": "tree", "strength": 0.0, "is_smoothed": False},
 }
-_OPTIONAL_IN_FORMAT_2 = {"by": [], **dict.fromkeys(FLAGS, False)}
+_OPTIONAL_IN_FORMAT_2 = {
+    "by": [],
+    "target_hides_column": False,
+    "is_imported": False,
+    "has_edited_answers": False,
+}
 
 
 def migrated_fields(fields: dict[str, Any]) -> dict[str, Any]:
