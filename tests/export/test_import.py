@@ -257,6 +257,16 @@ def test_the_command_imports_a_file(name, file, tmp_path, capsys):
         pltree.import_model(path)
 
 
+@pytest.mark.parametrize(
+    "words, names", [(["a,b,c"], "a b c"), (["a,b", "c"], "a b c"), (["a,b", "c", "d"], "a,b c d")]
+)
+def test_the_command_takes_names_that_are_joined_by_commas(words, names, tmp_path):
+    original = lightgbm.LGBMRegressor(**LIGHT).fit(np.arange(60.0).reshape(20, 3), np.arange(20.0))
+    original.booster_.save_model(path := tmp_path / "m.txt")
+    assert main(["import", str(path), "-o", str(tmp_path / "m.parquet"), "--features", *words]) == 0
+    assert pltree.load(tmp_path / "m.parquet").features == names.split()
+
+
 def test_other_files_are_refused(tmp_path):
     (tmp_path / "data.json").write_text(json.dumps({"a": 1}))
     with pytest.raises(pltree.ModelFileError, match="not a file from the save_model"):
