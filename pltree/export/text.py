@@ -58,11 +58,8 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
     for child, parent in enumerate(nodes["parent_id"].to_list()[1:], start=1):
         children[parent].append(child)
     facts = nodes.select("depth", "condition", "is_leaf").rows()
-    # XGBoost keeps only the weight of a node's rows, and not their number.
-    size = "rows" if nodes["n_rows"][0] else "weight"
-    sizes = [
-        f"n={n:,}" if size == "rows" else f"w={show_number(w)}" for n, w in nodes["n_rows", "weight"].rows()
-    ]
+    unit, amounts = model.node_sizes()
+    sizes = [f"n={n:,}" if unit == "rows" else f"w={show_number(n)}" for n in amounts.head(len(nodes))]
     (heading, answers), and_rate = _answers(model, nodes), ""
     class_id = _rare_class(model) if positive is None else model.info.class_position(positive, "positive")
     if class_id is not None:
@@ -73,7 +70,7 @@ def tree_text(model: NodeTable, max_depth: int | None = None, positive: object =
     lines = [
         headline(model),
         *_remarks(model),
-        f"node) branch  {size}  {heading}{and_rate}; * marks a leaf",
+        f"node) branch  {unit}  {heading}{and_rate}; * marks a leaf",
         "",
     ]
     pending = [0]

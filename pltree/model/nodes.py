@@ -118,10 +118,15 @@ class NodeTable(Model):
     def test_tables(self, *columns: str) -> Iterator[pl.DataFrame]:
         yield self.columns(*columns)
 
+    def node_sizes(self) -> tuple[str, pl.Series]:
+        """Each node's "rows", or its "weight" if the tree has only that, as those of XGBoost do."""
+        n_rows, weight = self.columns("n_rows", "weight")
+        return ("weight", weight) if weight[0] and not n_rows[0] else ("rows", n_rows)
+
     @property
     def size(self) -> str:
-        n_rows = self.columns("n_rows")["n_rows"][0]
-        rows = f", {counted(n_rows, 'row', 'rows')}" if n_rows or not self.info.is_imported else ""
+        unit, sizes = self.node_sizes()
+        rows = f", {counted(sizes[0], 'row', 'rows')}" * (unit == "rows")
         return f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth:,}{rows}"
 
     def stored(self) -> tuple[Iterator[pl.DataFrame], dict[str, Any]]:

@@ -412,3 +412,12 @@ def test_an_imported_model_can_be_grown_on():
     longer = pltree.GradientBoostingRegressor(n_estimators=2).fit(rows, "target", start=start)
     assert rows.select(longer.head(4).predict()).equals(rows.select(start.predict()))
     assert longer.evaluate(rows).rmse < start.evaluate(rows).rmse
+
+
+def test_trees_of_xgboost_claim_no_rows_in_an_ensemble_that_was_grown_on():
+    rows = pl.DataFrame({"x0": np.arange(40.0), "target": np.arange(40.0) // 10})
+    original = xgboost.XGBRegressor(n_estimators=1, max_depth=1, n_jobs=1)
+    start = pltree.import_model(original.fit(rows["x0"].to_numpy()[:, None], rows["target"].to_numpy()))
+    longer = pltree.GradientBoostingRegressor(n_estimators=1, max_depth=1).fit(rows, "target", start=start)
+    assert str(longer).endswith("0) 2 leaves, depth 1\n1) 2 leaves, depth 1, 40 rows")
+    assert "w=40" in str(longer.members[0]) and "weight 40" in longer.members[0].to_svg()

@@ -7,7 +7,7 @@ from pltree.evaluate.classification import classification_scores
 from pltree.evaluate.node_stats import node_stats
 from pltree.evaluate.regression import regression_scores
 from pltree.export.pictures.lettering import number, percent
-from pltree.export.pictures.summary import MOST_SHARES, NodeFigures, TreeSummary, node_sizes
+from pltree.export.pictures.summary import MOST_SHARES, NodeFigures, TreeSummary, additive_sizes
 from pltree.io.source import Source
 from pltree.model.batches import labelled_batches
 from pltree.model.conditions import counted
@@ -42,7 +42,7 @@ def figures_on(
 ) -> tuple[str, list[NodeFigures]]:
     """The unit in which sizes are shown, and the figures of each node."""
     stats = node_stats(model, source, weight=weight)
-    unit, sizes = node_sizes(NodeTable(stats, model.info))
+    unit, sizes = additive_sizes(NodeTable(stats, model.info))
     index = {} if model.info.classes is None else {label: k for k, label in enumerate(model.info.classes)}
     total = sizes[0]
 

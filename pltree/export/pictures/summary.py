@@ -92,7 +92,7 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
         measure, values = f"Rate of {legend[chosen][0]}", model.class_share(chosen)
     else:
         measure, values = "", model.confidence()
-    unit, sizes = node_sizes(model)
+    unit, sizes = additive_sizes(model)
     nodes = model.nodes.select(
         *("node_id", "parent_id", "depth", "categories", "feature", "prediction", "impurity", "proba"),
         condition=_conditions(model),
@@ -152,16 +152,14 @@ def _facts(model: NodeTable) -> str:
     return " · ".join(facts + ["weighted"] * is_weighted(model) + ["shrunk"] * (model.info.strength > 0))
 
 
-def node_sizes(model: NodeTable) -> tuple[str, pl.Series]:
+def additive_sizes(model: NodeTable) -> tuple[str, pl.Series]:
     """The unit in which sizes are shown, and each node's size, such that children add up to their parent.
 
     Where C4.5 divides rows, `weight` must serve, since `n_rows` counts a whole row for each part of it.
     """
-    nodes = model.nodes
-    if not nodes["n_rows"][0]:  # XGBoost keeps only the weight of a node's rows, and not their number.
-        return "weight", nodes["weight"]
-    if not model.blends or nodes["n_rows"].filter(nodes["is_leaf"]).sum() == nodes["n_rows"][0]:
-        return "rows", nodes["n_rows"]
+    nodes, (unit, sizes) = model.nodes, model.node_sizes()
+    if not model.blends or sizes.filter(nodes["is_leaf"]).sum() == sizes[0]:
+        return unit, sizes
     return "weight" if is_weighted(model) else "rows", nodes["weight"]
 
 
