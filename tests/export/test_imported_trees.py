@@ -43,6 +43,14 @@ def test_text_and_pictures_claim_no_spread_and_no_rows_that_are_unknown(library,
         assert f"≤ {cut}" in picture and size in picture and "sd " not in picture
 
 
+def test_pictures_call_the_answers_of_a_boosted_tree_steps():
+    own = pltree.GradientBoostingRegressor(n_estimators=1).fit(ROWS, "target").members[0]
+    for tree in own, imported("LightGBM"):
+        for picture in tree.to_svg(), tree.to_dot(), tree.to_html():
+            assert "Step in the score" in picture and "Mean target" not in picture
+    assert "Mean target" in imported("scikit-learn").to_svg()
+
+
 @pytest.mark.parametrize("library", ORIGINALS)
 def test_rules_and_onnx_keep_a_value_beside_the_cut_on_its_side(library):
     tree = imported(library)
@@ -56,7 +64,8 @@ def test_rules_and_onnx_keep_a_value_beside_the_cut_on_its_side(library):
 def test_the_page_has_weights_for_xgboost_and_short_rules_for_lightgbm(visit):
     page = visit(imported("XGBoost").to_html())
     headings = page.locator("#headings > *").all_text_contents()
-    assert headings == ["Branch", "Mean target", "Weight", "% of all weight"]
+    assert headings == ["Branch", "Step in the score", "Weight", "% of all weight"]
+    assert page.text_content("#least-value-name") == "Step at least"
     page = visit(imported("XGBoost").to_html(ROWS[1:]), "new.html", "#leaves")
     assert (column(page, "size"), column(page, "new-size")) == (["3", "3"], ["2", "3"])
     assert page.inner_text("th.new-size") == "Rows in new data"

@@ -53,7 +53,7 @@ class TreeSummary:
     facts: str  # The line beside the title: the learner, the leaves and the depth.
     classes: list[tuple[str, str]]  # The text and the colour of each class.
     positive: int | None  # The position of the class whose rate is shown.
-    measure: str  # The name of the rate or mean that colours the nodes, or "" if their class does.
+    measure: str  # The name of the rate, mean or step that colours the nodes, or "" if their class does.
     ticks: list[tuple[float, str]]  # Positions on the scale of colours, with their texts.
     unit: str  # What a node's size counts: "rows" or "weight".
     shares_of: str  # What the classes' shares are of: "rows", "weight", or "" if they are adjusted.
@@ -87,7 +87,8 @@ def summarise(model: NodeTable, max_depth: int | None = None, positive: object =
     index = {} if classes is None else {label: i for i, label in enumerate(classes)}
     legend = [(label_text(label), class_colour(i)) for label, i in index.items()]
     if classes is None:
-        measure, values = f"Mean {target}", model.nodes["prediction"]
+        measure = "Step in the score" if model.info.traits.is_boosted else f"Mean {target}"
+        values = model.nodes["prediction"]
     elif chosen is not None:
         measure, values = f"Rate of {legend[chosen][0]}", model.class_share(chosen)
     else:

@@ -95,8 +95,8 @@ for (const [name, [, key]] of Object.entries(leafColumns())) {
 }
 byId("table").style.setProperty("--figures", Object.keys(leafColumns()).length - 1);
 byId("least-size-name").textContent = `${sizeName} at least`;
-byId("least-value-name").textContent = isRegression ? "Mean at least" : `${rateName} at least (%)`;
-byId("most-value-name").textContent = isRegression ? "Mean at most" : `${rateName} at most (%)`;
+byId("least-value-name").textContent = isRegression ? `${numberName} at least` : `${rateName} at least (%)`;
+byId("most-value-name").textContent = isRegression ? `${numberName} at most` : `${rateName} at most (%)`;
 byId("leaves-view").oninput = drawLeavesAfresh;
 byId("more").textContent = `Show ${PAGE_OF_LEAVES} more`;
 byId("more").onclick = () => {

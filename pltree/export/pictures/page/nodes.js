@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const isRegression = !data.classes.length;
+const [numberName] = data.measure.split(" "); // In regression it is "Mean", or "Step" in a boosted tree.
 const sizeName = data.unit === "rows" ? "Rows" : "Weight";
 // Shrinkage and class weights make the shares something other than the rates of the rows.
 const rateName = data.sharesOf ? "Rate" : "Probability";
