@@ -10,7 +10,6 @@ from typing import Protocol
 
 import polars as pl
 
-from pltree.io.spooling import regroup
 from pltree.measures import poisson_deviance
 from pltree.model.batches import Batch
 from pltree.model.info import OF_NUMBERS, Impurity
@@ -36,14 +35,38 @@ class Sums(Protocol):
         """Add up the rows of `sums` that have the same `node` and the same values of any other keys."""
 
 
-@dataclass(frozen=True)
 class NodeCounts:
-    """The result of `count_at_nodes`. `ending` and `parts` have no columns if nothing was counted in them."""
+    """The `sums` at a tree's nodes. `ending` and `parts` have no columns if nothing was counted in them."""
 
-    tree: NodeTable
-    sums: Sums
     ending: pl.DataFrame  # The sums of the rows that end at each node, or that are divided there.
     parts: pl.DataFrame  # The sums of the parts of divided rows, at each node below the division.
+
+    def __init__(self, tree: NodeTable, sums: Sums) -> None:
+        self.tree, self.sums = tree, sums
+
+    def counting(self, batches: Iterable[Batch], *, divides: bool = True) -> Iterator[Batch]:
+        """Count the batches and hand each on, so that one pass can serve other work too.
+
+        The counts are there once the last batch has been taken.
+        """
+        tree, sums = self.tree, self.sums
+        ending, parts, waiting = Totals(sums.pooled), Totals(sums.pooled), pl.DataFrame()
+
+        def walked(batch: Batch) -> tuple[Batch, pl.Series]:
+            return batch, tree.ends(batch.rows)
+
+        for batch, end in in_threads(walked, batches, pl.thread_pool_size()):
+            if divides and tree.blends:
+                for visits in _visits_of_parts(tree, batch, end):
+                    parts.add(sums.pooled(sums.of_rows(visits)))
+            waiting.vstack(batch.outcomes.with_columns(node=end), in_place=True)
+            while waiting.height >= ROWS_AT_ONCE:
+                ending.add(sums.pooled(sums.of_rows(waiting.head(ROWS_AT_ONCE))))
+                waiting = waiting.slice(ROWS_AT_ONCE)
+            yield batch
+        if waiting.height:
+            ending.add(sums.pooled(sums.of_rows(waiting)))
+        self.ending, self.parts = ending.total(), parts.total()
 
     def reaching(self) -> pl.DataFrame:
         """The sums of all the rows and parts of rows that reach each node."""
@@ -60,21 +83,10 @@ def count_at_nodes(
 
     With `divides=False`, a row that C4.5 would divide is counted only at the node that divides it.
     """
-    ending, parts = Totals(sums.pooled), Totals(sums.pooled)
-
-    def walked(batch: Batch) -> tuple[Batch, pl.Series]:
-        return batch, tree.ends(batch.rows)
-
-    def at_their_ends() -> Iterator[pl.DataFrame]:
-        for batch, end in in_threads(walked, batches, pl.thread_pool_size()):
-            if divides and tree.blends:
-                for visits in _visits_of_parts(tree, batch, end):
-                    parts.add(sums.pooled(sums.of_rows(visits)))
-            yield batch.outcomes.with_columns(node=end)
-
-    for rows in regroup(at_their_ends(), ROWS_AT_ONCE):
-        ending.add(sums.pooled(sums.of_rows(rows)))
-    return NodeCounts(tree, sums, ending.total(), parts.total())
+    counts = NodeCounts(tree, sums)
+    for _ in counts.counting(batches, divides=divides):
+        pass
+    return counts
 
 
 def with_ancestors(ending: pl.DataFrame, parent: pl.Series, depth: pl.Series, pool: Pool) -> pl.DataFrame:

@@ -98,6 +98,15 @@ def test_data_of_one_class_has_no_auc_and_fits_a_narrow_window(tree, visit):
         assert is_in_sight(page, part) and page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
+@pytest.mark.parametrize(
+    "learner, target", [(pltree.CART, "y"), (pltree.C45, "y"), (pltree.CARTRegressor, "w")]
+)
+def test_a_stream_that_can_be_read_only_once_gives_the_same_page(learner, target):
+    tree = learner().fit(pl.concat([NEW] * 3), target, features=["x"])
+    new = pl.concat([NEW, NEW.with_columns(x=None)], rechunk=True)
+    assert tree.to_html(new.to_arrow().to_reader()) == tree.to_html(new)
+
+
 def test_options_that_need_data_and_data_that_lacks_the_target_are_refused(tree):
     with pytest.raises(pltree.OptionError, match="need data"):
         tree.to_html(weight="w")

@@ -8,7 +8,7 @@ from string import Template
 from pltree.export.pictures.clauses import clauses
 from pltree.export.pictures.colours import ramp_colour
 from pltree.export.pictures.lettering import percent, printable
-from pltree.export.pictures.new_data import Scores, figures_on, scores_on
+from pltree.export.pictures.new_data import Scores, on_new_data
 from pltree.export.pictures.summary import (
     MOST_SHARES,
     OR_MISSING,
@@ -46,8 +46,7 @@ def to_html(
     }
     scores: Scores = []
     if source is not None:
-        scores = scores_on(model, tree, source, weight)
-        unit, figures = figures_on(model, tree, source, weight)
+        scores, unit, figures = on_new_data(model, tree, source, weight)
         data["newData"] = {"unit": unit, **_as_table(list(map(_figures, figures)))}
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     return Template(_asset("page.html")).substitute(

@@ -1,24 +1,36 @@
 """What the page says of data other than the training rows: the tree's scores, and each node's figures."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+import polars as pl
+
 from pltree.evaluate.classification import classification_scores
-from pltree.evaluate.node_stats import node_stats
+from pltree.evaluate.node_stats import with_counts
 from pltree.evaluate.regression import regression_scores
 from pltree.export.pictures.lettering import number, percent
 from pltree.export.pictures.summary import MOST_SHARES, NodeFigures, TreeSummary, additive_sizes
 from pltree.io.source import Source
-from pltree.model.batches import labelled_batches
+from pltree.model.batches import Batch, labelled_batches
 from pltree.model.conditions import counted
+from pltree.model.counting import NodeCounts, Tally
 from pltree.model.nodes import NodeTable
 
 Scores = list[tuple[str, dict[str, str]]]  # Groups of scores: a heading, and each score's text by its name.
 
 
-def scores_on(model: NodeTable, tree: TreeSummary, source: Source, weight: str | None) -> Scores:
+def on_new_data(
+    model: NodeTable, tree: TreeSummary, source: Source, weight: str | None
+) -> tuple[Scores, str, list[NodeFigures]]:
+    """The scores, the unit in which sizes are shown, and the figures of each node, from one pass."""
+    counts = NodeCounts(model, tally := Tally(model.info.impurity))
+    scores = _scores(model, tree, counts.counting(labelled_batches(model, source, weight)), weight)
+    return scores, *_figures(model, tree, with_counts(counts, tally))
+
+
+def _scores(model: NodeTable, tree: TreeSummary, batches: Iterable[Batch], weight: str | None) -> Scores:
     """The scores of `evaluate`, less any that the data leaves undefined."""
-    batches = labelled_batches(model, source, weight)
 
     def texts(scores: dict[str, float]) -> dict[str, str]:
         return {name: number(value, 4) for name, value in scores.items() if not math.isnan(value)}
@@ -37,11 +49,8 @@ def scores_on(model: NodeTable, tree: TreeSummary, source: Source, weight: str |
     return [(heading(scores.n_rows), overall), (scope, texts(ranking | {"Brier score": scores.brier}))]
 
 
-def figures_on(
-    model: NodeTable, tree: TreeSummary, source: Source, weight: str | None
-) -> tuple[str, list[NodeFigures]]:
+def _figures(model: NodeTable, tree: TreeSummary, stats: pl.DataFrame) -> tuple[str, list[NodeFigures]]:
     """The unit in which sizes are shown, and the figures of each node."""
-    stats = node_stats(model, source, weight=weight)
     unit, sizes = additive_sizes(NodeTable(stats, model.info))
     index = {} if model.info.classes is None else {label: k for k, label in enumerate(model.info.classes)}
     total = sizes[0]
