@@ -1,7 +1,6 @@
 """Shrinking a fitted tree's answers, for `tree.shrink`. The formula is in `model/shrinkage.py`."""
 
 from pltree.errors import OptionError, is_number
-from pltree.model.monotonic import with_bounded_answers
 from pltree.model.nodes import NodeTable
 from pltree.model.shrinkage import with_shrunk_answers
 
@@ -17,4 +16,4 @@ def shrink(tree: NodeTable, strength: float) -> NodeTable:
     tree = tree.with_info(
         strength=float(strength), validation=None, is_smoothed=False, has_edited_answers=False
     )
-    return with_bounded_answers(with_shrunk_answers(tree))
+    return with_shrunk_answers(tree)

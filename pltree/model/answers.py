@@ -31,8 +31,8 @@ def with_final_answers(tree: NodeTable) -> NodeTable:
     info = tree.info
     if info.is_smoothed:
         return _with_smoothed_answers(tree)
-    return with_bounded_answers(
-        with_shrunk_answers(tree) if info.strength or info.costs is not None else tree
+    return (
+        with_shrunk_answers(tree) if info.strength or info.costs is not None else with_bounded_answers(tree)
     )
 
 

@@ -7,7 +7,7 @@ Inner nodes are clipped too, so the tree stays monotonic however it is pruned.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import polars as pl
 
@@ -19,15 +19,15 @@ from pltree.runtime.kernels import joined, larger, positions, repeated, true_pos
 from pltree.runtime.runs import Runs
 
 
-def with_bounded_answers(model: NodeTable) -> NodeTable:
-    """The tree with its answers clipped, if it is monotonic in any feature."""
+def bounding(model: NodeTable) -> Callable[[pl.Series], pl.Series] | None:
+    """If the tree is monotonic in any feature, a function that clips a number for each of its nodes."""
     info, nodes = model.info, model.nodes
     wanted = info.traits.monotonic or {}
     directions = {
         each.name: wanted[each.name] for each in info.features if each.name in wanted and not each.nominal
     }
     if not directions or nodes.height == 1 or (info.classes is not None and len(info.classes) != 2):
-        return model
+        return None
     # Below the top of `by=`, each group's tree is bounded on its own.
     first, n_roots = int((nodes["depth"] < len(info.by)).sum()), int((nodes["depth"] == len(info.by)).sum())
     own = nodes["feature", "categories", "is_leaf"].slice(first)
@@ -39,6 +39,14 @@ def with_bounded_answers(model: NodeTable) -> NodeTable:
     def within_bounds(answers: pl.Series) -> pl.Series:
         return joined([answers.head(first), bounded(answers.slice(first), inner, direction, n_roots)])
 
+    return within_bounds
+
+
+def with_bounded_answers(model: NodeTable) -> NodeTable:
+    """The tree with its answers clipped, if it is monotonic in any feature."""
+    info, nodes = model.info, model.nodes
+    if (within_bounds := bounding(model)) is None:
+        return model
     if info.classes is None:
         return model.with_columns(prediction=within_bounds(nodes["prediction"]))
 

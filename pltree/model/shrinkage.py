@@ -6,6 +6,7 @@ each ancestor's mean counts by the trust that is lost there, and the node's own 
 It is worked out in that form, in which no probability can come out below zero.
 
 A group of `by=` was given and not chosen, so the step to its node is trusted by that node's own rows.
+A monotonic tree's answers are clipped to its bounds after they are shrunk.
 """
 
 from collections.abc import Iterator
@@ -14,9 +15,10 @@ import polars as pl
 
 from pltree.errors import LimitError
 from pltree.model.likeliest import Decision
+from pltree.model.monotonic import bounding
 from pltree.model.nodes import NodeTable
 from pltree.model.shares import answering_nodes, as_proba, long_shares
-from pltree.runtime.kernels import frame_of, joined, repeated, scattered
+from pltree.runtime.kernels import frame_of, joined, repeated, scattered, true_positions
 from pltree.runtime.runs import Runs
 
 MOST_PROBABILITIES = 50_000_000
@@ -30,7 +32,7 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
     """
     nodes, info, classes = tree.nodes, tree.info, tree.info.classes
     if classes is None:
-        return tree.with_columns(prediction=_shrunk(tree, nodes["mean"], 1, info.strength))
+        return tree.with_columns(prediction=shrunk_means(tree, info.strength))
     if (size := nodes.height * len(classes)) > MOST_PROBABILITIES:
         raise LimitError(
             f"Shrinking gives each of {nodes.height:,} nodes a probability for each of "
@@ -51,13 +53,17 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
     return tree.with_columns(*pl.concat(map(answers, range(0, size, step))))
 
 
+def shrunk_means(tree: NodeTable, strength: float) -> pl.Series:
+    """The shrunk answer at every node of a regression tree."""
+    shrunk, within_bounds = _shrunk(tree, tree.nodes["mean"], 1, strength), bounding(tree)
+    return shrunk if within_bounds is None else within_bounds(shrunk)
+
+
 def shrunk_shares(tree: NodeTable, strength: float) -> Iterator[tuple[range, pl.DataFrame]]:
     """Yield a few classes at a time, with the shrunk `share` of each such `class_id` at every `node`."""
     nodes, n_classes = tree.nodes, len(tree.info.class_list)
-    counts, width = (
-        long_shares(nodes["class_counts"], tree.info),
-        max(1, PROBABILITIES_AT_ONCE // nodes.height),
-    )
+    counts, within_bounds = long_shares(nodes["class_counts"], tree.info), bounding(tree)
+    width = max(2 if within_bounds else 1, PROBABILITIES_AT_ONCE // nodes.height)  # Bounds need both classes.
     totals, answering = Runs.of_ids(counts["node"], nodes.height).sum(counts["share"]), answering_nodes(nodes)
     for first in range(0, n_classes, width):
         classes = range(first, min(first + width, n_classes))
@@ -66,6 +72,10 @@ def shrunk_shares(tree: NodeTable, strength: float) -> Iterator[tuple[range, pl.
         own = scattered(every.n_rows, node * len(classes) + class_id - first, weight / totals[node], 0.0)
         means = own[every.spread(answering.cast(pl.UInt32) * len(classes)) + every.ranks]  # For empty nodes.
         shrunk = _shrunk(tree, means, len(classes), strength)
+        if within_bounds is not None:
+            second = within_bounds(shrunk[1::2])
+            at = true_positions(second != shrunk[1::2])
+            shrunk.scatter(2 * at, 1.0 - second[at]).scatter(2 * at + 1, second[at])
         yield classes, frame_of({"node": every.ids, "class_id": every.ranks + first, "share": shrunk})
 
 

@@ -138,7 +138,7 @@ class Curves:
         return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), assignment.has_key)
 
     def shrunk(self, strength: float) -> "Curves":
-        return replace(self, folds=[fold.shrunk(strength) for fold in self.folds])
+        return replace(self, folds=[replace(fold, strength=strength) for fold in self.folds])
 
     def losses(self, metric: Metric, *, baseline: int | None = None) -> pl.DataFrame:
         """The mean loss, as `error`, and its `standard_error` at each step.

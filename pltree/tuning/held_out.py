@@ -6,11 +6,10 @@ steps for which that node is a leaf. Rows that C4.5 divides have several paths, 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.edit.shrinking import shrink
 from pltree.model import shrinkage
 from pltree.model.batches import Batch
 from pltree.model.counting import count_at_nodes
@@ -40,7 +39,9 @@ class HeldOut:
     ends: pl.DataFrame  # ENDS
     unit: float  # A numeric target is measured in this, so that its fourth power is neither 0 nor infinite.
     divided_rows: Callable[[], Iterable[Batch]]  # It reads again the rows that go down several branches.
-    strength: float = 0.0  # How much the model's class shares are still to be shrunk.
+    # How much the model's answers are to be shrunk, for any metric but the error. Shrinking gives every node
+    # a share of every class, so those are not kept, but made a few classes at a time as they are needed.
+    strength: float = 0.0
 
     @classmethod
     def of(cls, model: NodeTable, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
@@ -55,17 +56,6 @@ class HeldOut:
 
         kept = is_whole[ends["end_node"]]
         return cls(model, ends.filter(kept), unit, list if kept.all() else divided_rows)
-
-    def shrunk(self, strength: float) -> "HeldOut":
-        """The same rows in the shrunk tree, for any metric but the error.
-
-        Shrinking gives every node a share of every class. Where those are many, they are not kept, but made
-        a few classes at a time as they are needed.
-        """
-        classes = self.model.info.classes
-        if classes is None or len(classes) * self.model.nodes.height <= shrinkage.PROBABILITIES_AT_ONCE:
-            return replace(self, model=shrink(self.model, strength))
-        return replace(self, strength=strength)
 
     def _visits(self, at: pl.Series) -> Iterator[pl.DataFrame]:
         """Some ends' visits, in batches: an end's columns, its position `at`, and a `node` on its path."""
@@ -108,7 +98,10 @@ class HeldOut:
         steps = {"first": first, "end": pl.lit(spans["end"]).gather(node)}
         if self.model.info.classes is None:
             mean = pl.lit(nodes["mean"]).gather("end_node")
-            loss = metric.number_coefficients(mean, pl.lit(nodes["prediction"]).gather(node), self.unit)
+            answers = (
+                shrinkage.shrunk_means(self.model, self.strength) if self.strength else nodes["prediction"]
+            )
+            loss = metric.number_coefficients(mean, pl.lit(answers).gather(node), self.unit)
             yield from (
                 each.with_columns(**steps, **loss) for each in self._visits(positions(self.ends.height))
             )

@@ -43,3 +43,12 @@ def test_shrunk_probabilities_that_would_outgrow_the_limit_are_refused():
         pytest.raises(pltree.LimitError, match="a probability for each of 10 classes"),
     ):
         pltree.fit(table(), "y", max_depth=1, memory_limit="1GB")
+
+
+def test_a_large_monotonic_tree_is_validated_with_its_bounds():
+    rows = table(3000).with_columns(y=4 * pl.col("x") + pl.col("z") > 2.5)
+    expected = pltree.fit(rows, "y", monotonic={"x": 1, "z": 1})
+    with mock.patch("pltree.model.shrinkage.PROBABILITIES_AT_ONCE", 20):
+        tree = pltree.fit(rows, "y", monotonic={"x": 1, "z": 1})
+    assert str(tree) == str(expected)
+    assert tree._model.info.validation.loss == pytest.approx(expected._model.info.validation.loss, rel=1e-12)
