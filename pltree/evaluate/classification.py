@@ -16,6 +16,7 @@ from pltree.model.base import Model
 from pltree.model.batches import Batch
 from pltree.model.counting import Tally, count_at_nodes
 from pltree.model.nodes import NodeTable
+from pltree.runtime.runs import Runs
 from pltree.runtime.threads import in_threads
 from pltree.runtime.totals import Totals
 
@@ -149,17 +150,15 @@ def _probabilities(columns: list[pl.Series], actual: pl.Series, weight: pl.Serie
     own_places = actual * n_rows + pl.int_range(n_rows, eager=True)  # With the columns laid end to end.
     at_once = max(1, COUNTED_AT_ONCE // n_rows)
     for first in range(0, len(columns), at_once):
-        flat, start = pl.concat(columns[first : first + at_once], rechunk=True), first * n_rows
+        some, start = columns[first : first + at_once], first * n_rows
+        flat, every = pl.concat(some, rechunk=True), Runs.of_one_size(len(some), n_rows)
         here = own_places.filter(own_places.is_between(start, start + len(flat), closed="left")) - start
         is_own = pl.repeat(False, len(flat), eager=True).scatter(here, True)
-        places = (is_own | (flat > 0)).arg_true()
-        listed = {"place": places, "probability": flat[places], "is_own": is_own[places]}
-        yield pl.DataFrame(listed | {"weight": weight[places % n_rows]}).select(
-            class_id=pl.col("place").cast(PROBABILITIES["class_id"]) // n_rows + first,
-            probability=_probability,
-            own=_weight * pl.col("is_own"),
-            others=_weight * ~pl.col("is_own"),
-        )
+        places = (is_listed := is_own | (flat > 0)).arg_true()
+        classes = Runs(places.search_sorted(every.offsets, "left"))
+        weights, is_own = weight[places - classes.spread(every.starts)], is_own.filter(is_listed)
+        class_id, own = classes.spread(pl.int_range(first, first + len(some), eager=True)), weights * is_own
+        yield pl.DataFrame([class_id, flat.filter(is_listed), own, weights - own], PROBABILITIES)
 
 
 def _by_class(model: Model, confusion: pl.DataFrame, ranking: pl.DataFrame) -> pl.DataFrame:

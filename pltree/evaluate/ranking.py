@@ -71,7 +71,7 @@ class Histogram(Totals):
         bits = (64 - _ordinal.xor(_ordinal.shift()).bitwise_leading_zeros()).top_k(self._most_each).min()
         lost = crowded.group_by(_class_id).agg(step=pl.lit(2, pl.Int64).pow(bits))
         self._steps.scatter(lost["class_id"], lost["step"])
-        return _pooled(self._rounded(bins))
+        return _merged(self._rounded(bins))  # Rounding keeps the order.
 
     def _rounded(self, bins: pl.DataFrame) -> pl.DataFrame:
         if self._steps is None:
@@ -83,7 +83,11 @@ class Histogram(Totals):
 def _pooled(bins: pl.DataFrame) -> pl.DataFrame:
     """One row for each class and ordinal, in that order. Few rows are alike, so sorting beats hashing."""
     order = stable_order(bins["ordinal"])
-    bins = bins[order[stable_order(bins["class_id"][order])]]
+    return _merged(bins[order[stable_order(bins["class_id"][order])]])
+
+
+def _merged(bins: pl.DataFrame) -> pl.DataFrame:
+    """`_pooled` for bins that are in order already."""
     alike = Runs.of_equal(bins["class_id"], bins["ordinal"])
     return bins["class_id", "ordinal"][alike.starts].hstack(
         [alike.sum(bins[name]).alias(name) for name in ("own", "others")]
@@ -97,7 +101,7 @@ def ranking_scores(histogram: pl.DataFrame, weight: float) -> pl.DataFrame:
     """
     unlisted = (weight - _own.sum() - _others.sum()).clip(lower_bound=0)
     at_zero = histogram.group_by(_class_id).agg(ordinal=pl.lit(0, pl.Int64), own=pl.lit(0.0), others=unlisted)
-    distinct = pl.concat([histogram, at_zero]).group_by(_class_id, _ordinal).sum().sort(_class_id, _ordinal)
+    distinct = _pooled(pl.concat([at_zero, histogram], rechunk=True))
     own, others = _own / _own.sum(), _others / _others.sum()
     precision = _own.cum_sum(reverse=True) / (_own + _others).cum_sum(reverse=True)
     scores = distinct.group_by(_class_id).agg(
