@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs, in order within its page."""
+"""Every example in the README and the docs runs, in order within its page, and prints what is shown."""
 
 import re
 import shlex
@@ -28,7 +28,7 @@ def run_commands(script):
 
 
 @each_page
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(DATA, tmp_path / "data")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
@@ -39,6 +39,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             exec(compile(lines_above + dedent(code), page, "exec"), names)
         elif language == "sh":
             run_commands(code)
+        elif language == "text" and text.endswith("```\n\n", 0, block.start()):  # An example's output.
+            assert capsys.readouterr().out.endswith(code)
         else:
             assert language in ("text", "json", "sql", "toml"), f"mark this block's language:\n{code}"
 
