@@ -12,6 +12,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import Encoding
+from pltree.engine.feature_runs import FeatureRuns
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.splitter import Splits
 from pltree.runtime.kernels import (
@@ -86,7 +87,11 @@ class _Router:
 
         self.is_cut = is_present(self.value)
         # What each row is compared with: the test's value, or in a shard the code that holds it.
-        self.cut = or_else(self.value, 0) if rows.is_in_matrix else _cut_codes(tests, encoding)
+        if rows.is_in_matrix:
+            self.cut = or_else(self.value, 0)
+        else:
+            self.no_code = max(each.count for each in encoding.features)
+            self.cut, self.in_doubt = _cut_codes(tests, encoding, self.no_code)
 
         # Each outcome of each test has a key. An outcome that is not in the lookup takes branch 0.
         n_outcomes = cast_unchecked(encoding.n_codes[self.feature].set(self.is_cut, RIGHT + 1), pl.UInt64)
@@ -151,30 +156,27 @@ class _Router:
         if isinstance(table := rows.table, Matrix):
             return table.at(rows.runs.spread(self.feature), rows.columns["row"])
         order = stable_order(self.feature)
-        alike = Runs.of_equal(self.feature[order])
-        by_feature = (order[start:stop] for start, stop in zip(alike.starts, alike.ends, strict=True))
-        codes = joined(
-            cast_unchecked(self._codes(table, rows, tests), self.cut.dtype) for tests in by_feature
-        )
+        groups = FeatureRuns.in_groups(rows.runs, self.feature[order], order)
+        codes = joined(self._codes(table, rows, group, order[group.pairs]) for group in groups)
         return rows.runs.select(order).runs.select(inverse(order)).of(codes)
 
-    def _codes(self, shard: Shard, rows: NodeRows, tests: pl.Series) -> pl.Series:
-        """The codes of the rows at some tests of one feature.
+    def _codes(self, shard: Shard, rows: NodeRows, group: FeatureRuns, tests: pl.Series) -> pl.Series:
+        """The codes of the rows at some tests.
 
         A cut may fall inside a quantile code. Rows beyond it are then given the next code, to go right.
         """
-        feature, chosen = self.feature[tests[0]], rows.runs.select(tests)
-        row = chosen.of(rows.columns["row"])
-        codes = shard.codes(feature, row)
-        if shard.encoding.features[feature].kind != "quantile":
+        runs, row = group.chosen.runs, group.chosen.of(rows.columns["row"])
+        codes = joined(cast_unchecked(own, self.cut.dtype) for own in group.of_each_feature(shard.codes, row))
+        if not ((in_doubt := self.in_doubt[tests]) < self.no_code).any():
             return codes
-        cut, single = cast_unchecked(self.cut[tests], codes.dtype), shard.encoding.features[feature].single
-        is_in_doubt = codes == chosen.runs.spread(cut)
-        if single:
-            is_in_doubt &= chosen.runs.spread(~cut.is_in(single))
-        at = true_positions(is_in_doubt)
-        test = tests[chosen.runs.ends.search_sorted(at, "right")]
-        at = at.filter(shard.values(feature, row[at]) > self.value[test])
+        at = true_positions(codes == runs.spread(in_doubt))
+        doubtful = Runs(cast_unchecked(at.search_sorted(runs.offsets, "left"), pl.UInt32))
+
+        def read(feature: int, row: pl.Series) -> pl.Series:
+            return shard.values(feature, row) if len(row) else self.value.clear()
+
+        values = joined(group.of_each_feature(read, row[at], doubtful))
+        at = at.filter(values > doubtful.spread(self.value[tests]))
         return codes.scatter(at, codes[at] + 1)
 
 
@@ -182,13 +184,20 @@ def _add_up_branches(weights: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(weights).group_by("test", "branch").sum()
 
 
-def _cut_codes(tests: pl.DataFrame, encoding: Encoding) -> pl.Series:
-    """The code that holds each test's `value`. Codes are far quicker to read than raw values."""
-    codes = repeated(0, tests.height, unsigned_dtype(max(each.count for each in encoding.features)))
+def _cut_codes(tests: pl.DataFrame, encoding: Encoding, no_code: int) -> tuple[pl.Series, pl.Series]:
+    """The code that holds each test's `value`. Codes are far quicker to read than raw values.
+
+    The second column has that code only if it stands for several values, and otherwise `no_code`.
+    """
+    codes, in_doubt = (repeated(each, tests.height, unsigned_dtype(no_code)) for each in (0, no_code))
     for feature in tests["feature"].filter(is_present(tests["value"])).unique():
-        own = true_positions(tests["feature"] == feature)
-        codes.scatter(own, encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))
-    return codes
+        own, of_feature = true_positions(tests["feature"] == feature), encoding.features[feature]
+        codes.scatter(own, cut := encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))
+        if of_feature.kind == "quantile":
+            in_doubt.scatter(
+                own, cut.set(cut.is_in(of_feature.single), no_code) if of_feature.single else cut
+            )
+    return codes, in_doubt
 
 
 def _in_two(rows: NodeRows, branch: pl.Series) -> NodeRows:

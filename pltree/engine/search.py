@@ -4,8 +4,9 @@ Rows are counted shard by shard and the counts are added up, so the same search 
 cluster. Where the counts would not fit the budget, a few nodes or features are searched at a time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import starmap
 
 import polars as pl
 
@@ -111,22 +112,20 @@ class Counting(Search):
     ) -> Iterator[pl.DataFrame]:
         histograms, open_nodes = Histograms(rows, scale, self._layout), true_positions(nodes["is_open"])
         self._n_counts = 0
-        groups = histograms.groups_that_fit(open_nodes, nodes["n_rows"][open_nodes])
-        for some_nodes, features in groups:
-            if self.drawn is not None:
-                wanted = (
-                    pl.col("node").is_between(some_nodes[0], some_nodes[-1]),
-                    pl.col("feature").is_between(features[0], features[-1]),
-                )
-                if (drawn := self.drawn.filter(wanted)).is_empty():
-                    continue
-                counts = histograms.count_drawn(drawn)
-            elif len(groups) == 1 and rows.accelerates("subtraction"):
-                counts = self._subtraction.count(histograms, nodes)
-            else:
-                counts = histograms.count(some_nodes, features)
+        for counts in self._counts(histograms, nodes, open_nodes):
             yield from self._candidates_of(histograms.binned(counts), histograms, for_plan)
         self.counts_per_node = self._n_counts / len(open_nodes)
+
+    def _counts(
+        self, histograms: Histograms, nodes: pl.DataFrame, open_nodes: pl.Series
+    ) -> Iterable[pl.DataFrame]:
+        """The HISTOGRAMS of the open nodes, as many at a time as fit the budget."""
+        if self.drawn is not None:
+            return map(histograms.count_drawn, histograms.drawn_that_fit(self.drawn, nodes["n_rows"]))
+        groups = histograms.groups_that_fit(open_nodes, nodes["n_rows"][open_nodes])
+        if len(groups) == 1 and histograms.rows.accelerates("subtraction"):
+            return [self._subtraction.count(histograms, nodes)]
+        return starmap(histograms.count, groups)
 
     def _candidates_of(
         self, counts: pl.DataFrame, histograms: Histograms, nodes: pl.DataFrame

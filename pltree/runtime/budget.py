@@ -24,7 +24,7 @@ _BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
 _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 MiB, so larger ones are slow.
-_ROOMY_THIRD = 200_000_000  # In a smaller third, what allocators keep matters, so rows are charged double.
+_KEPT_BY_ALLOCATORS = 40_000_000  # They keep so much of what passes over rows have freed, or half if less.
 _MOST_COUNTS = 24_000_000
 _FEW_CLASSES = 32
 
@@ -90,19 +90,22 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
             f"The least that would do is memory_limit='{least}MB' (--memory-limit {least}MB)."
         )
     third = (limit - fixed) // 3  # The stored rows, the shards in use and the counts get a third each.
-    per_row = _BYTES_PER_ROW_IN_FLIGHT * (1 if third >= _ROOMY_THIRD else 2)
+    per_row = _BYTES_PER_ROW_IN_FLIGHT * third // max(third // 2, third - _KEPT_BY_ALLOCATORS)
     rows_in_flight = min(
         2 * third // (columns * _BYTES_PER_VALUE_READ),  # While rows are read, there are no counts yet.
         third // (columns * _BYTES_PER_CODE_READ + per_row),
     )
     threads = max(1, min(pl.thread_pool_size(), third // per_row // 100_000))
     readers = max(1, min(threads, rows_in_flight // 50_000))
+    shard_rows = min(_MOST_SHARD_ROWS, third // per_row // threads)
+    # Shards are joined from whole parts, so a part is sized to leave no room in a shard unused.
+    parts_in_a_shard = -(-shard_rows * readers // max(1, rows_in_flight))
     return Budget(
         row_bytes=third,
         list_bytes=3 * third // 2,
-        part_rows=max(_LEAST_PART_ROWS, min(_MOST_PART_ROWS, rows_in_flight // readers)),
+        part_rows=max(_LEAST_PART_ROWS, min(_MOST_PART_ROWS, shard_rows // parts_in_a_shard)),
         readers=readers,
-        shard_rows=min(_MOST_SHARD_ROWS, third // per_row // threads),
+        shard_rows=shard_rows,
         counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
         model_bytes=third,

@@ -22,10 +22,15 @@ BUDGETS = {
 }
 # Sizes that are no part of a budget, and that would keep small tables off some paths.
 CONSTANTS = {
-    "coarse": {"engine.accelerations.histograms._FEW_ROWS": 0},
+    "coarse": {
+        "engine.accelerations.histograms._FEW_ROWS": 0,
+        "engine.accelerations.bin_layout._WORTH_DIVIDING": 0,
+    },
     "fine": {
         "engine.accelerations.subtraction._ROWS_PER_COUNT": 0,
         "engine.accelerations.histograms._FEW_ROWS": 10,
+        "engine.accelerations.dense_counting._SORTED_TOGETHER": 5,
+        "engine.feature_runs.VALUES_TOGETHER": 30,
     },
     "sharded": {"engine.accelerations.subtraction._ROWS_PER_COUNT": 0},
     "disk": {

@@ -17,6 +17,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     chained,
     frame_of,
+    join_rows,
     joined,
     keep_rows,
     least_and_span,
@@ -34,6 +35,7 @@ _MODE_KEYS, _MODE_ROWS = 2**15, 2**13  # With more keys or fewer rows than these
 _HIST_KEYS = 2**22
 _ROWS_PER_MODE = 16  # It also ranks the keys by count, which takes as long as sorting this many rows.
 _LEAST_ROWS_IN_A_BATCH = 8_000
+_SORTED_TOGETHER = 2**16  # Sorting and gathering take half the time on slices that fit the cache.
 _KEYS_PER_COUNT = 6  # Counts that are sparser than this are added up by sorting.
 
 
@@ -48,20 +50,26 @@ def count_by_key(keys: pl.Series, sums: Columns) -> pl.DataFrame:
         present = true_positions((rows := by_key.to_series()) > 0)
         return frame_of({"key": present.cast(keys.dtype) + least, "n": rows[present].cast(pl.Int64)})
     if span <= COUNTING_SORT_KEYS:
-        return sum_in_order(keys, sums, stable_order(keys))
+        return sum_by_sorting(keys, sums, keys)
     if not sums:
         return _count_runs(keys.sort(multithreaded=False), {})
     groups = pl.LazyFrame({"key": keys, **sums}).group_by("key")
     return groups.agg(pl.len().cast(pl.Int64).alias("n"), *map(pl.sum, sums)).collect(engine="in-memory")
 
 
-def sum_in_order(keys: pl.Series, sums: Columns, order: pl.Series, n_features: int = 1) -> pl.DataFrame:
-    """The same, given an `order` that brings equal keys together.
+def sum_by_sorting(keys: pl.Series, sums: Columns, sort_by: pl.Series, n_features: int = 1) -> pl.DataFrame:
+    """The same, where a stable sort by the small integers `sort_by` brings equal keys together.
 
     The keys may be those of several features for the same rows, end to end. `sums` has each row once.
     """
+    if is_sliced := len(keys) > 3 * _SORTED_TOGETHER:
+        starts = range(0, len(keys), _SORTED_TOGETHER)
+        order = joined(stable_order(sort_by.slice(start, _SORTED_TOGETHER)) + start for start in starts)
+    else:
+        order = stable_order(sort_by)
     row = order if n_features == 1 else tiled(positions(len(keys) // n_features), n_features)[order]
-    return _count_runs(keys[order], take_rows(sums, row))
+    counts = _count_runs(keys[order], take_rows(sums, row))
+    return _add_up_by_sorting(counts.to_dict()) if is_sliced else counts
 
 
 def count_by_node_and_key(keys: pl.Series, sums: Columns, nodes: Runs, n_keys: pl.Series) -> pl.DataFrame:
@@ -79,10 +87,7 @@ def add_up_by_key(counts: list[pl.DataFrame]) -> pl.DataFrame:
     keys, names = chained(each["key"] for each in counts), counts[0].columns[1:]
     least, span = least_and_span(keys)
     if span > _KEYS_PER_COUNT * len(keys) + COUNTING_SORT_KEYS:
-        order = stable_order(keys := keys.rechunk())
-        runs = Runs.of_equal(keys := keys[order])
-        sums = {name: runs.sum(joined(each[name] for each in counts)[order]) for name in names}
-        return frame_of(keep_rows({"key": keys[runs.starts], **sums}, sums["n"] > 0))
+        return _add_up_by_sorting(join_rows([each.to_dict() for each in counts]))
     places = [cast_unchecked(each["key"].rechunk() - least, pl.UInt32) for each in counts]
 
     def total(name: str) -> pl.Series:
@@ -106,3 +111,11 @@ def count_all_shards(rows: Rows, count: Callable[[NodeRows], pl.DataFrame]) -> p
 def _count_runs(keys: pl.Series, sums: Columns) -> pl.DataFrame:
     runs = Runs.of_equal(keys)
     return frame_of({"key": keys[runs.starts], "n": runs.sizes.cast(pl.Int64), **runs.sums(sums)})
+
+
+def _add_up_by_sorting(counts: Columns) -> pl.DataFrame:
+    """Join the counts that have the same key."""
+    order = stable_order(keys := counts.pop("key"))
+    runs = Runs.of_equal(keys := keys[order])
+    sums = {name: runs.sum(column[order]) for name, column in counts.items()}
+    return frame_of(keep_rows({"key": keys[runs.starts], **sums}, sums["n"] > 0))

@@ -17,8 +17,9 @@ from pltree.engine.accelerations.dense_counting import (
     count_all_shards,
     count_by_key,
     count_by_node_and_key,
-    sum_in_order,
+    sum_by_sorting,
 )
+from pltree.engine.feature_runs import VALUES_TOGETHER, FeatureRuns, joined_unsigned
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
@@ -35,7 +36,7 @@ from pltree.runtime.kernels import (
 )
 from pltree.runtime.keys import unpack, unsigned_dtype
 from pltree.runtime.matrix import Matrix
-from pltree.runtime.runs import batches
+from pltree.runtime.runs import Runs, batches
 from pltree.runtime.threads import in_threads
 
 HISTOGRAMS = pl.Schema(
@@ -46,7 +47,6 @@ HISTOGRAMS = pl.Schema(
 )
 
 _FEW_ROWS = 16_000  # With no more, counting a feature costs less than the calls that it takes.
-_VALUES_TOGETHER = 130_000  # Few enough for the cache, and enough to repay the calls.
 _WORTH_THREADS = 60_000  # With fewer rows, each call is over before another thread has woken.
 
 
@@ -68,6 +68,12 @@ class Histograms:
             groups += [(nodes[batch], features[some]) for some in batches(sizes, limit)]
         return groups
 
+    def drawn_that_fit(self, drawn: pl.DataFrame, n_rows: pl.Series) -> list[pl.DataFrame]:
+        """The same for the features that are DRAWN at each node. `n_rows` has those of every node."""
+        n_keys = self.layout.places.sizes.cast(pl.Int64)[drawn["feature"]] * self.n_classes
+        sizes = n_rows[drawn["node"]].clip(None, n_keys)
+        return [drawn[some] for some in batches(sizes, self.rows.dataset.budget.counts)]
+
     @property
     def features(self) -> range:
         return range(len(self.layout.bins))
@@ -88,9 +94,12 @@ class Histograms:
 
     def count_drawn(self, drawn: pl.DataFrame) -> pl.DataFrame:
         """The same for the features that are DRAWN at each node."""
-        by_feature = drawn.partition_by("feature")
-        steps = [partial(self._step(own["node"]).in_shard, [own["feature"][0]], 1) for own in by_feature]
-        return count_all_shards(self.rows, partial(_in_steps, steps, self.rows.dataset.budget.threads))
+        by_node, order = Runs.of_equal(drawn["node"]), stable_order(drawn["feature"])
+        step = self._step(drawn["node"][by_node.starts]).drawn_in_shard
+        threads = self.rows.dataset.budget.threads
+        return count_all_shards(
+            self.rows, partial(step, drawn["feature"][order], by_node.ids[order], threads)
+        )
 
     def _step(self, nodes: pl.Series) -> "_Count":
         first_keys = (self.layout.places.offsets.cast(pl.UInt64) * self.n_classes).to_list()
@@ -148,6 +157,33 @@ class _Count:
 
         return pl.concat(in_threads(count, sorted(features, key=keys_of_node), threads), rechunk=True)
 
+    def drawn_in_shard(
+        self, feature: pl.Series, node: pl.Series, threads: int, rows: NodeRows
+    ) -> pl.DataFrame:
+        """Count each `feature` at the `node` beside it, which is a position in `nodes`."""
+        rows, objective = rows.only(self.nodes), self.scale.objective
+        sums, n_classes = self.scale.row_sums(rows), objective.n_classes or 1
+        dtype = unsigned_dtype(one_past_largest(self.nodes) * self.first_keys[-1])
+        of_node = cast_unchecked(self.nodes, dtype)[node] * self.first_keys[-1]
+        first_key = of_node + pl.Series(self.first_keys[:-1], dtype=dtype)[feature]
+
+        def count(group: FeatureRuns) -> pl.DataFrame:
+            chosen, n_keys = group.chosen, max(self._n_keys([each]) for each in group.features)
+            bins = group.of_each_feature(partial(self._bins, rows.table), chosen.of(rows.columns["row"]))
+            own = cast_unchecked(joined_unsigned(bins), unsigned_dtype(n_keys))
+            if n_classes > 1:
+                own = own * n_classes + cast_unchecked(chosen.of(objective.labels(rows)), own.dtype)
+            keys = chosen.runs.spread(first_key[group.pairs]) + cast_unchecked(own, dtype)
+            of_rows = {name: chosen.of(column) for name, column in sums.items()}
+            if sums and n_keys <= COUNTING_SORT_KEYS:
+                counts = sum_by_sorting(keys, of_rows, own)
+            else:
+                counts = count_by_key(keys, of_rows)
+            return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64))
+
+        groups = FeatureRuns.in_groups(rows.runs, feature, node)
+        return pl.concat(in_threads(count, groups, threads), rechunk=True)
+
     def _in_groups(
         self, rows: NodeRows, sums: Columns, features: Sequence[int], threads: int
     ) -> pl.DataFrame:
@@ -161,8 +197,8 @@ class _Count:
 
     def _groups(self, features: Sequence[int], n_rows: int, *, has_sums: bool) -> list[Sequence[int]]:
         """Features to count together. With sums, their keys are to be few enough for a counting sort."""
-        # Each feature is charged at least this many keys, so that a group has about _VALUES_TOGETHER values.
-        share = COUNTING_SORT_KEYS * n_rows // _VALUES_TOGETHER + 1
+        # Each feature is charged at least this many keys, so that a group has about VALUES_TOGETHER values.
+        share = COUNTING_SORT_KEYS * n_rows // VALUES_TOGETHER + 1
         sizes = [max(share, self._n_keys([feature])) if has_sums else share for feature in features]
         return [features[some] for some in batches(pl.Series(sizes), COUNTING_SORT_KEYS)]
 
@@ -187,7 +223,7 @@ class _Count:
         keys = tiled(of_node, times) + cast_unchecked(within_node, of_node.dtype)
         if sums and self._n_keys(features) <= COUNTING_SORT_KEYS:
             # The rows are in order of node, so a stable sort by the rest of the key groups equal keys.
-            counts = sum_in_order(keys, sums, stable_order(within_node), times)
+            counts = sum_by_sorting(keys, sums, within_node, times)
         else:
             counts = count_by_key(keys, {k: tiled(c, times) for k, c in sums.items()})
         return counts.replace_column(0, cast_unchecked(counts["key"], pl.UInt64) + first_key)
@@ -195,7 +231,3 @@ class _Count:
     def _bins(self, shard: Shard | Matrix, feature: int, row: pl.Series | None) -> pl.Series:
         assert isinstance(shard, Shard | CodeMatrix)
         return self.bins[feature].of(shard.codes(feature, row))
-
-
-def _in_steps(steps: list[partial[pl.DataFrame]], threads: int, rows: NodeRows) -> pl.DataFrame:
-    return pl.concat(in_threads(lambda step: step(rows), steps, threads), rechunk=True)

@@ -1,5 +1,6 @@
 """The passes that open bins: they find the rows inside some bins or codes, and count them more finely."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,14 +11,17 @@ from pltree.engine import plan
 from pltree.engine.accelerations.bin_layout import VALUE, FeatureBins
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
 from pltree.engine.accelerations.histograms import Histograms
+from pltree.engine.feature_runs import FeatureRuns, joined_unsigned
 from pltree.engine.rows import NodeRows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     cast_unchecked,
     frame_of,
+    joined,
     positions,
     repeated,
     stable_order,
+    sums_before,
     take_rows,
     true_positions,
 )
@@ -31,13 +35,13 @@ _SAMPLE = 100  # The first values of an opened code, which show whether its valu
 def count_codes_in(histograms: Histograms, bins: pl.DataFrame) -> pl.DataFrame:
     """BINNED counts of the single codes inside some bins that are TO_OPEN, each with its `bin`."""
     bins, width = bins[stable_order(bins["feature"])], histograms.layout.widest
-    rows, finders = histograms.rows, _finders(histograms, bins, histograms.layout.bins)
-    sizes = [bins.height, width, rows.n_classes]
-    step = partial(_count_codes, finders, sizes, rows.dataset.budget.threads)
-    sums = count_all_shards(rows, step).to_dict()
-    which, offset, label = unpack(sums.pop("key"), sizes)
+    rows, finder = histograms.rows, _Finder.of(histograms, bins, histograms.layout.bins)
     own_width = histograms.layout.widths[bins["feature"]]
     first_code = (bins["code"] - 1) // own_width * own_width + 1
+    sizes = [bins.height, width, rows.n_classes]
+    step = partial(finder.in_shard, partial(_count_codes, first_code, sizes))
+    sums = count_all_shards(rows, step).to_dict()
+    which, offset, label = unpack(sums.pop("key"), sizes)
     counts = histograms.layout.describe_codes(bins["feature"][which], first_code[which] + offset)
     counts |= {"node": bins["node"][which], "bin": bins["bin"][which], "label": label}
     return histograms.scale.with_weight(pl.DataFrame(counts | sums))
@@ -47,8 +51,8 @@ def count_values_in(histograms: Histograms, codes: pl.DataFrame) -> pl.DataFrame
     """The same for the single values inside some codes. One value and class may have several counts."""
     codes, rows = codes[stable_order(codes["feature"])], histograms.rows
     one_each = [FeatureBins(bins.n_codes) for bins in histograms.layout.bins]
-    finders, budget = _finders(histograms, codes, one_each), rows.dataset.budget
-    found = rows.reduce(partial(_count_values, finders, budget.threads), partial(_gathered, budget.counts))
+    step = partial(_Finder.of(histograms, codes, one_each).in_shard, _count_values)
+    found = rows.reduce(step, partial(_gathered, rows.dataset.budget.counts))
     counts = take_rows(found.drop("feature").rechunk().to_dict(), stable_order(found["value"]))
     which = counts["node"]
     counts |= take_rows(codes["node", "feature", "code", "bin"].to_dict(), which)
@@ -63,79 +67,92 @@ def _gathered(most: int, counts: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class _Finder:
-    """Finds the rows in some bins of one feature."""
+class _Found:
+    """The rows in the wanted bins of a few features, with a run for each feature at each node."""
 
-    feature: int
-    bins: FeatureBins
-    nodes: pl.Series  # Those that have such bins.
-    bins_by_node: pl.Series  # How many each has.
-    first: int  # The number of this feature's first bin among those of all features.
-    lookup: Lookup  # From a node's position in `nodes` and a bin, to 1 + the bin's number, or to 0.
+    group: FeatureRuns
+    rows: NodeRows
     scale: Scale
+    n_bins: pl.Series  # How many bins each run has.
+    number: pl.Series  # Of each row's bin, among those that are wanted.
+    code: pl.Series
 
-    def find(self, rows: NodeRows) -> tuple[NodeRows, pl.Series, pl.Series]:
-        """The rows, and for each the number of its bin and its code."""
-        shard, chosen = rows.table, rows.runs.select(self.nodes)
+
+@dataclass(frozen=True)
+class _Finder:
+    """Finds the rows in some bins. Its columns have a row for each feature and node that has such bins."""
+
+    bins: list[FeatureBins]
+    feature: pl.Series
+    node: pl.Series
+    n_bins: pl.Series
+    first_key: pl.Series
+    lookup: Lookup  # From `first_key` plus a bin, to 1 + the bin's number, or to 0.
+    scale: Scale
+    threads: int
+
+    @classmethod
+    def of(cls, histograms: Histograms, wanted: pl.DataFrame, bins: list[FeatureBins]) -> "_Finder":
+        """`wanted` is in order of feature, node and code."""
+        dataset, pairs = histograms.rows.dataset, Runs.of_equal(wanted["feature"], wanted["node"])
+        feature, node = wanted["feature"][pairs.starts], wanted["node"][pairs.starts]
+        first_keys = sums_before(pl.Series([each.count for each in bins], dtype=pl.UInt64)[feature])
+        size, by_feature = first_keys[-1], Runs.of_equal(wanted["feature"])
+        first_key = cast_unchecked(first_keys.head(-1), unsigned_dtype(size))
+        own = [
+            bins[wanted["feature"][start]].of(wanted["code"].slice(start, length))
+            for start, length in zip(by_feature.starts, by_feature.sizes, strict=True)
+        ]
+        keys = pairs.spread(first_key) + cast_unchecked(joined_unsigned(own), first_key.dtype)
+        uses = dataset.n_rows * by_feature.count
+        lookup = Lookup(keys, positions(len(keys)) + 1, size=size, default=0, uses=uses)
+        scale, threads = histograms.scale.only(node), dataset.budget.threads
+        return cls(bins, feature, node, pairs.sizes, first_key, lookup, scale, threads)
+
+    def in_shard(self, count: Callable[[_Found], pl.DataFrame], rows: NodeRows) -> pl.DataFrame:
+        groups = FeatureRuns.in_groups(rows.runs, self.feature, self.node)
+        counts = in_threads(lambda group: count(self._find(rows, group)), groups, self.threads)
+        return pl.concat(counts, rechunk=True)
+
+    def _find(self, rows: NodeRows, group: FeatureRuns) -> _Found:
+        shard, chosen = rows.table, group.chosen
         assert isinstance(shard, Shard)
-        row = chosen.of(rows.columns["row"])
-        code = shard.codes(self.feature, row)
-        bins = self.bins.of(code)
-        dtype = unsigned_dtype(len(self.nodes) * self.bins.count)
-        first_key = cast_unchecked(positions(len(self.nodes)), dtype) * self.bins.count
-        number = self.lookup[chosen.runs.spread(first_key) + cast_unchecked(bins, dtype)]
+        codes = group.of_each_feature(shard.codes, chosen.of(rows.columns["row"]))
+        bins = [self.bins[feature].of(own) for feature, own in zip(group.features, codes, strict=True)]
+        first_key = chosen.runs.spread(self.first_key[group.pairs])
+        number = self.lookup[first_key + joined(cast_unchecked(own, first_key.dtype) for own in bins)]
         found = true_positions(number > 0)
         runs = Runs(cast_unchecked(found.search_sorted(chosen.runs.offsets, "left"), pl.UInt32))
         source = found + runs.spread(chosen.sources - chosen.runs.starts)
-        columns = {name: column[source] for name, column in rows.columns.items()}
-        return (
-            NodeRows(shard, columns, runs),
-            cast_unchecked(number[found], pl.UInt32) + self.first - 1,
-            code[found],
+        return _Found(
+            group,
+            NodeRows(shard, take_rows(rows.columns, source), runs),
+            self.scale.only(positions(len(self.node))[group.pairs]),
+            self.n_bins[group.pairs],
+            cast_unchecked(number[found], pl.UInt32) - 1,
+            cast_unchecked(joined_unsigned(codes)[found], pl.UInt32),
         )
 
 
-def _finders(histograms: Histograms, wanted: pl.DataFrame, bins: list[FeatureBins]) -> list[_Finder]:
-    """`wanted` is in order of feature, node and code."""
-    dataset, features, finders = histograms.rows.dataset, Runs.of_equal(wanted["feature"]), []
-    for first, length in zip(features.starts, features.sizes, strict=True):
-        own = wanted.slice(first, length)
-        feature, by_node = own["feature"][0], Runs.of_equal(own["node"])
-        nodes = own["node"][by_node.starts]
-        sizes = [len(nodes), bins[feature].count]
-        keys = pack([by_node.ids, bins[feature].of(own["code"])], sizes)
-        lookup = Lookup(keys, positions(length) + 1, size=sizes[0] * sizes[1], default=0, uses=dataset.n_rows)
-        scale = histograms.scale.only(nodes)
-        finders.append(_Finder(feature, bins[feature], nodes, by_node.sizes, first, lookup, scale))
-    return finders
+def _count_codes(first_code: pl.Series, sizes: list[int], found: _Found) -> pl.DataFrame:
+    rows, number = found.rows, found.number
+    keys = pack([number, found.code - first_code[number], found.scale.objective.labels(rows)], sizes)
+    n_keys = found.n_bins.cast(pl.Int64) * (sizes[1] * sizes[2])
+    return count_by_node_and_key(keys, found.scale.row_sums(rows), rows.runs, n_keys)
 
 
-def _count_codes(finders: list[_Finder], sizes: list[int], threads: int, rows: NodeRows) -> pl.DataFrame:
-    def count(finder: _Finder) -> pl.DataFrame:
-        found, number, code = finder.find(rows)
-        keys = pack([number, (code - 1) % finder.bins.width, finder.scale.objective.labels(found)], sizes)
-        n_keys = finder.bins_by_node.cast(pl.Int64) * (sizes[1] * sizes[2])
-        return count_by_node_and_key(keys, finder.scale.row_sums(found), found.runs, n_keys)
-
-    return pl.concat(in_threads(count, finders, threads), rechunk=True)
-
-
-def _count_values(finders: list[_Finder], threads: int, rows: NodeRows) -> pl.DataFrame:
-    """COUNTS whose `node` is the number of the opened code. The caller looks up the real node from it."""
-
-    def count(finder: _Finder) -> pl.DataFrame:
-        found, number, _ = finder.find(rows)
-        sums, label = finder.scale.row_sums(found), finder.scale.objective.labels(found)
-        feature = repeated(finder.feature, len(number), pl.UInt32)
-        keys = {
-            "node": number,
-            "feature": feature,
-            "value": found.values(finder.feature),
-            "label": label.cast(pl.UInt32),
-        }
-        # Grouping is skipped when the sampled values are all distinct, since it would not shrink the table.
-        if keys["value"].head(_SAMPLE).n_unique() == min(_SAMPLE, len(number)):
-            return frame_of(keys | {"n": repeated(1, len(number), pl.Int64)} | sums)
-        return plan.count(pl.LazyFrame(keys | sums), sums).collect(engine="in-memory")
-
-    return pl.concat(in_threads(count, finders, threads), rechunk=True)
+def _count_values(found: _Found) -> pl.DataFrame:
+    """COUNTS whose `node` is the number of the opened code. The caller looks up its node and feature."""
+    rows, number = found.rows, found.number
+    sums = found.scale.row_sums(rows)
+    values = found.group.of_each_feature(rows.table.values, rows.columns["row"], rows.runs)
+    keys = {
+        "node": number,
+        "feature": repeated(0, len(number), pl.UInt32),
+        "value": joined(values),
+        "label": found.scale.objective.labels(rows).cast(pl.UInt32),
+    }
+    # Grouping is skipped when the sampled values are all distinct, since it would not shrink the table.
+    if all(own.head(_SAMPLE).n_unique() == min(_SAMPLE, len(own)) for own in values):
+        return frame_of(keys | {"n": repeated(1, len(number), pl.Int64)} | sums)
+    return plan.count(pl.LazyFrame(keys | sums), sums).collect(engine="in-memory")

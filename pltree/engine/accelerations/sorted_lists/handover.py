@@ -19,6 +19,7 @@ _GROUPS_PER_WORKER = 2
 _COST_OF_A_COUNT, _COST_OF_A_COUNT_IN_A_SHARD = 26, 14
 _COST_OF_A_DEPTH = 10_000_000  # Its fixed cost, beyond that of lists.
 _WITH_SUMS, _WITH_CLASSES = 1.5, 0.5  # Sums slow down counting, and many classes slow down lists.
+_WITH_DRAWN = 0.3  # A forest counts only its drawn features, while its lists must read and rank them all.
 _DEPTHS_TO_REPAY = 4  # With fewer depths left, lists have too little time to repay their sorting.
 
 
@@ -80,4 +81,5 @@ def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None
     values = by_counts + fixed
     values *= _WITH_SUMS if objective.is_numeric or rows.is_weighted else 1
     values *= 1 if objective.is_variance else _WITH_CLASSES
+    values *= 1 if search.splitter.sampler is None else _WITH_DRAWN
     return values / len(search.splitter.is_nominal)
