@@ -65,7 +65,7 @@ class Bench:
                 k: v.files(self.settings) if isinstance(v, Table) else v for k, v in run.options.items()
             }
             results = [in_new_process(run.work, files, **options)]
-            if not (run.is_peer and results[0].seconds > SLOW_SECONDS):
+            if results[0].seconds <= SLOW_SECONDS:
                 results += [in_new_process(run.work, files, **options) for _ in range(self.repeat - 1)]
             median = sorted(results, key=lambda result: result.seconds)[len(results) // 2]
             median.peak_bytes = max(result.peak_bytes for result in results)
@@ -88,7 +88,7 @@ def parse_arguments() -> argparse.Namespace:
         "--repeat",
         type=int,
         default=1,
-        help=f"runs to take the median of; a peer over {SLOW_SECONDS} s runs once",
+        help=f"runs to take the median of; work that takes over {SLOW_SECONDS} s runs once",
     )
     add("--only", choices=["pltree"], help="skip the peers")
     add("--scale", type=float, default=1.0, help="multiply the rows by this, for a smoke test")

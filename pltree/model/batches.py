@@ -82,6 +82,9 @@ def batches_of(
         names.append(weight)
         outcomes["weight"] = column(weight).cast(pl.Float64)
     if labelled:
+        if target not in schema:
+            absent = unknown_column(target, schema, "target")
+            raise SchemaError(f"{absent} Pass the column or the expression that gives it as target=.")
         check_columns([Feature(target, model.info.target_dtype, nominal=False)], schema, "target")
         names.append(target)
         outcomes["actual"] = _actual(model, schema[target])

@@ -12,6 +12,7 @@ from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.errors import OptionError, is_whole, refusal
 from pltree.io.opening import Data
 from pltree.learners.base import Learner, TreeLearner
+from pltree.learners.ensembles import EnsembleLearner
 from pltree.measures import IntoExpr
 from pltree.model.info import OF_NUMBERS
 from pltree.models import Tree
@@ -95,10 +96,9 @@ def fit_pruned(
 
 def _checked(learner: object, folds: int, rule: str | None, metric: str | None) -> TreeLearner:
     if isinstance(learner, Learner) and not isinstance(learner, TreeLearner):
-        name = type(learner).__name__
-        raise OptionError(
-            f"{name} chooses the size of its own model, so use its fit() and no cross-validation."
-        )
+        is_ensemble = isinstance(learner, EnsembleLearner)
+        reason = "makes many trees, not one to prune" if is_ensemble else "chooses the size of its own model"
+        raise OptionError(f"{type(learner).__name__} {reason}, so use its fit() and no cross-validation.")
     if not isinstance(learner, TreeLearner):
         raise OptionError(f"fit_pruned takes a learner such as pltree.CART() first, not {learner!r:.80}.")
     if not is_whole(folds) or folds < 2:

@@ -103,3 +103,10 @@ def test_a_refit_does_not_take_a_column_for_the_expression_that_read_it():
 def test_a_bad_expression_is_named(target, message):
     with pytest.raises(pltree.PltreeError, match=message):
         CART.fit(TABLE, target)
+
+
+def test_data_that_lacks_an_expressions_column_is_told_of_the_target_option():
+    rows = pl.DataFrame({"x": [1, 2, 3, 4], "delay": [0, 0, 20, 30]})
+    tree = pltree.CART().fit(rows, (pl.col("delay") > 15).alias("late"))
+    with pytest.raises(pltree.SchemaError, match=r"'late' is not in the data.*as target=\."):
+        tree.evaluate(rows)

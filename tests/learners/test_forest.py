@@ -172,3 +172,8 @@ def test_a_draw_whose_classes_all_weigh_0_is_explained():
 def test_a_negative_count_is_refused():
     with pytest.raises(pltree.DataError, match="holds -2"):
         RandomForestRegressor(criterion="poisson").fit(pl.DataFrame({"x": [1, 2], "y": [1, -2]}), "y")
+
+
+def test_cross_validation_is_refused():
+    with pytest.raises(pltree.OptionError, match="RandomForest makes many trees, not one to prune"):
+        pltree.fit_pruned(pltree.RandomForest(), pl.DataFrame({"x": [1, 2], "y": ["a", "b"]}), "y")
