@@ -20,7 +20,7 @@ class FeatureRuns:
     """A run of rows for each of some pairs of a feature and a node."""
 
     pairs: slice  # Which of the pairs that were given to `in_groups`.
-    chosen: ChosenRuns
+    chosen: ChosenRuns  # The rows of each pair's node.
     features: list[int]
     first_runs: pl.Series  # Of each feature, and then the number of runs.
 
@@ -37,7 +37,10 @@ class FeatureRuns:
     def of_each_feature(
         self, read: Callable[[int, pl.Series], pl.Series], column: pl.Series, runs: Runs | None = None
     ) -> list[pl.Series]:
-        """Call `read` with each feature and its part of a column, which is in these runs or in `runs`."""
+        """Call `read` with each feature and its part of a column.
+
+        The column has the chosen rows, or else is divided by `runs`, which has one run for each pair.
+        """
         bounds = (runs or self.chosen.runs).offsets[self.first_runs].to_list()
         return [
             read(feature, column.slice(start, stop - start))
@@ -47,5 +50,5 @@ class FeatureRuns:
 
 def joined_unsigned(pieces: list[pl.Series]) -> pl.Series:
     """Join columns of unsigned integers in the widest of their types."""
-    dtype = next(t for t in (pl.UInt32, pl.UInt16, pl.UInt8) if any(piece.dtype == t for piece in pieces))
+    dtype = max((piece.dtype for piece in pieces), key=[pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64].index)
     return joined(piece.cast(dtype) for piece in pieces)

@@ -90,8 +90,8 @@ class _Router:
         if rows.is_in_matrix:
             self.cut = or_else(self.value, 0)
         else:
-            self.no_code = max(each.count for each in encoding.features)
-            self.cut, self.in_doubt = _cut_codes(tests, encoding, self.no_code)
+            self.no_code = max(each.count for each in encoding.features)  # No row has this code.
+            self.cut, self.doubtful_code = _cut_codes(tests, encoding, self.no_code)
 
         # Each outcome of each test has a key. An outcome that is not in the lookup takes branch 0.
         n_outcomes = cast_unchecked(encoding.n_codes[self.feature].set(self.is_cut, RIGHT + 1), pl.UInt64)
@@ -167,9 +167,9 @@ class _Router:
         """
         runs, row = group.chosen.runs, group.chosen.of(rows.columns["row"])
         codes = joined(cast_unchecked(own, self.cut.dtype) for own in group.of_each_feature(shard.codes, row))
-        if not ((in_doubt := self.in_doubt[tests]) < self.no_code).any():
+        if not ((doubtful_code := self.doubtful_code[tests]) < self.no_code).any():
             return codes
-        at = true_positions(codes == runs.spread(in_doubt))
+        at = true_positions(codes == runs.spread(doubtful_code))
         doubtful = Runs(cast_unchecked(at.search_sorted(runs.offsets, "left"), pl.UInt32))
 
         def read(feature: int, row: pl.Series) -> pl.Series:
@@ -189,15 +189,15 @@ def _cut_codes(tests: pl.DataFrame, encoding: Encoding, no_code: int) -> tuple[p
 
     The second column has that code only if it stands for several values, and otherwise `no_code`.
     """
-    codes, in_doubt = (repeated(each, tests.height, unsigned_dtype(no_code)) for each in (0, no_code))
+    codes, doubtful_code = (repeated(each, tests.height, unsigned_dtype(no_code)) for each in (0, no_code))
     for feature in tests["feature"].filter(is_present(tests["value"])).unique():
         own, of_feature = true_positions(tests["feature"] == feature), encoding.features[feature]
         codes.scatter(own, cut := encoding.code_of(feature, tests["value"][own]).cast(codes.dtype))
         if of_feature.kind == "quantile":
-            in_doubt.scatter(
+            doubtful_code.scatter(
                 own, cut.set(cut.is_in(of_feature.single), no_code) if of_feature.single else cut
             )
-    return codes, in_doubt
+    return codes, doubtful_code
 
 
 def _in_two(rows: NodeRows, branch: pl.Series) -> NodeRows:

@@ -84,7 +84,7 @@ def batches_of(
     if labelled:
         if target not in schema:
             absent = unknown_column(target, schema, "target")
-            raise SchemaError(f"{absent} Pass the column or the expression that gives it as target=.")
+            raise SchemaError(f"{absent} In Python, target= takes another column or an expression.")
         check_columns([Feature(target, model.info.target_dtype, nominal=False)], schema, "target")
         names.append(target)
         outcomes["actual"] = _actual(model, schema[target])

@@ -24,7 +24,8 @@ _BYTES_PER_CODE_READ = 6
 _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
 _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 MiB, so larger ones are slow.
-_KEPT_BY_ALLOCATORS = 40_000_000  # They keep so much of what passes over rows have freed, or half if less.
+# Allocators keep about so many bytes that a pass has freed. Up to half of the shards' room is left for that.
+_KEPT_BY_ALLOCATORS = 40_000_000
 _MOST_COUNTS = 24_000_000
 _FEW_CLASSES = 32
 
@@ -97,15 +98,12 @@ def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:
     )
     threads = max(1, min(pl.thread_pool_size(), third // per_row // 100_000))
     readers = max(1, min(threads, rows_in_flight // 50_000))
-    shard_rows = min(_MOST_SHARD_ROWS, third // per_row // threads)
-    # Shards are joined from whole parts, so a part is sized to leave no room in a shard unused.
-    parts_in_a_shard = -(-shard_rows * readers // max(1, rows_in_flight))
     return Budget(
         row_bytes=third,
         list_bytes=3 * third // 2,
-        part_rows=max(_LEAST_PART_ROWS, min(_MOST_PART_ROWS, shard_rows // parts_in_a_shard)),
+        part_rows=max(_LEAST_PART_ROWS, min(_MOST_PART_ROWS, rows_in_flight // readers)),
         readers=readers,
-        shard_rows=shard_rows,
+        shard_rows=min(_MOST_SHARD_ROWS, third // per_row // threads),
         counts=min(_MOST_COUNTS, third // _BYTES_PER_COUNT),
         threads=threads,
         model_bytes=third,

@@ -108,5 +108,5 @@ def test_a_bad_expression_is_named(target, message):
 def test_data_that_lacks_an_expressions_column_is_told_of_the_target_option():
     rows = pl.DataFrame({"x": [1, 2, 3, 4], "delay": [0, 0, 20, 30]})
     tree = pltree.CART().fit(rows, (pl.col("delay") > 15).alias("late"))
-    with pytest.raises(pltree.SchemaError, match=r"'late' is not in the data.*as target=\."):
+    with pytest.raises(pltree.SchemaError, match=r"'late' is not in the data.*target= takes"):
         tree.evaluate(rows)

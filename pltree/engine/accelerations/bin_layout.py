@@ -31,7 +31,7 @@ CODE = 1  # Those of one quantile code.
 BIN = 2  # Those of several codes.
 
 _LEAST_BINS, _ROWS_PER_BIN = 32, 1_500  # In a short table, more bins would cost more than they rule out.
-_WORTH_DIVIDING = 300_000
+_WORTH_DIVIDING = 300_000  # With fewer codes, looking up their bins is quicker than dividing.
 _FEW_PLACES = 20_000  # Describing so many takes no longer than the calls for it do.
 
 
@@ -68,7 +68,7 @@ class FeatureBins:
         return Runs(pl.Series(sorted(starts | {self.n_codes}), dtype=pl.UInt32))
 
     def of(self, codes: pl.Series) -> pl.Series:
-        """The bin of each code. Dividing makes a query plan, and so is quicker only for many codes."""
+        """The bin of each code."""
         if self.width == 1:
             return codes
         if self.alone or len(codes) < _WORTH_DIVIDING:

@@ -58,11 +58,12 @@ def count_by_key(keys: pl.Series, sums: Columns) -> pl.DataFrame:
 
 
 def sum_by_sorting(keys: pl.Series, sums: Columns, sort_by: pl.Series, n_features: int = 1) -> pl.DataFrame:
-    """The same, where a stable sort by the small integers `sort_by` brings equal keys together.
+    """`count_by_key`, where a stable sort by the small integers `sort_by` brings equal keys together.
 
     The keys may be those of several features for the same rows, end to end. `sums` has each row once.
     """
-    if is_sliced := len(keys) > 3 * _SORTED_TOGETHER:
+    # Fewer slices would not repay adding up their counts. Floats would round differently in slices.
+    if is_sliced := len(keys) > 3 * _SORTED_TOGETHER and all(c.dtype.is_integer() for c in sums.values()):
         starts = range(0, len(keys), _SORTED_TOGETHER)
         order = joined(stable_order(sort_by.slice(start, _SORTED_TOGETHER)) + start for start in starts)
     else:

@@ -69,7 +69,7 @@ class Histograms:
         return groups
 
     def drawn_that_fit(self, drawn: pl.DataFrame, n_rows: pl.Series) -> list[pl.DataFrame]:
-        """The same for the features that are DRAWN at each node. `n_rows` has those of every node."""
+        """Divide DRAWN so that the counts of each piece fit the budget. `n_rows` is given for every node."""
         n_keys = self.layout.places.sizes.cast(pl.Int64)[drawn["feature"]] * self.n_classes
         sizes = n_rows[drawn["node"]].clip(None, n_keys)
         return [drawn[some] for some in batches(sizes, self.rows.dataset.budget.counts)]
@@ -93,7 +93,7 @@ class Histograms:
         return count_all_shards(self.rows, count) if in_order else self.rows.reduce(count, add_up_by_key)
 
     def count_drawn(self, drawn: pl.DataFrame) -> pl.DataFrame:
-        """The same for the features that are DRAWN at each node."""
+        """HISTOGRAMS of the features that are DRAWN at each node."""
         by_node, order = Runs.of_equal(drawn["node"]), stable_order(drawn["feature"])
         step = self._step(drawn["node"][by_node.starts]).drawn_in_shard
         threads = self.rows.dataset.budget.threads

@@ -80,14 +80,14 @@ class _Found:
 
 @dataclass(frozen=True)
 class _Finder:
-    """Finds the rows in some bins. Its columns have a row for each feature and node that has such bins."""
+    """Finds the rows in some bins. Its columns have a row for each *pair* of a feature and a node."""
 
     bins: list[FeatureBins]
     feature: pl.Series
     node: pl.Series
-    n_bins: pl.Series
+    wanted: Runs  # The numbers of each pair's bins.
     first_key: pl.Series
-    lookup: Lookup  # From `first_key` plus a bin, to 1 + the bin's number, or to 0.
+    lookup: Lookup  # From `first_key` plus a bin, to 1 + the bin's place in its pair, or to 0.
     scale: Scale
     threads: int
 
@@ -105,9 +105,9 @@ class _Finder:
         ]
         keys = pairs.spread(first_key) + cast_unchecked(joined_unsigned(own), first_key.dtype)
         uses = dataset.n_rows * by_feature.count
-        lookup = Lookup(keys, positions(len(keys)) + 1, size=size, default=0, uses=uses)
+        lookup = Lookup(keys, pairs.ranks + 1, size=size, default=0, uses=uses)
         scale, threads = histograms.scale.only(node), dataset.budget.threads
-        return cls(bins, feature, node, pairs.sizes, first_key, lookup, scale, threads)
+        return cls(bins, feature, node, pairs, first_key, lookup, scale, threads)
 
     def in_shard(self, count: Callable[[_Found], pl.DataFrame], rows: NodeRows) -> pl.DataFrame:
         groups = FeatureRuns.in_groups(rows.runs, self.feature, self.node)
@@ -120,16 +120,16 @@ class _Finder:
         codes = group.of_each_feature(shard.codes, chosen.of(rows.columns["row"]))
         bins = [self.bins[feature].of(own) for feature, own in zip(group.features, codes, strict=True)]
         first_key = chosen.runs.spread(self.first_key[group.pairs])
-        number = self.lookup[first_key + joined(cast_unchecked(own, first_key.dtype) for own in bins)]
-        found = true_positions(number > 0)
+        place = self.lookup[first_key + joined(cast_unchecked(own, first_key.dtype) for own in bins)]
+        found = true_positions(place > 0)
         runs = Runs(cast_unchecked(found.search_sorted(chosen.runs.offsets, "left"), pl.UInt32))
         source = found + runs.spread(chosen.sources - chosen.runs.starts)
         return _Found(
             group,
             NodeRows(shard, take_rows(rows.columns, source), runs),
             self.scale.only(positions(len(self.node))[group.pairs]),
-            self.n_bins[group.pairs],
-            cast_unchecked(number[found], pl.UInt32) - 1,
+            self.wanted.sizes[group.pairs],
+            runs.spread(self.wanted.starts[group.pairs]) + cast_unchecked(place[found], pl.UInt32) - 1,
             cast_unchecked(joined_unsigned(codes)[found], pl.UInt32),
         )
 
@@ -148,7 +148,7 @@ def _count_values(found: _Found) -> pl.DataFrame:
     values = found.group.of_each_feature(rows.table.values, rows.columns["row"], rows.runs)
     keys = {
         "node": number,
-        "feature": repeated(0, len(number), pl.UInt32),
+        "feature": repeated(0, len(number), pl.UInt32),  # It only fills the place that `plan.count` expects.
         "value": joined(values),
         "label": found.scale.objective.labels(rows).cast(pl.UInt32),
     }
