@@ -50,6 +50,8 @@ TABLES = {
     "labels": Hard(Generated(nominal, 3 * M), 400),
     "1m-rows": Hard(Generated(standard, M), 400),
     "2m-rows": Hard(Generated(standard, 2 * M), 400),
+    "2m-with-nulls": Hard(Generated(gappy, 2 * M, arguments=(12,)), 700, 4),
+    "2m-in-100-classes": Hard(Generated(many_classes, 2 * M, arguments=(100,)), 700, 4),
 }
 _FEW_TREES = {"n_estimators": 2}
 _QUANTILE = pltree.GradientBoostingRegressor(loss="quantile", **_FEW_TREES)

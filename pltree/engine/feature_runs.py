@@ -14,6 +14,8 @@ from pltree.runtime.runs import ChosenRuns, Runs, batches
 
 VALUES_TOGETHER = 130_000  # Few enough for the cache, and enough to repay the calls.
 
+_UNSIGNED: list[pl.DataType] = [pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64()]
+
 
 @dataclass(frozen=True)
 class FeatureRuns:
@@ -50,5 +52,5 @@ class FeatureRuns:
 
 def joined_unsigned(pieces: list[pl.Series]) -> pl.Series:
     """Join columns of unsigned integers in the widest of their types."""
-    dtype = max((piece.dtype for piece in pieces), key=[pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64].index)
+    dtype = max((piece.dtype for piece in pieces), key=_UNSIGNED.index)
     return joined(piece.cast(dtype) for piece in pieces)

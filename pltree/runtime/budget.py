@@ -25,7 +25,7 @@ _BYTES_PER_ROW_IN_FLIGHT = 100  # The keys and masks of a pass over a shard.
 _MOST_PART_ROWS, _LEAST_PART_ROWS = 1_000_000, 1_000
 _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 MiB, so larger ones are slow.
 # Allocators keep about so many bytes that a pass has freed. Up to half of the shards' room is left for that.
-_KEPT_BY_ALLOCATORS = 40_000_000
+_KEPT_BY_ALLOCATORS = 45_000_000
 _MOST_COUNTS = 24_000_000
 _FEW_CLASSES = 32
 
