@@ -9,12 +9,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pltree.runtime.kernels import joined
 from pltree.runtime.runs import ChosenRuns, Runs, batches
 
 VALUES_TOGETHER = 130_000  # Few enough for the cache, and enough to repay the calls.
-
-_UNSIGNED: list[pl.DataType] = [pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64()]
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,3 @@ class FeatureRuns:
             read(feature, column.slice(start, stop - start))
             for feature, start, stop in zip(self.features, bounds, bounds[1:], strict=False)
         ]
-
-
-def joined_unsigned(pieces: list[pl.Series]) -> pl.Series:
-    """Join columns of unsigned integers in the widest of their types."""
-    dtype = max((piece.dtype for piece in pieces), key=_UNSIGNED.index)
-    return joined(piece.cast(dtype) for piece in pieces)

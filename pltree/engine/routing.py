@@ -22,6 +22,7 @@ from pltree.runtime.kernels import (
     inverse,
     is_present,
     joined,
+    joined_as,
     or_else,
     positions,
     repeated,
@@ -166,11 +167,11 @@ class _Router:
         A cut may fall inside a quantile code. Rows beyond it are then given the next code, to go right.
         """
         runs, row = group.chosen.runs, group.chosen.of(rows.columns["row"])
-        codes = joined(cast_unchecked(own, self.cut.dtype) for own in group.of_each_feature(shard.codes, row))
+        codes = joined_as(group.of_each_feature(shard.codes, row), self.cut.dtype)
         if not ((doubtful_code := self.doubtful_code[tests]) < self.no_code).any():
             return codes
         at = true_positions(codes == runs.spread(doubtful_code))
-        doubtful = Runs(cast_unchecked(at.search_sorted(runs.offsets, "left"), pl.UInt32))
+        doubtful = runs.keeping(at)
 
         def read(feature: int, row: pl.Series) -> pl.Series:
             return shard.values(feature, row) if len(row) else self.value.clear()

@@ -155,7 +155,7 @@ def _probabilities(columns: list[pl.Series], actual: pl.Series, weight: pl.Serie
         here = own_places.filter(own_places.is_between(start, start + len(flat), closed="left")) - start
         is_own = pl.repeat(False, len(flat), eager=True).scatter(here, True)
         places = (is_listed := is_own | (flat > 0)).arg_true()
-        classes = Runs(places.search_sorted(every.offsets, "left"))
+        classes = every.keeping(places)
         weights, is_own = weight[places - classes.spread(every.starts)], is_own.filter(is_listed)
         class_id, own = classes.spread(pl.int_range(first, first + len(some), eager=True)), weights * is_own
         yield pl.DataFrame([class_id, flat.filter(is_listed), own, weights - own], PROBABILITIES)

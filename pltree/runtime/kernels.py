@@ -195,6 +195,11 @@ def joined(pieces: Iterable[pl.Series]) -> pl.Series:
     return chained(pieces).rechunk()
 
 
+def joined_as(pieces: Iterable[pl.Series], dtype: pl.DataType) -> pl.Series:
+    """`joined` for columns of several types, whose numbers are known to fit `dtype`."""
+    return joined(cast_unchecked(piece, dtype) for piece in pieces)
+
+
 def chained(pieces: Iterable[pl.Series]) -> pl.Series:
     """Put columns end to end as the chunks of one column, with nothing copied."""
     first, *others = pieces

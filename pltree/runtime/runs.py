@@ -152,6 +152,14 @@ class Runs:
         """The value in the row before, or `first` at the start of a run. No run may be empty."""
         return joined([values.slice(0, 1), values.slice(0, self.n_rows - 1)]).scatter(self.starts, first)
 
+    def keeping(self, at: pl.Series) -> "Runs":
+        """The same runs, with only the rows at these rising positions.
+
+        >>> Runs.of_sizes(pl.Series([2, 1, 3])).keeping(pl.Series([1, 3, 5])).sizes.to_list()
+        [1, 0, 2]
+        """
+        return Runs(cast_unchecked(at.search_sorted(self.offsets, "left"), pl.UInt32))
+
     def select(self, chosen: pl.Series) -> "ChosenRuns":
         return ChosenRuns(Runs.of_sizes(self.sizes[chosen]), self.starts[chosen])
 

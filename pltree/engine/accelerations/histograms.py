@@ -19,7 +19,7 @@ from pltree.engine.accelerations.dense_counting import (
     count_by_node_and_key,
     sum_by_sorting,
 )
-from pltree.engine.feature_runs import VALUES_TOGETHER, FeatureRuns, joined_unsigned
+from pltree.engine.feature_runs import VALUES_TOGETHER, FeatureRuns
 from pltree.engine.rows import CodeMatrix, NodeRows, Rows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
@@ -28,6 +28,7 @@ from pltree.runtime.kernels import (
     cast_unchecked,
     frame_of,
     joined,
+    joined_as,
     one_past_largest,
     positions,
     repeated,
@@ -170,7 +171,7 @@ class _Count:
         def count(group: FeatureRuns) -> pl.DataFrame:
             chosen, n_keys = group.chosen, max(self._n_keys([each]) for each in group.features)
             bins = group.of_each_feature(partial(self._bins, rows.table), chosen.of(rows.columns["row"]))
-            own = cast_unchecked(joined_unsigned(bins), unsigned_dtype(n_keys))
+            own = joined_as(bins, unsigned_dtype(n_keys))
             if n_classes > 1:
                 own = own * n_classes + cast_unchecked(chosen.of(objective.labels(rows)), own.dtype)
             keys = chosen.runs.spread(first_key[group.pairs]) + cast_unchecked(own, dtype)

@@ -11,13 +11,14 @@ from pltree.engine import plan
 from pltree.engine.accelerations.bin_layout import VALUE, FeatureBins
 from pltree.engine.accelerations.dense_counting import count_all_shards, count_by_node_and_key
 from pltree.engine.accelerations.histograms import Histograms
-from pltree.engine.feature_runs import FeatureRuns, joined_unsigned
+from pltree.engine.feature_runs import FeatureRuns
 from pltree.engine.rows import NodeRows
 from pltree.engine.scale import Scale
 from pltree.runtime.kernels import (
     cast_unchecked,
     frame_of,
     joined,
+    joined_as,
     positions,
     repeated,
     stable_order,
@@ -103,7 +104,7 @@ class _Finder:
             bins[wanted["feature"][start]].of(wanted["code"].slice(start, length))
             for start, length in zip(by_feature.starts, by_feature.sizes, strict=True)
         ]
-        keys = pairs.spread(first_key) + cast_unchecked(joined_unsigned(own), first_key.dtype)
+        keys = pairs.spread(first_key) + joined_as(own, first_key.dtype)
         uses = dataset.n_rows * by_feature.count
         lookup = Lookup(keys, pairs.ranks + 1, size=size, default=0, uses=uses)
         scale, threads = histograms.scale.only(node), dataset.budget.threads
@@ -120,17 +121,18 @@ class _Finder:
         codes = group.of_each_feature(shard.codes, chosen.of(rows.columns["row"]))
         bins = [self.bins[feature].of(own) for feature, own in zip(group.features, codes, strict=True)]
         first_key = chosen.runs.spread(self.first_key[group.pairs])
-        place = self.lookup[first_key + joined(cast_unchecked(own, first_key.dtype) for own in bins)]
+        place = self.lookup[first_key + joined_as(bins, first_key.dtype)]
         found = true_positions(place > 0)
-        runs = Runs(cast_unchecked(found.search_sorted(chosen.runs.offsets, "left"), pl.UInt32))
+        runs = chosen.runs.keeping(found)
         source = found + runs.spread(chosen.sources - chosen.runs.starts)
+        code = joined_as(codes, unsigned_dtype(max(self.bins[each].n_codes for each in group.features)))
         return _Found(
             group,
             NodeRows(shard, take_rows(rows.columns, source), runs),
             self.scale.only(positions(len(self.node))[group.pairs]),
             self.wanted.sizes[group.pairs],
             runs.spread(self.wanted.starts[group.pairs]) + cast_unchecked(place[found], pl.UInt32) - 1,
-            cast_unchecked(joined_unsigned(codes)[found], pl.UInt32),
+            cast_unchecked(code[found], pl.UInt32),
         )
 
 
