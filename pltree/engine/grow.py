@@ -61,13 +61,23 @@ def grow(
     rows: Rows, rule: GrowthRule, report: Report | None = None, depths: pl.Series | None = None
 ) -> Grown:
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
-    depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
-    roots = {"root": positions(rows.n_nodes), "depth": depths}
-    grown = _grow(rows, roots, rule, report).breadth_first()
+    grown = grow_into(_parts_for(rule), rows, rule, report, depths).breadth_first()
     if grown.classes.height > _MANY_CLASS_COUNTS:
         # pyarrow keeps the memory that it has freed, and polars now needs room for a large node table.
         pa.default_memory_pool().release_unused()
     return grown
+
+
+def grow_into(
+    parts: GrownParts, rows: Rows, rule: GrowthRule, report: Report | None, depths: pl.Series | None
+) -> Grown:
+    """`grow`, for a learner that collects the parts in its own way. A node comes after its parent."""
+    depths = repeated(0, rows.n_nodes, pl.UInt32) if depths is None else depths
+    return _grow(parts, rows, {"root": positions(rows.n_nodes), "depth": depths}, rule, report)
+
+
+def _parts_for(rule: GrowthRule) -> GrownParts:
+    return GrownParts(keeps_rows_by_class=rule.keeps_rows_by_class)
 
 
 def _search_for(rows: Rows, splitter: Splitter) -> Search:
@@ -76,8 +86,7 @@ def _search_for(rows: Rows, splitter: Splitter) -> Search:
     return SortedLists(splitter) if splitter.sampler is None else DrawnLists(splitter, rows)
 
 
-def _grow(rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
-    grown = GrownParts(keeps_rows_by_class=rule.keeps_rows_by_class)
+def _grow(grown: GrownParts, rows: Rows, state: Columns, rule: GrowthRule, report: Report | None) -> Grown:
     search = _search_for(rows, rule.splitter)
     parent = branch = repeated(None, rows.n_nodes, pl.UInt32)
     derived = rule.stopping.is_open().alias("is_open"), rule.splitter.tolerance.alias("tolerance")
@@ -148,4 +157,4 @@ def _grow_in_lists(
     report: Report | None,
     pieces: list[in_memory.ShardRows],
 ) -> Grown:
-    return _grow(Rows.here(dataset, in_memory.join(pieces)), state, rule, report)
+    return _grow(_parts_for(rule), Rows.here(dataset, in_memory.join(pieces)), state, rule, report)

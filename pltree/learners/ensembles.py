@@ -53,11 +53,11 @@ class EnsembleLearner(Learner[Ensemble]):
         return None if self.max_samples is None else options.rows_of(self.max_samples, n_rows)
 
 
-def check_room(budget: Budget, size: float) -> None:
+def check_room(room: float, size: float, count_option: str = "n_estimators") -> None:
     """Refuse as soon as it is clear that trees of `size` bytes in all will not fit."""
-    if size > budget.model_bytes:
+    if size > room:
         raise LimitError(
             f"The trees would take about {size / 1e6:,.0f} MB, and the memory limit leaves "
-            f"{budget.model_bytes / 1e6:,.0f} MB for them. Grow smaller trees, with max_depth or "
-            "min_samples_leaf, or fewer, with n_estimators, or raise memory_limit."
+            f"{room / 1e6:,.0f} MB for them. Grow smaller trees, with max_depth or "
+            f"min_samples_leaf, or fewer, with {count_option}, or raise memory_limit."
         )

@@ -169,19 +169,28 @@ class GrownParts:
             self._tests.append(_with(subtrees.tests, node=number[subtrees.tests["node"]]))
 
     def check_room(self, budget: Budget) -> None:
-        """Refuse as soon as it is clear that the tree will not fit, and before it has passed the limit."""
-        if self._n_nodes * _BYTES_PER_NODE + self._n_listed * _BYTES_PER_LISTED > budget.tree_bytes:
-            raise LimitError(
-                f"The tree has reached {self._n_nodes:,} nodes, and would outgrow the "
-                f"{budget.tree_bytes / 1e6:,.0f} MB that memory_limit= (--memory-limit) leaves for it. "
-                "Grow a smaller tree, with max_depth or min_samples_leaf, or raise the limit."
-            )
+        check_tree_room(budget, self._n_nodes, bytes_to_write(self._n_nodes, self._n_listed))
 
     def joined(self) -> Grown:
         """The classes stay in pieces, since they may be many and `breadth_first` will copy them anyway."""
         tables = self._nodes, self._tests or [SPLITS.to_frame()], self._categories
         nodes, tests, categories = (pl.concat(pieces).rechunk() for pieces in tables)
         return Grown(nodes, pl.concat(self._classes, rechunk=False), tests, categories)
+
+
+def bytes_to_write(n_nodes: int, n_listed: int) -> int:
+    """The most memory that writing a node table takes. `n_listed` counts its classes and categories."""
+    return n_nodes * _BYTES_PER_NODE + n_listed * _BYTES_PER_LISTED
+
+
+def check_tree_room(budget: Budget, n_nodes: int, n_bytes: int) -> None:
+    """Refuse as soon as it is clear that a tree will not fit, and before it has passed the limit."""
+    if n_bytes > budget.tree_bytes:
+        raise LimitError(
+            f"The tree has reached {n_nodes:,} nodes, and would outgrow the "
+            f"{budget.tree_bytes / 1e6:,.0f} MB that memory_limit= (--memory-limit) leaves for it. "
+            "Grow a smaller tree, with max_depth or min_samples_leaf, or raise the limit."
+        )
 
 
 def _with(table: pl.DataFrame, **columns: pl.Series) -> pl.DataFrame:

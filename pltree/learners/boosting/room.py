@@ -20,11 +20,11 @@ class Room:
     size: int = 0
 
     def __post_init__(self) -> None:
-        check_room(self.budget, self.n_certain * _BYTES_PER_TREE)
+        check_room(self.budget.model_bytes, self.n_certain * _BYTES_PER_TREE)
 
     def add(self, tree: Grown) -> None:
         self.n_grown += 1
         self.size += _BYTES_PER_NODE * tree.nodes.height + _BYTES_PER_CATEGORY * tree.categories.height
         n_trees = max(self.n_grown, self.n_certain)
         mean = self.size / max(self.n_grown, min(n_trees, _TREES_TO_JUDGE_BY))
-        check_room(self.budget, n_trees * (_BYTES_PER_TREE + mean))
+        check_room(self.budget.model_bytes, n_trees * (_BYTES_PER_TREE + mean))

@@ -5,6 +5,7 @@ way to its heaviest child has that child's subtree judged again.
 """
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
@@ -52,6 +53,7 @@ class Pruner(ABC):
         self.judge = self.test
         self.towards = self.branch.clear(self.none + 1)
         self.is_held = self.test < 0  # This marks the tests that `hold_back` has put off.
+        self._most_counts = sys.maxsize if training is None else training.budget.counts // 3
         self.start = self.rows = None if training is None else RoutedRows.of(training, tree)
         if self.start is None or (self.grew_from_all_rows and not self.start.divides):
             # The tree's own counts will do. To count its many leaves again would take much memory.
@@ -87,12 +89,12 @@ class Pruner(ABC):
     def result(self, *, recount: bool = False) -> Skeleton:
         """Return the pruned tree. Its rows are counted again if a subtree was raised, or with `recount`."""
         stands = (self.home == self.test).head(-1)
-        tree = self.tree
-        if self.start is not None and (self.has_raised or recount) and stands.any():
-            _, counts = self.start.with_standing(self.standing).send_down(self.standing[:1], count_inner=True)
-            tests = tree.tests.with_columns(parent=self.parent.head(-1), branch=self.branch.head(-1))
-            tree = replace(tree, tests=tests, counts=counts)
-        return tree.keep_tests(stands)
+        if self.start is None or not (self.has_raised or recount) or not stands.any():
+            return self.tree.keep_tests(stands)
+        _, counts = self.start.with_standing(self.standing).send_down(self.standing[:1], count_inner=True)
+        tests = self.tree.tests.with_columns(parent=self.parent.head(-1), branch=self.branch.head(-1))
+        tree = replace(self.tree, tests=tests, counts=counts).keep_tests(stands)
+        return tree if self.start.divides else tree.with_inner_counts()
 
     def _judge_ready_tests(self) -> bool:
         """Prune, raise or keep each test whose children have been judged. Return whether there was any."""
@@ -101,7 +103,10 @@ class Pruner(ABC):
         if not is_ready.any():
             return False
         owner = self.judge[self.leaves["test"]]
-        is_judged = is_ready[owner]
+        if (is_judged := is_ready[owner]).sum() > self._most_counts:
+            # The later tests wait for another round, so that the tables of this one fit in memory.
+            is_ready &= self.test <= owner.filter(is_judged).sort()[self._most_counts]
+            is_judged = is_ready[owner]
         leaves = self.leaves.with_columns(owner=owner).filter(is_judged)
         leaves = leaves.with_columns(towards=self.towards[leaves["test"]].fill_null(leaves["branch"]))
         classes, scores = self._scores(leaves)

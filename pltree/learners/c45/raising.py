@@ -1,5 +1,6 @@
 """The training rows during subtree raising: sending those of many tests through other subtrees at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,10 +14,10 @@ from pltree.learners.c45.skeleton import BRANCH_COUNTS, Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.model.routing.walk import Walk
 from pltree.runtime.distributed import Distributed
-from pltree.runtime.kernels import Columns, join_rows, keep_rows, positions, repeated
+from pltree.runtime.kernels import Columns, frame_of, join_rows, keep_rows, positions, repeated
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.matrix import Matrix
-from pltree.runtime.runs import Runs
+from pltree.runtime.runs import Runs, batches
 from pltree.runtime.store import Store
 
 FRAGMENTS = pl.Schema(
@@ -61,13 +62,19 @@ class RoutedRows:
     state: Distributed[_ShardState]
     routes: SkeletonRoutes
     divides: bool  # Whether a tested feature has missing values.
+    test_batches: list[slice]  # The tests whose branches are counted together, so that the counts fit.
 
     @classmethod
     def of(cls, dataset: Dataset, tree: Skeleton) -> "RoutedRows":
         """Put all the rows that have any weight at the root."""
         routes = SkeletonRoutes.of(tree, dataset)
         divides = any(dataset.encoding.features[feature].has_missing for feature in routes.features)
-        return cls(dataset.shards.map(partial(_start_at_root, routes.recoding, divides)), routes, divides)
+        state = dataset.shards.map(partial(_start_at_root, routes.recoding, divides))
+        assert dataset.encoding.classes is not None
+        # A branch has a count for each of its classes, but it cannot have more classes than rows.
+        per_branch = min(len(dataset.encoding.classes), dataset.n_rows // tree.n_nodes + 1)
+        sizes = routes.n_branches.cast(pl.Int64) * per_branch
+        return cls(state, routes, divides, batches(sizes, dataset.budget.counts))
 
     def with_standing(self, standing: pl.Series) -> "RoutedRows":
         return replace(self, routes=replace(self.routes, standing=standing))
@@ -80,21 +87,25 @@ class RoutedRows:
     def send_down(self, entry: pl.Series, *, count_inner: bool = False) -> tuple["RoutedRows", pl.DataFrame]:
         """Send the fragments at each test down from its `entry`, if it has one.
 
-        This also returns the BRANCH_COUNTS of the leaves, and with `count_inner` those of the other branches.
+        This also returns the BRANCH_COUNTS of the leaves. Where rows are divided, those of the other branches
+        do not follow from them, and `count_inner` adds them.
         """
         routes = self.routes
-        if not self.divides and not count_inner:
+        if not self.divides:
             rows = self.sent_whole(entry)
-            return rows, rows.state.reduce(_count_arrived, _add_up)
+            return rows, rows._counted(_count_arrived)
         # The shares at a test depend on all shards, so each step down takes a pass.
-        state, found = self.state.map(partial(_start_sending, routes, entry, self.divides)), []
+        rows, found = replace(self, state=self.state.map(partial(_start_sending, routes, entry))), []
         while True:
-            counts, shares = _divide_counts(state.reduce(_count_moving, _add_up), routes)
+            counts, shares = _divide_counts(rows._counted(_count_moving), routes)
             is_leaf = routes.next_test(counts["test"], counts["branch"]) == routes.nowhere
             found.append(counts if count_inner else counts.filter(is_leaf))
-            state = state.map(partial(_send_one_step, routes, shares))
+            rows = replace(rows, state=rows.state.map(partial(_send_one_step, routes, shares)))
             if is_leaf.all():
-                return replace(self, state=state), pl.concat(found)
+                return rows, pl.concat(found)
+
+    def _counted(self, count: Callable[[slice, _ShardState], pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat(self.state.reduce(partial(count, tests), _add_up) for tests in self.test_batches)
 
     def settle(self, is_left: pl.Series, is_reached: pl.Series) -> "RoutedRows":
         """Drop the fragments at tests marked `is_left`, and keep those sent to tests marked `is_reached`."""
@@ -147,8 +158,8 @@ def _send_all_the_way(
     return _ShardState(state.shard, state.codes, state.settled, arrived=(state.to_store(fragments),))
 
 
-def _start_sending(routes: SkeletonRoutes, entry: pl.Series, rejoin: bool, state: _ShardState) -> _ShardState:
-    fragments, codes = _fragments_at_entries(routes, entry, rejoin, state)
+def _start_sending(routes: SkeletonRoutes, entry: pl.Series, state: _ShardState) -> _ShardState:
+    fragments, codes = _fragments_at_entries(routes, entry, True, state)
     matrix = state.to_store({"stacked": codes.stacked})
     moving = state.to_store(_with_branches(routes, fragments, codes))
     return _ShardState(state.shard, state.codes, state.settled, matrix, moving)
@@ -170,20 +181,22 @@ def _send_one_step(routes: SkeletonRoutes, shares: pl.DataFrame, state: _ShardSt
     return replace(state, moving=state.to_store(moving), arrived=arrived)
 
 
-def _count(fragments: Store, *more: str) -> pl.DataFrame:
+def _count(fragments: Store, tests: slice, *more: str) -> pl.DataFrame:
     columns = fragments.read(["test", "branch", "y", "w", *more])
-    weight = pl.sum("w") if "w" in columns else pl.len().cast(pl.Float64)
-    groups = pl.LazyFrame(columns).group_by(*more, "test", "branch", label=pl.col("y").cast(pl.UInt32))
-    return groups.agg(n=pl.len().cast(pl.Int64), weight=weight).collect(engine="in-memory")
+    columns = keep_rows(columns, (columns["test"] >= tests.start) & (columns["test"] < tests.stop))
+    n = repeated(1, len(columns["y"]), pl.Int64)
+    weight, label = columns.pop("w") if "w" in columns else n.cast(pl.Float64), columns.pop("y")
+    keys = {name: columns[name] for name in (*more, "test", "branch")}
+    return _add_up([frame_of(keys | {"label": label.cast(pl.UInt32), "n": n, "weight": weight})])
 
 
-def _count_arrived(state: _ShardState) -> pl.DataFrame:
-    return _count(state.arrived[0])
+def _count_arrived(tests: slice, state: _ShardState) -> pl.DataFrame:
+    return _count(state.arrived[0], tests)
 
 
-def _count_moving(state: _ShardState) -> pl.DataFrame:
+def _count_moving(tests: slice, state: _ShardState) -> pl.DataFrame:
     assert state.moving is not None
-    return _count(state.moving, "is_missing")
+    return _count(state.moving, tests, "is_missing")
 
 
 def _add_up(counts: list[pl.DataFrame]) -> pl.DataFrame:

@@ -15,7 +15,8 @@ from pltree.engine.objectives.classes import Entropy
 from pltree.engine.output.grown import Grown
 from pltree.engine.splitter import SPLITS
 from pltree.learners.c45.splitter import SLACK
-from pltree.runtime.kernels import joined, positions, scattered
+from pltree.runtime.kernels import joined, one_past_largest, positions, scattered
+from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
 
 BRANCH_COUNTS = pl.Schema(
@@ -63,6 +64,10 @@ class Skeleton:
             listed.select(test[listed["node"]].alias("test"), "code", "branch"),
         )
 
+    @property
+    def n_nodes(self) -> int:
+        return 1 + int(self.tests["n_branches"].cast(pl.Int64).sum())
+
     def keep_tests(self, is_kept: pl.Series) -> "Skeleton":
         """Keep only the marked tests, and renumber them. The parent of a marked test must be marked too."""
         kept = is_kept.arg_true()
@@ -84,6 +89,38 @@ class Skeleton:
         """Remove the marked tests, and every test below them."""
         survives = pl.Series(surviving_nodes(self.tests["parent"], becomes_leaf), dtype=pl.Boolean)
         return self.keep_tests(survives & ~pl.Series(becomes_leaf, dtype=pl.Boolean))
+
+    def grafted(
+        self, below: Sequence["Skeleton"], place: str, stem: pl.Series, branch: pl.Series
+    ) -> "Skeleton":
+        """Attach more trees, which have no counts.
+
+        A tree whose root has i in the column `place` goes on `branch[i]` of the test `stem[i]`.
+        """
+        assert self.groups is not None
+        tests, groups, first = [self.tests], [self.groups], self.tests.height
+        for new in below:
+            assert new.groups is not None
+            links = (
+                (pl.col("parent") + first).fill_null(stem[new.tests[place]]),
+                pl.col("branch").fill_null(branch[new.tests[place]]),
+            )
+            tests.append(new.tests.with_columns(links).select(self.tests.columns))
+            groups.append(new.groups.with_columns(pl.col("test") + first))
+            first += new.tests.height
+        whole = pl.concat(tests, how="vertical_relaxed", rechunk=True)
+        return replace(self, tests=whole, groups=pl.concat(groups, rechunk=True))
+
+    def with_inner_counts(self) -> "Skeleton":
+        """Add the counts of the branches that lead to tests, which are the sums of those of their leaves."""
+        depth, parent, branch = self.depths(), self.tests["parent"], self.tests["branch"]
+        leaves = self.counts.with_columns(depth=depth[self.counts["test"]])
+        found = leaves.partition_by("depth", as_dict=True, include_key=False)
+        for own in range(one_past_largest(depth) - 1, 0, -1):
+            sums = sum_by_keys(found.get((own,), self.counts.clear()).drop("branch"), "n", "weight")
+            inner = sums.with_columns(test=parent[sums["test"]], branch=branch[sums["test"]])
+            found[own - 1,] = pl.concat([found.get((own - 1,), inner.clear()), inner], how="diagonal")
+        return replace(self, counts=pl.concat(each[BRANCH_COUNTS.names()] for each in found.values()))
 
     def subtree_sums(self, by_test: pl.Series) -> list[float]:
         """Add up an amount over each test and all the tests below it."""

@@ -10,7 +10,7 @@ class. Once its own class can no longer catch up, the row is dropped. These colu
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -20,7 +20,7 @@ from pltree.learners.c50.builder import TreeBuilder
 from pltree.learners.c50.classifying import SkeletonClassifier
 from pltree.learners.c50.finishing import leaves_of
 from pltree.learners.c50.rules.building import Rules, build_rules
-from pltree.model.likeliest import cheapest
+from pltree.model.likeliest import Decision, cheapest
 from pltree.runtime.kernels import Columns, frame_of, larger, repeated, true_positions
 
 BYTES_PER_ROW, BYTES_PER_TRIAL = 16, 6  # These columns and a copy of the weight take so much.
@@ -31,6 +31,8 @@ _LEAST_WEIGHT = 1e-3
 _ROWS_TO_SIT_OUT, _WEIGHT_TO_SIT_OUT = 4001, 0.2
 _LEAST_MEMBERS = 3
 
+Kept = TypeVar("Kept")
+
 # Such a function yields slices of the given rows, with a trial's class and confidence for each row.
 Answers = Callable[[Shard, pl.Series], Iterator[tuple[pl.Series, pl.Series, pl.Series]]]
 
@@ -38,6 +40,17 @@ Answers = Callable[[Shard, pl.Series], Iterator[tuple[pl.Series, pl.Series, pl.S
 class Trial(NamedTuple):
     tree: Skeleton
     rules: Rules | None
+
+    @classmethod
+    def built_by(cls, builder: TreeBuilder, *, with_rules: bool) -> "Trial":
+        tree = builder.tree()
+        return cls(tree, build_rules(tree, builder) if with_rules else None)
+
+    def answers(self, builder: TreeBuilder) -> Answers:
+        if self.rules is not None:
+            return self.rules.answers
+        classifier = SkeletonClassifier.of(self.tree, builder.dataset, builder.costs, _label_and_confidence)
+        return partial(_answers_of_tree, classifier)
 
     @property
     def is_trivial(self) -> bool:
@@ -53,22 +66,18 @@ class _TrialTotals(NamedTuple):
     right: float
 
 
-def boost(builder: TreeBuilder, n_trials: int, *, with_rules: bool) -> list[Trial]:
-    """Run the trials, and return those that are kept. With one trial, this builds a plain model."""
-    trials: list[Trial] = []
+def boost(
+    builder: TreeBuilder, n_trials: int, keep: Callable[[Trial], Kept], *, with_rules: bool
+) -> list[Kept]:
+    """Run the trials, and return what `keep` made of those that stay. One trial builds a plain model."""
+    trials: list[Kept] = []
     factors, always_right = builder.class_factors, builder.least_factor
     for number in range(1, n_trials + 1):
-        tree = builder.tree()
-        trials.append(trial := Trial(tree, build_rules(tree, builder) if with_rules else None))
+        trial = Trial.built_by(builder, with_rules=with_rules)
+        trials.append(keep(trial))
         if number == n_trials:
             break
-        if trial.rules is None:
-            answers: Answers = partial(
-                _answers_of_tree, SkeletonClassifier.of(tree, builder.dataset, builder.costs)
-            )
-        else:
-            answers = trial.rules.answers
-        dataset = builder.dataset.with_columns(partial(_with_votes, answers, number, n_trials))
+        dataset = builder.dataset.with_columns(partial(_with_votes, trial.answers(builder), number, n_trials))
         by_shard = dataset.shards.collect(partial(_totals, number, factors))
         totals = _TrialTotals(*map(sum, zip(*by_shard, strict=True)))
         if totals.wrong < _NO_ERRORS:
@@ -81,8 +90,9 @@ def boost(builder: TreeBuilder, n_trials: int, *, with_rules: bool) -> list[Tria
         always_right *= shift.of_right
         sits_out = dataset.n_rows > _ROWS_TO_SIT_OUT and always_right <= _WEIGHT_TO_SIT_OUT
         if number == 1:
-            most_leaves = _SIZE_ALLOWED * max(1, len(leaves_of(tree)))
+            most_leaves = _SIZE_ALLOWED * max(1, len(leaves_of(trial.tree)))
             builder = replace(builder, leaves_per_weight=most_leaves / dataset.n_rows)
+        del trial  # The next tree needs its room.
         builder = replace(
             builder,
             dataset=dataset.with_columns(partial(shift.apply, number, factors)),
@@ -114,18 +124,17 @@ class _WeightShift:
 def _answers_of_tree(
     classifier: SkeletonClassifier, shard: Shard, rows: pl.Series
 ) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
-    decision, cost = classifier.blend.decision, pl.col("cost")
-
-    def answer(shares: pl.DataFrame) -> pl.Series:
-        if decision.costs is None:
-            label, sure = decision.of_table(shares), shares.group_by("row").agg(sure=pl.max("share"))
-        else:  # Unlike a prediction, a trial may give a row a class that none of its leaves has.
-            label = cheapest(expected := decision.expected_costs(shares))
-            sure = expected.group_by("row").agg(sure=(1 - cost.min() / cost.sum()).fill_nan(1.0))
-        return frame_of({"label": label, "sure": sure.sort("row")["sure"]}).to_struct()
-
-    label, sure = classifier.answers(classifier.recoding.apply(shard), rows, answer).struct.unnest()
+    label, sure = classifier.answers(classifier.recoding.apply(shard), rows).struct.unnest()
     yield rows, label, sure
+
+
+def _label_and_confidence(decision: Decision, shares: pl.DataFrame) -> pl.Series:
+    if decision.costs is None:
+        label, sure = decision.of_table(shares), shares.group_by("row").agg(sure=pl.max("share"))
+    else:  # Unlike a prediction, a trial may give a row a class that none of its leaves has.
+        label, cost = cheapest(expected := decision.expected_costs(shares)), pl.col("cost")
+        sure = expected.group_by("row").agg(sure=(1 - cost.min() / cost.sum()).fill_nan(1.0))
+    return frame_of({"label": label, "sure": sure.sort("row")["sure"]}).to_struct()
 
 
 def _with_votes(answers: Answers, number: int, n_trials: int, shard: Shard) -> Columns:

@@ -6,16 +6,19 @@ from functools import partial
 import polars as pl
 
 from pltree.dataset.dataset import Dataset
-from pltree.engine.grow import GrowthRule, Stopping, grow
+from pltree.engine.grow import GrowthRule, Stopping, grow_into
 from pltree.engine.objectives.classes import Entropy
+from pltree.engine.output.grown import bytes_to_write, check_tree_room
 from pltree.engine.rows import NodeRows, Rows
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.learners.c45.thresholds import snap_cuts
-from pltree.learners.c50.finishing import prune_globally, tidy
+from pltree.learners.c50.collapsing import CollapsedParts
+from pltree.learners.c50.finishing import prune_globally
 from pltree.learners.c50.grouping.candidates import Grouping
-from pltree.learners.c50.pruning import LocalPruning, collapse
+from pltree.learners.c50.pruning import LocalPruning
 from pltree.learners.c50.splitter import GroupingSplitter
+from pltree.learners.c50.tidying import tidy
 from pltree.model.likeliest import Costs
 from pltree.runtime.kernels import positions, repeated, scattered
 from pltree.runtime.progress import Report
@@ -66,17 +69,18 @@ class TreeBuilder:
         ).prune(tree)
 
     def tidied(self, tree: Skeleton) -> Skeleton:
-        return tidy(tree, self.dataset.encoding, self.costs)
+        tree = tidy(tree, self.dataset.encoding, self.costs)
+        assert tree.groups is not None
+        n_bytes = bytes_to_write(tree.n_nodes, tree.counts.height + tree.groups.height)
+        check_tree_room(self.dataset.budget, tree.n_nodes, n_bytes)
+        return tree
 
     def _grow_and_collapse(self, rows: Rows, depths: pl.Series | None) -> Skeleton:
         if rows.is_weighted or self.dataset.encoding.has_missing or self.class_factors is not None:
             rows = rows.map(partial(_weigh_rows, self.class_factors, self.sitting_out), is_weighted=True)
-        grown = grow(rows, self._rule(rows), self.report, depths)
+        top = grow_into(parts := CollapsedParts(), rows, self._rule(rows), self.report, depths)
         del rows
-        tests = grown.tests.with_columns(root=grown.nodes["root"][grown.tests["node"]])
-        if "all_branches" in tests.columns:
-            tests = tests.with_columns(n_branches="all_branches").drop("all_branches")
-        tree = collapse(Skeleton.grouped(replace(grown, tests=tests)))
+        tree = parts.skeleton(top)
         return replace(tree, tests=snap_cuts(tree.tests, self.dataset))
 
     def _rule(self, rows: Rows) -> GrowthRule:

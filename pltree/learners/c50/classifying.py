@@ -1,6 +1,8 @@
 """The rows of a dataset sent through a finished skeleton, as they would be through its node table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -27,9 +29,18 @@ class SkeletonClassifier:
     walk: Walk
     is_leaf: pl.Series
     blend: Blend
+    answer: OfShares
+    by_node: pl.Series  # The answer for a row that ends at each node.
 
     @classmethod
-    def of(cls, tree: Skeleton, dataset: Dataset, costs: Costs | None) -> "SkeletonClassifier":
+    def of(
+        cls,
+        tree: Skeleton,
+        dataset: Dataset,
+        costs: Costs | None,
+        answer: Callable[[Decision, pl.DataFrame], pl.Series],
+    ) -> "SkeletonClassifier":
+        """`answer` makes the answers of some rows from a long table of their shares."""
         grown, recoding = tree.to_grown(), Recoding.of(tree.tests, dataset.encoding)
         flat, features = grown.flat(recoding.cut, recoding.n_codes, None)
         nodes, counts = grown.nodes, grown.classes.select("node", "weight", class_id="label")
@@ -50,22 +61,22 @@ class SkeletonClassifier:
             len(tree.root),
             Decision(BLENDED_TIE, 0, costs),
         )
-        return cls(recoding, features, Walk(flat), flat.tests["column"].is_null(), blend)
+        del grown, nodes, counts, of_parents
+        of_shares = partial(answer, blend.decision)
+        by_node = of_shares(shares.rename({"node": "row"}))
+        return cls(recoding, features, Walk(flat), flat.tests["column"].is_null(), blend, of_shares, by_node)
 
-    def answers(
-        self, codes: Store, rows: pl.Series, answer: OfShares, hidden: int | None = None
-    ) -> pl.Series:
+    def answers(self, codes: Store, rows: pl.Series, hidden: int | None = None) -> pl.Series:
         """Answer for some rows of the `recoding`'s codes. The `hidden` feature counts as missing in all."""
-        by_node = answer(self.blend.shares.rename({"node": "row"}))
-        found = [by_node.clear()]
+        found = [self.by_node.clear()]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows.slice(start, _ROWS_AT_ONCE)
             zeros = repeated(0, len(some), pl.UInt8)
             columns = [zeros if each == hidden else codes[code_name(each)][some] for each in self.features]
             matrix = code_matrix(columns, len(some))
             end = self.walk.descend(matrix, positions(len(some)), zeros.cast(pl.UInt32))
-            found.append(by_node[end])
+            found.append(self.by_node[end])
             if len(divided := true_positions(~self.is_leaf[end])):
-                blended = self.blend.answers(self.walk, matrix, divided, end[divided], answer)
+                blended = self.blend.answers(self.walk, matrix, divided, end[divided], self.answer)
                 found[-1] = with_changes(found[-1], divided, blended)
         return joined(found)

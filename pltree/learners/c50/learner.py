@@ -8,11 +8,9 @@ from typing import Any, ClassVar
 import polars as pl
 
 from pltree.dataset.dataset import Choice, Dataset, Shard
-from pltree.dataset.encoding import Encoding
 from pltree.dataset.roles import Roles
 from pltree.engine.objectives.classes import Entropy
 from pltree.engine.one_node import count_one_node
-from pltree.engine.output.table import to_model
 from pltree.engine.rows import Rows
 from pltree.errors import LimitError, is_number, leave_out, listed, refusal
 from pltree.learners import options
@@ -20,18 +18,14 @@ from pltree.learners.base import Learner
 from pltree.learners.c50 import boosting
 from pltree.learners.c50.builder import TreeBuilder, class_weights
 from pltree.learners.c50.costs import CostOption, check_costs, class_factors, cost_matrix
-from pltree.learners.c50.rules.output import to_rule_model
+from pltree.learners.c50.members import Members
 from pltree.learners.c50.splitter import list_candidates
 from pltree.learners.c50.winnowing import features_to_keep
 from pltree.learners.case_weights import plan_in_cases
-from pltree.learners.chance import warn_about_chance_splits
-from pltree.model.answers import with_final_answers
 from pltree.model.base import Model
 from pltree.model.ensembles import Vote
-from pltree.model.info import ModelInfo, Traits, Unmatched
+from pltree.model.info import Traits, Unmatched
 from pltree.model.likeliest import BLENDED_TIE, Decision
-from pltree.model.nodes import NodeTable
-from pltree.model.rules import RuleTable
 from pltree.models import AnyFitted, front_of
 from pltree.runtime.budget import Budget, plan_budget
 from pltree.runtime.kernels import Columns
@@ -97,11 +91,10 @@ class C50(Learner[AnyFitted]):
         if self.winnow:
             builder = builder.with_features(features_to_keep(builder))
 
-        trials = boosting.boost(builder, self.trials, with_rules=self.rules)
         info = replace(self._info(roles, classes), is_smoothed=not self.rules, costs=costs)
-        members: Any = tuple(_member(trial, builder.dataset.encoding, info) for trial in trials)
-        if not self.rules:
-            warn_about_chance_splits(members[0])
+        keep = Members(builder.dataset, info, self.trials).add
+        kept = boosting.boost(builder, self.trials, keep, with_rules=self.rules)
+        members: Any = tuple(fetch() for fetch in kept)
         if self.trials == 1:
             return front_of(members[0])
         commonest = Decision(BLENDED_TIE).of_runs(Runs.of_one_size(1, len(weights)), weights)[0]
@@ -142,9 +135,3 @@ def _check_categories(dataset: Dataset) -> None:
 
 def _divide_weights(mean: float, shard: Shard) -> Columns:
     return {"w": shard.weights() / mean}
-
-
-def _member(trial: boosting.Trial, encoding: Encoding, info: ModelInfo) -> NodeTable | RuleTable:
-    if trial.rules is not None:
-        return to_rule_model(trial.rules, encoding, info)
-    return with_final_answers(to_model(trial.tree.to_grown(), encoding, info))

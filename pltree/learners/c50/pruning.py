@@ -24,13 +24,11 @@ from pltree.learners.c45.pruning import limit_with_no_errors, wilson_limit
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
 from pltree.model.likeliest import first_of_largest
-from pltree.runtime.kernels import scattered
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
 
 EMPTY = 0.05  # A branch with less weight than this is an empty leaf.
 
-_NEARLY_ALL = 0.999
 _LEAST_SHARE_TO_RAISE, _SHARE_TO_KEEP = 0.1, 0.95
 # The normal deviate at some levels of confidence. C5.0 interpolates between these.
 _DEVIATES = [(0, 4), (0.001, 3.09), (0.005, 2.58), (0.01, 2.33), (0.05, 1.65), (0.1, 1.28), (0.2, 0.84)]
@@ -73,21 +71,6 @@ def filled_branches(tree: Skeleton) -> pl.DataFrame:
     return likeliest_labels(tree.counts, "test", "branch").filter(_weight >= EMPTY)
 
 
-def collapse(tree: Skeleton) -> Skeleton:
-    """From the bottom up, make a leaf of each test whose leaves make about as many errors as it would."""
-    own, parents = likeliest_labels(tree.counts, "test"), tree.tests["parent"].to_list()
-    sums = filled_branches(tree).group_by("test").agg(pl.sum("errors"))
-    errors = own["errors"].to_list()
-    below = scattered(len(parents), sums["test"], sums["errors"], 0.0).to_list()
-    becomes_leaf = [False] * len(parents)
-    for test in reversed(range(len(parents))):
-        becomes_leaf[test] = below[test] >= _NEARLY_ALL * errors[test]
-        if not becomes_leaf[test] and parents[test] is not None:
-            below[parents[test]] -= errors[test] - below[test]
-    tree = replace(tree, tests=tree.tests.with_columns(own["label"]))
-    return tree.cut_back(becomes_leaf)
-
-
 @dataclass(frozen=True)
 class LocalPruning:
     dataset: Dataset
@@ -105,9 +88,18 @@ class LocalPruning:
             pruner.judge_all()
             if not pruner.is_held.any():
                 return pruner.result(recount=True)
-            tree = pruner.regrown()
-            del pruner  # This frees the pruner's rows before the next pruner makes its own.
+            stumps = pruner.stumps()
+            del pruner, tree  # Growing needs their room.
+            tree = self._regrown(*stumps)
+            del stumps
         return tree
+
+    def _regrown(self, tree: Skeleton, rows: Rows, stem: pl.Series, branch: pl.Series) -> Skeleton:
+        """Grow a subtree from each node of `rows`, on that `branch` of the test `stem`."""
+        assert self.regrow is not None
+        new = self.regrow(rows, tree.depths()[stem] + 1)
+        new = replace(new, tests=new.tests.with_columns(is_judged=False, may_regrow=False))
+        return tree.grafted([new], "root", stem, branch)
 
 
 class _Pruner(Pruner):
@@ -178,9 +170,12 @@ class _Pruner(Pruner):
         self._may_regrow &= ~self._mask_of(test)[self.judge]
         return held
 
-    def regrown(self) -> Skeleton:
-        """Return the tree so far, with each held test's child in its place and new subtrees below that."""
-        assert self.rows is not None and self._options.regrow is not None
+    def stumps(self) -> tuple[Skeleton, Rows, pl.Series, pl.Series]:
+        """Return the tree so far, with each held test's child in its place and nothing below that.
+
+        With it come the rows at those children's branches, and the test and branch of each of their nodes.
+        """
+        assert self.rows is not None
         is_below, raised = self.is_held[self.judge], self._heavy.filter(self.is_held)
         entry = self._heavy[self.judge].set(~is_below, self.none)
         rows, counts = self.rows.with_standing(self.test * 0 + self.none).send_down(entry)
@@ -201,22 +196,6 @@ class _Pruner(Pruner):
 
         leaves = counts.select("test", "branch").unique().sort("test", "branch")
         stem = (stands.cum_sum() - 1)[leaves["test"]]
-        new = self._options.regrow(rows.arrivals(self._options.dataset, leaves), kept.depths()[stem] + 1)
-        return _grafted(kept, new, stem, leaves["branch"])
-
-
-def _grafted(tree: Skeleton, new: Skeleton, stem: pl.Series, branch: pl.Series) -> Skeleton:
-    """Attach the new trees to `tree`. The one whose `root` is i goes on `branch[i]` of the test `stem[i]`."""
-    assert tree.groups is not None and new.groups is not None
-    first, root = tree.tests.height, new.tests["root"]
-    tests = new.tests.with_columns(
-        (pl.col("parent") + first).fill_null(stem[root]),
-        pl.col("branch").fill_null(branch[root]),
-        is_judged=False,
-        may_regrow=False,
-    )
-    return replace(
-        tree,
-        tests=pl.concat([tree.tests, tests.select(tree.tests.columns)], how="vertical_relaxed", rechunk=True),
-        groups=pl.concat([tree.groups, new.groups.with_columns(pl.col("test") + first)], rechunk=True),
-    )
+        dataset = self._options.dataset
+        dataset = replace(dataset, budget=dataset.budget.with_less_work())  # The tree takes some of the room.
+        return kept, rows.arrivals(dataset, leaves), stem, leaves["branch"]

@@ -14,6 +14,7 @@ from pltree.dataset.dataset import Dataset, Shard
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c50.builder import TreeBuilder
 from pltree.learners.c50.classifying import SkeletonClassifier
+from pltree.model.likeliest import Decision
 from pltree.runtime.kernels import Columns, scattered, true_positions
 
 _LEAST_IN_A_LEAF = 2
@@ -67,7 +68,9 @@ def _without_checking_rows(before: Mapping[tuple[int, int], pl.Series], most: in
 
 def _losses(tree: Skeleton, trial: TreeBuilder, hidden: Sequence[int | None]) -> list[float]:
     """The cost of the mistakes in the checking rows, with each of these features missing in turn."""
-    step = partial(_losses_in_shard, SkeletonClassifier.of(tree, trial.dataset, trial.costs), hidden)
+    step = partial(
+        _losses_in_shard, SkeletonClassifier.of(tree, trial.dataset, trial.costs, Decision.of_table), hidden
+    )
     return [sum(each) for each in zip(*trial.dataset.shards.collect(step), strict=True)]
 
 
@@ -82,4 +85,4 @@ def _losses_in_shard(
             return float((label != actual).sum())
         return float(pl.Series([cost for own in costs for cost in own])[label * len(costs) + actual].sum())
 
-    return [loss(classifier.answers(codes, checking, decision.of_table, each)) for each in hidden]
+    return [loss(classifier.answers(codes, checking, each)) for each in hidden]

@@ -84,7 +84,8 @@ class _Forest(EnsembleLearner):
             n_bytes += sum(tree.n_bytes for tree in some)
             n_nodes += sum(map(count_nodes, some))
             times = self.n_estimators / len(trees)
-            check_room(dataset.budget, n_bytes * times + bytes_to_walk(n_nodes * times, dataset.budget))
+            size = n_bytes * times + bytes_to_walk(n_nodes * times, dataset.budget)
+            check_room(dataset.budget.model_bytes, size)
         model = Mean(tuple(trees), trees[0].info)
         return Ensemble(replace(model, oob_score=out_of_bag_score(model, dataset, bootstrap)))
 

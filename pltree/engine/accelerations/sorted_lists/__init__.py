@@ -12,6 +12,7 @@ its nodes at the same positions, which a plan cannot make use of: docs/performan
     in_memory.py   bringing their rows together in memory
     lists.py       sorting the lists, and keeping them in order from depth to depth
     gains.py       the gain of the cut after each position of a list; class_gains.py has more kinds
+    two_classes.py one more kind, which takes logarithms only for the cuts that may be the best
     categories.py  the counts that the lists of nominal features give to the plan
     depth.py       which cuts are admissible, and the candidates that they stand for
     best.py        each node's best cut in any list

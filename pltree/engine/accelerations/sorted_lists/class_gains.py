@@ -3,19 +3,13 @@
 import polars as pl
 
 from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains
-from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes
+from pltree.engine.accelerations.sorted_lists.lists import Block
 from pltree.engine.objectives.classes import ONE_BIT, Classes
-from pltree.engine.scale import Scale
-from pltree.measures import entropy_cost, x_log_x
 from pltree.runtime.kernels import (
-    cast_unchecked,
     cumulative_sum,
     inverse,
-    one_past_largest,
-    positions,
     repeated,
     stable_order,
-    sums_before,
 )
 from pltree.runtime.runs import Runs
 
@@ -83,36 +77,3 @@ class EntropyGains(ClassGains):
     def gain(self, parts: tuple[pl.Series, ...], back: pl.Series, n_lists: int) -> pl.Series:
         *_, crossing, of_sides, unit = parts
         return (cumulative_sum(crossing[back]) - of_sides) * unit
-
-
-class TwoCountsGains(Gains):
-    """Entropy for plain counts of two classes: one running count, and a table of x log x, with no sorting.
-
-    It rounds by a share of the node's rows, and not of its cost. That suits the tolerance of C4.5 and C5.0.
-    """
-
-    def __init__(
-        self, open_nodes: OpenNodes, scale: Scale, for_plan: pl.DataFrame, skips_missing: bool
-    ) -> None:
-        super().__init__(open_nodes, scale, for_plan, skips_missing)
-        rows = open_nodes.rows
-        self._ones = cast_unchecked(rows.runs.sum(rows.columns["y"]), pl.UInt32)
-        self._terms = x_log_x(positions(one_past_largest(open_nodes.runs(1).sizes)).cast(pl.Float64))
-
-    def sweep(self, block: Block) -> Cuts:
-        n_lists, terms = block.n_lists, self._terms
-        if ("counts", n_lists) not in self._shared:
-            runs, ones = self.open_nodes.runs(n_lists), self.of_each_run(self._ones, n_lists)
-            sides = self.rows_on_each_side(n_lists)
-            cost = entropy_cost(runs.sizes.cast(pl.Float64), terms[ones] + terms[runs.sizes - ones])
-            by_run = sums_before(ones).slice(0, runs.count), ones, 1.0 / self.by_run("node_cost", n_lists)
-            of_sides = runs.spread(cost) - terms[sides[0]] - terms[sides[1]]
-            self._shared["counts", n_lists] = *sides, of_sides, *map(runs.spread, by_run)
-        left, right, of_sides, before_run, ones, unit = self._shared["counts", n_lists]
-        labels = cast_unchecked(self.open_nodes.rows.columns["y"][block.entries], pl.UInt32)
-        left_ones = cumulative_sum(labels) - before_run
-        right_ones = ones - left_ones
-        of_classes = (
-            terms[left_ones] + terms[left - left_ones] + terms[right_ones] + terms[right - right_ones]
-        )
-        return self.cuts(n_lists, (of_sides + of_classes) * unit, left, right)

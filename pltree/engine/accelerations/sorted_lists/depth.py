@@ -9,9 +9,10 @@ import polars as pl
 from pltree.dataset.encoding import Encoding
 from pltree.dataset.ordinals import floats_of_ordinals
 from pltree.engine.accelerations.sorted_lists.categories import count_categories
-from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains, TwoCountsGains
+from pltree.engine.accelerations.sorted_lists.class_gains import ClassGains, EntropyGains
 from pltree.engine.accelerations.sorted_lists.gains import Cuts, Gains, PoissonGains, VarianceGains
 from pltree.engine.accelerations.sorted_lists.lists import Block, OpenNodes, n_sweeps
+from pltree.engine.accelerations.sorted_lists.two_classes import TwoClassGains
 from pltree.engine.admissible import CutRule, has_enough_rows, is_gap_wide_enough, keeps_order
 from pltree.engine.objectives.classes import Classes, Entropy
 from pltree.engine.objectives.poisson import Poisson
@@ -109,7 +110,7 @@ class Depth:
         if self.has_least_rows:
             is_admissible &= has_enough_rows(left_n, right_n, gains.by_position("least_rows", n_lists))
         if self.rule.least_share is not None:
-            is_admissible &= cuts.has_least_share(self.rule)
+            is_admissible &= self.gains.has_least_share(block, cuts, self.rule)
         gaps = self.splitter.gap_by_feature
         if gaps is not None and (gap := gaps[block.features]).null_count() < n_lists:
             by_list = Runs.of_one_size(n_lists, self.open_nodes.n_rows)
@@ -154,13 +155,8 @@ class Depth:
 
 def _gains_for(scale: Scale, rule: CutRule) -> type[Gains]:
     objective = scale.objective
-    if (
-        isinstance(objective, Entropy)
-        and objective.n_classes == 2
-        and scale.is_plain_count
-        and rule.by_feature
-    ):
-        return TwoCountsGains
+    if isinstance(objective, Entropy) and objective.n_classes == 2 and rule.by_feature:
+        return TwoClassGains
     if isinstance(objective, Poisson):
         return PoissonGains
     if objective.is_variance:

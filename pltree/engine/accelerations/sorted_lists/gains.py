@@ -41,23 +41,22 @@ class Cuts:
     left_w: pl.Series
     right_w: pl.Series
 
-    def has_least_share(self, rule: CutRule) -> pl.Series:
-        least_w = rule.least_weight(self.left_w[self.runs.ends - 1], self.of_node)
-        return has_enough_weight(
-            self.left_w, self.right_w, self.runs.spread(cast_unchecked(least_w, self.left_w.dtype))
-        )
+    def near_best(self, is_admissible: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The positions of the cuts that tie with their run's best, and their gains."""
+        runs, gain = self.runs, self.gain.set(~is_admissible, NO_CUT)
+        at = true_positions(is_admissible & (gain >= runs.spread(runs.max(gain) - self.of_node("tolerance"))))
+        return at, gain[at]
 
     def best_of_each_run(self, is_admissible: pl.Series) -> Columns:
         """The position `at`, `run`, `gain` and CUTS_BY_FEATURE of the cuts that tie with their run's best."""
-        runs, gain = self.runs, self.gain.set(~is_admissible, NO_CUT)
-        at = true_positions(is_admissible & (gain >= runs.spread(runs.max(gain) - self.of_node("tolerance"))))
+        runs, (at, gain) = self.runs, self.near_best(is_admissible)
         run = runs.ids[at]
         total, ties = self.of_node("total_w")[run], Runs.of_equal(run)
         n_cuts = runs.count_true(is_admissible)[run].cast(pl.Int64)
         return {
             "at": at,
             "run": run,
-            "gain": gain[at],
+            "gain": gain,
             "left_share": self.left_w[at] / total,
             "right_share": self.right_w[at] / total,
             "n_cuts": n_cuts.set(ties.ranks > 0, 0),
@@ -91,9 +90,31 @@ class Gains(ABC):
             self.open_nodes.runs(n_lists), partial(self.by_run, n_lists=n_lists), gain, left_w, right_w
         )
 
+    def shared(
+        self, name: str, block: Block, make: Callable[[], tuple[pl.Series, ...]]
+    ) -> tuple[pl.Series, ...]:
+        """Keep what depends only on the runs' sums, which are their nodes' unless some values are skipped."""
+        if self._skips_missing and block.has_missing:
+            return make()
+        if (name, block.n_lists) not in self._shared:
+            self._shared[name, block.n_lists] = make()
+        return self._shared[name, block.n_lists]
+
+    def has_least_share(self, block: Block, cuts: Cuts, rule: CutRule) -> pl.Series:
+        def least() -> tuple[pl.Series]:
+            by_run = rule.least_weight(cuts.left_w[cuts.runs.ends - 1], cuts.of_node)
+            return (cuts.runs.spread(cast_unchecked(by_run, cuts.left_w.dtype)),)
+
+        def has_enough() -> tuple[pl.Series]:
+            return (has_enough_weight(cuts.left_w, cuts.right_w, *self.shared("least", block, least)),)
+
+        return (has_enough() if self.scale.is_weighted else self.shared("enough", block, has_enough))[0]
+
     def by_run(self, name: str, n_lists: int) -> pl.Series:
         """A column of NODES for each run of a block."""
-        return self.of_each_run(self._for_plan[name], n_lists)
+        if (f"{name} by run", n_lists) not in self._shared:
+            self._shared[f"{name} by run", n_lists] = (self.of_each_run(self._for_plan[name], n_lists),)
+        return self._shared[f"{name} by run", n_lists][0]
 
     def of_each_run(self, by_node: pl.Series, n_lists: int) -> pl.Series:
         return tiled(by_node[self.open_nodes.nodes], n_lists)

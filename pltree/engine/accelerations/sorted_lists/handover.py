@@ -41,7 +41,7 @@ def choose_groups(rows: Rows, nodes: pl.DataFrame, search: Search, max_depth: in
     suits_lists = rows.dataset.n_rows <= capacity and _compares_plain_counts(rows, search.splitter)
     if rows.dataset.n_rows > rows.dataset.budget.few_rows and not suits_lists:
         depths_left = None if max_depth is None else max_depth - nodes["depth"][0]
-        is_small &= n_rows <= _most_rows(rows, search, len(open_nodes), depths_left)
+        is_small &= n_rows <= _most_rows(rows, search, n_rows, depths_left)
     small, n_rows = open_nodes.filter(is_small), n_rows.filter(is_small)
     group_rows = min(capacity, _GROUP_ROWS)
     # Each group has a fixed cost, so a few nodes wait for more.
@@ -69,10 +69,14 @@ def _compares_plain_counts(rows: Rows, splitter: Splitter) -> bool:
     return rule is not None and rule.by_feature and has_quantiles and not rows.is_weighted
 
 
-def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None) -> float:
+def _most_rows(rows: Rows, search: Search, n_rows: pl.Series, depths_left: int | None) -> float:
     """The size of node below which lists are quicker, to judge by the counts that the last depth had."""
     objective, n_shards = search.splitter.objective, len(rows.dataset.shards.items)
-    by_counts = search.counts_per_node * (_COST_OF_A_COUNT + _COST_OF_A_COUNT_IN_A_SHARD * n_shards)
+    n_nodes, n_features = len(n_rows), len(search.splitter.is_nominal)
+    mean_rows = int(n_rows.sum()) / n_nodes
+    # Before any depth has been counted, a feature is taken to have a count for each bin that a node can fill.
+    n_counts = search.counts_per_node or min(mean_rows, rows.dataset.budget.bins) * n_features
+    by_counts = n_counts * (_COST_OF_A_COUNT + _COST_OF_A_COUNT_IN_A_SHARD * n_shards)
     fixed = _COST_OF_A_DEPTH / n_nodes
     if depths_left is not None:
         # The counts multiply from depth to depth, so they repay a sort much sooner than the fixed cost does.
@@ -82,4 +86,4 @@ def _most_rows(rows: Rows, search: Search, n_nodes: int, depths_left: int | None
     values *= _WITH_SUMS if objective.is_numeric or rows.is_weighted else 1
     values *= 1 if objective.is_variance else _WITH_CLASSES
     values *= 1 if search.splitter.sampler is None else _WITH_DRAWN
-    return values / len(search.splitter.is_nominal)
+    return values / n_features

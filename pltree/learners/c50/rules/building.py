@@ -8,6 +8,7 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import code_name
+from pltree.engine.output.grown import check_tree_room
 from pltree.errors import LimitError
 from pltree.learners.c45.routes import Recoding
 from pltree.learners.c45.skeleton import Skeleton
@@ -25,6 +26,7 @@ from pltree.runtime.kernels import repeated, take_rows
 _ENTRIES_PER_COUNT = 4  # An entry takes a quarter of the memory of a row in a table of counts.
 _HIGHEST_ERROR_RATE, _ERROR_RATE_OTHERWISE = 0.5, 0.45
 _BITS_AT_ONCE = 100_000_000
+_BYTES_PER_RULE = 4_000  # Each node gives a rule, which is kept in every form that it has as it is shortened.
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Rules:
 
 def build_rules(tree: Skeleton, builder: TreeBuilder) -> Rules:
     dataset, factors, n_rows = builder.dataset, builder.class_factors, builder.dataset.n_rows
+    check_tree_room(dataset.budget, tree.n_nodes, tree.n_nodes * _BYTES_PER_RULE)
     assert dataset.encoding.classes is not None
     n_classes, tested = len(dataset.encoding.classes), tree.tests["feature"].unique().to_list()
     plain_weights = class_weights(tree.root, n_classes)
