@@ -12,9 +12,10 @@ import polars as pl
 from pltree.dataset.encoding import Encoding
 from pltree.edit.collapse import surviving_nodes
 from pltree.engine.objectives.classes import Entropy
-from pltree.engine.output.grown import Grown
+from pltree.engine.output.grown import Grown, bytes_to_write, check_tree_room
 from pltree.engine.splitter import SPLITS
 from pltree.learners.c45.splitter import SLACK
+from pltree.runtime.budget import Budget
 from pltree.runtime.kernels import joined, one_past_largest, positions, scattered
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
@@ -28,6 +29,8 @@ BRANCH_COUNTS = pl.Schema(
         "weight": pl.Float64,  # Their weight.
     }
 )
+
+_BYTES_PER_NODE = 80  # What a skeleton itself takes.
 
 _weight = pl.col("weight")
 
@@ -67,6 +70,17 @@ class Skeleton:
     @property
     def n_nodes(self) -> int:
         return 1 + int(self.tests["n_branches"].cast(pl.Int64).sum())
+
+    @property
+    def n_listed(self) -> int:
+        """The number of classes and categories that its branches list."""
+        return self.counts.height + (0 if self.groups is None else self.groups.height)
+
+    def check_room(self, budget: Budget, *, listed_per_node: int = 0, bytes_per_node: int = 0) -> None:
+        """Refuse a tree that could not be written out beside this skeleton, with these extras for a node."""
+        n_nodes = self.n_nodes
+        n_bytes = bytes_to_write(n_nodes, self.n_listed + n_nodes * listed_per_node)
+        check_tree_room(budget, n_nodes, n_bytes + n_nodes * (_BYTES_PER_NODE + bytes_per_node))
 
     def keep_tests(self, is_kept: pl.Series) -> "Skeleton":
         """Keep only the marked tests, and renumber them. The parent of a marked test must be marked too."""

@@ -8,7 +8,6 @@ import polars as pl
 from pltree.dataset.dataset import Dataset
 from pltree.engine.grow import GrowthRule, Stopping, grow_into
 from pltree.engine.objectives.classes import Entropy
-from pltree.engine.output.grown import bytes_to_write, check_tree_room
 from pltree.engine.rows import NodeRows, Rows
 from pltree.learners.c45.skeleton import Skeleton
 from pltree.learners.c45.splitter import SLACK
@@ -70,9 +69,7 @@ class TreeBuilder:
 
     def tidied(self, tree: Skeleton) -> Skeleton:
         tree = tidy(tree, self.dataset.encoding, self.costs)
-        assert tree.groups is not None
-        n_bytes = bytes_to_write(tree.n_nodes, tree.counts.height + tree.groups.height)
-        check_tree_room(self.dataset.budget, tree.n_nodes, n_bytes)
+        tree.check_room(self.dataset.budget)
         return tree
 
     def _grow_and_collapse(self, rows: Rows, depths: pl.Series | None) -> Skeleton:

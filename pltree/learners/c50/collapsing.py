@@ -20,7 +20,7 @@ from pltree.runtime.budget import Budget
 from pltree.runtime.kernels import positions, scattered
 
 _NEARLY_ALL = 0.999
-_BYTES_PER_TEST, _BYTES_PER_LISTED = 500, 40  # The most that a test, and a category in it, take in pruning.
+_BYTES_PER_TEST, _BYTES_PER_LISTED = 250, 40  # What a test, and a class or category of it, take in pruning.
 
 
 class CollapsedParts(GrownParts):
@@ -29,20 +29,19 @@ class CollapsedParts(GrownParts):
     def __init__(self) -> None:
         super().__init__(keeps_rows_by_class=True)
         self._below: list[Skeleton] = []
-        self._n_tests = self._n_branches = self._n_in_groups = 0
+        self._n_tests = self._n_branches = self._n_listed_below = 0
 
     def graft(self, subtrees: Grown, roots: pl.Series) -> None:
         node = subtrees.tests["node"]
         tests = subtrees.tests.with_columns(node_in_top=roots[node.set(node >= len(roots), None)])
-        tree = _collapsed(_without_counts(replace(subtrees, tests=tests)))
-        assert tree.groups is not None
-        self._below.append(tree)
+        tree = _collapsed(_with_errors(replace(subtrees, tests=tests)))
+        self._below.append(_without_counts(tree))
         self._n_tests += tree.tests.height
-        self._n_branches += int(tree.tests["n_branches"].sum())
-        self._n_in_groups += tree.groups.height
+        self._n_branches += tree.n_nodes - 1
+        self._n_listed_below += tree.n_listed
 
     def check_room(self, budget: Budget) -> None:
-        n_bytes = self._n_tests * _BYTES_PER_TEST + self._n_in_groups * _BYTES_PER_LISTED
+        n_bytes = self._n_tests * _BYTES_PER_TEST + self._n_listed_below * _BYTES_PER_LISTED
         n_bytes += bytes_to_write(self._n_nodes, self._n_listed)
         check_tree_room(budget, self._n_nodes + self._n_branches, n_bytes)
 
@@ -50,11 +49,13 @@ class CollapsedParts(GrownParts):
         """The collapsed trees, from the `top` that was collected here. Each test names its tree as `root`."""
         nodes, below, self._below = top.nodes, self._below, []
         stem = scattered(nodes.height, top.tests["node"], positions(top.tests.height), None)[nodes["parent"]]
-        tree = _collapsed(_without_counts(top).grafted(below, "node_in_top", stem, nodes["branch"]))
+        tree = _collapsed(
+            _without_counts(_with_errors(top)).grafted(below, "node_in_top", stem, nodes["branch"])
+        )
         return replace(tree, tests=tree.tests.drop("as_leaf", "as_leaves"))
 
 
-def _without_counts(grown: Grown) -> Skeleton:
+def _with_errors(grown: Grown) -> Skeleton:
     tests = grown.tests.with_columns(root=grown.nodes["root"][grown.tests["node"]])
     if "all_branches" in tests.columns:
         tests = tests.with_columns(n_branches="all_branches").drop("all_branches")
@@ -66,7 +67,11 @@ def _without_counts(grown: Grown) -> Skeleton:
         as_leaf=own["errors"],
         as_leaves=scattered(own.height, sums["test"], sums["errors"], 0.0),
     )
-    return replace(tree, tests=tests, counts=tree.counts.clear())
+    return replace(tree, tests=tests)
+
+
+def _without_counts(tree: Skeleton) -> Skeleton:
+    return replace(tree, counts=tree.counts.clear())
 
 
 def _collapsed(tree: Skeleton) -> Skeleton:

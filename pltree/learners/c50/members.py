@@ -33,6 +33,8 @@ class Members:
         if trial.rules is not None:
             rules = to_rule_model(trial.rules, encoding, info)
             return lambda: rules
+        # Smoothing gives each node a probability for every class.
+        trial.tree.check_room(budget, listed_per_node=trial.tree.root.height)
         tree = with_final_answers(to_model(trial.tree.to_grown().breadth_first(), encoding, info))
         if not self._sizes:
             warn_about_chance_splits(tree)

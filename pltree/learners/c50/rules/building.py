@@ -8,7 +8,6 @@ import polars as pl
 
 from pltree.dataset.dataset import Shard
 from pltree.dataset.encoding import code_name
-from pltree.engine.output.grown import check_tree_room
 from pltree.errors import LimitError
 from pltree.learners.c45.routes import Recoding
 from pltree.learners.c45.skeleton import Skeleton
@@ -56,7 +55,7 @@ class Rules:
 
 def build_rules(tree: Skeleton, builder: TreeBuilder) -> Rules:
     dataset, factors, n_rows = builder.dataset, builder.class_factors, builder.dataset.n_rows
-    check_tree_room(dataset.budget, tree.n_nodes, tree.n_nodes * _BYTES_PER_RULE)
+    tree.check_room(dataset.budget, bytes_per_node=_BYTES_PER_RULE)
     assert dataset.encoding.classes is not None
     n_classes, tested = len(dataset.encoding.classes), tree.tests["feature"].unique().to_list()
     plain_weights = class_weights(tree.root, n_classes)
