@@ -75,11 +75,12 @@ class Shard:
 
     def physical(self, feature: int, row: pl.Series | None = None) -> pl.Series:
         """An ordered feature's own numbers, or the upper edges of their bins. Null if missing."""
-        codes, code = self.encoding.features[feature], self.codes(feature, row)
+        codes = self.encoding.features[feature]
         if codes.kind != "quantile":
+            code = self.codes(feature, row)
             return codes.values[(code - 1).set(code == 0, None)]
         values = self._column(raw_name(feature), row)
-        return values.set(code == 0, None) if codes.has_missing else values
+        return values.set(self.codes(feature, row) == 0, None) if codes.has_missing else values
 
     def weights(self) -> pl.Series:
         return self._column("w", None) if "w" in self.store else repeated(1.0, self.height, pl.Float64)

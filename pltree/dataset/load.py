@@ -107,8 +107,8 @@ class _Loader:
     def read_in_parts(self, parts: Sequence[Part], scratch: Scratch) -> tuple[Encoder, Distributed[Draft]]:
         local = Local(parts, self.budget.readers)
         encoder = self._encoder_from_parts(parts, local, self.budget.readers)
-        size = sum(part.bytes_held + part.rows * self._bytes_per_row(encoder) for part in parts)
-        if size > self.budget.row_bytes:
+        bytes_per_row = self._bytes_per_row(encoder)
+        if sum(part.bytes_held + part.rows * bytes_per_row for part in parts) > self.budget.row_bytes:
             encoder = replace(encoder, scratch=scratch)
         collector = CategoryCollector(self.reader.roles)
         return encoder, local.map(partial(_draft_within_limits, encoder, collector))

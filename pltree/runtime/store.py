@@ -18,6 +18,7 @@ from pltree.io.writing import writing_scratch
 from pltree.runtime.kernels import Columns, chained, is_plain_number, positions
 
 _COLUMNS_AT_ONCE = 16
+_LEAST_BYTES_TO_MAP = 100_000  # Copying a shorter column takes less time than making a memory map.
 
 
 class Scratch:
@@ -69,14 +70,14 @@ class _File:
                     self._plain[name] = column.buffers()[1].address - whole.address, column.type
 
     def read(self, name: str) -> pl.Series:
-        """Read by a memory map, which loads only the pages touched and releases them with the column."""
+        """A long column is a memory map, which loads only the pages touched and releases them with it."""
         if name not in self._plain:
             return pl.read_ipc(self._path, columns=[name]).to_series()
         start, kind = self._plain[name]
-        with pa.memory_map(str(self._path)) as mapped:
-            return pl.Series(
-                pa.Array.from_buffers(kind, self._height, [None, mapped.read_buffer().slice(start)])
-            )
+        size = self._height * kind.byte_width
+        with (pa.memory_map if size >= _LEAST_BYTES_TO_MAP else pa.OSFile)(str(self._path)) as file:
+            file.seek(start)
+            return pl.Series(pa.Array.from_buffers(kind, self._height, [None, file.read_buffer(size)]))
 
 
 @dataclass(frozen=True)
