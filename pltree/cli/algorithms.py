@@ -126,6 +126,13 @@ def is_boosting(algorithm: str) -> bool:
     )
 
 
+def check_adds_rounds(algorithm: str, learner_of_start: str) -> None:
+    """Only boosting goes on from a boosted model, so name the algorithm that does."""
+    for name, kind in algorithms().items():
+        if kind.__name__ == learner_of_start and is_boosting(name) and not is_boosting(algorithm):
+            raise OptionError(f"--start names a boosted model. To add rounds to it, pass --algorithm {name}.")
+
+
 def takes_seed(algorithm: str) -> bool:
     return algorithm != AUTO and any(field.name == "seed" for field in fields(algorithms()[algorithm]))
 

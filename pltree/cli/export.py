@@ -47,7 +47,7 @@ _SUFFIXES = {
 }
 _FORMATS_OF_OPTION = {
     "max_depth": ["text", "dot", "svg"],
-    "positive": ["dot", "svg", "html"],
+    "positive": ["text", "dot", "svg", "html"],
     "dialect": ["sql"],
     "proba": ["sql"],
     "leaf_id": ["sql"],
@@ -62,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-depth", metavar="N", type=depth, help="for text, dot and svg: stop at this depth"
     )
-    add_positive(parser, "for dot, svg and html: show this class's rate, and colour by it")
+    add_positive(parser, "for text, dot, svg and html: show this class's rate, and colour by it")
     parser.add_argument(
         "--missing", metavar="TEXT", help="for onnx: what stands for a missing label; default: the empty text"
     )
@@ -126,7 +126,7 @@ def _written_as(model: AnyFitted, format: str, arguments: Namespace) -> str:
         case "python":
             return model.to_python()
         case "text":
-            return as_text(model, arguments.max_depth)
+            return as_text(model, arguments.max_depth, arguments.positive)
     tree = as_tree(model, f"--format {format}")
     if format == "json":
         return json.dumps(tree.to_dict(), indent=2, ensure_ascii=False)

@@ -10,6 +10,7 @@ from pltree.cli.algorithms import (
     CART_FOR,
     add_learner,
     algorithms,
+    check_adds_rounds,
     implied_by_flags,
     is_boosting,
     learner_options,
@@ -126,6 +127,7 @@ def run(arguments: Namespace) -> None:
             options["by"] = column_names(arguments.by, source.schema)
         if arguments.start:
             options["start"] = load(arguments.start, storage_options=storage_options(arguments))
+            check_adds_rounds(arguments.algorithm, options["start"]._model.info.learner)
         if len(allowed) > 1:
             names = RoleNames(arguments.target, categorical=options.get("categorical", ()))
             learner = algorithms()[CART_FOR[task_of(source, names)]](**settings)

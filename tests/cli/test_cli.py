@@ -63,6 +63,7 @@ def test_the_flags_of_a_pipeline(run, tree):
     assert "on 344 held-out rows" in run(f"{FIT} --max-depth 1 --min-samples-leaf 9 {later}")
     boost = f"{FIT} -a gradient-boosting --n-estimators 1 --max-depth 1"
     run(f"{boost} --early-stopping 1 --time year --seed 3 --output one.parquet")
+    run(f"{FIT} --start one.parquet", 2, "--algorithm gradient-boosting")
     run(f"{boost} --start one.parquet {later} --output two.parquet")
     assert pltree.load("two.parquet").validation_curve["round"].to_list() == [1, 2]
     assert run("gains two.parquet data/penguins.parquet --positive Gentoo --bands 2").count("\n") == 3
@@ -227,6 +228,7 @@ def test_export_text_formats(run, tree):
         run(f"export tree.parquet -o out.{suffix}")
         assert Path(f"out.{suffix}").read_text(encoding="utf-8").rstrip() == text.rstrip()
     assert json.loads(run("export tree.parquet -f json")) == tree.to_dict()
+    assert run("export tree.parquet -f text --positive Gentoo") == tree.to_text(positive="Gentoo") + "\n"
     assert run("export tree.parquet -f dot --max-depth 1").rstrip() == tree.to_dot(max_depth=1).rstrip()
     assert (
         run("export tree.parquet -f sql --leaf-id --dialect sqlite")
@@ -295,7 +297,7 @@ def test_score_features(run):
         ("export tree.parquet", 2, "--format"),
         ("export tree.parquet -o tree.parquet", 2, "is an input"),
         ("export tree.parquet -f html --max-depth 0", 2, "goes with --format"),
-        ("export tree.parquet -f sql --positive Gentoo", 2, "--positive goes with --format dot"),
+        ("export tree.parquet -f sql --positive Gentoo", 2, "--positive goes with --format text"),
         ("export tree.parquet -f svg --positive Emperor", 2, "--positive must be one of"),
         ("export tree.parquet -f sql --proba Emperor", 2, "Emperor"),
         ("export tree.parquet -f sql --dialect oracle", 2, "'mariadb', 'tsql', 'fabric'"),
