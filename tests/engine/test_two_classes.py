@@ -32,7 +32,7 @@ def table(seed):
     rng, base, rows = random.Random(seed), [0.01, 0.1, 0.45, 0.9][seed % 4], []
     for _ in range(600):
         row = {"x": rng.random(), "skewed": rng.paretovariate(1), "few": rng.randrange(12)}
-        rate = base * (row["x"] > 0.1) + 0.08 * (row["x"] > 0.6) + 0.5 * (row["skewed"] > 40)
+        rate = base * (row["x"] > 0.1) + 0.08 * (row["x"] > 0.6) + 0.8 * (row["skewed"] > 30)
         missing = {name: None for name in row if seed % 8 >= 4 and rng.random() < 0.1}
         rows.append(row | missing | {"w": rng.lognormvariate(0, 1.5), "y": rng.random() < rate})
     return pl.DataFrame(rows)

@@ -14,6 +14,7 @@ from tests.support.budgets import budget
 from tests.support.comparing import ORDERED_AND_NOMINAL, assert_same_tree, mixed_table
 
 FIT = {"features": ORDERED_AND_NOMINAL}
+TOO_LARGE = r"has reached \d+ nodes"
 WITH_NULLS = mixed_table(300, seed=1)
 TABLES = {"whole rows": WITH_NULLS.fill_null(strategy="forward").drop_nulls(), "divided rows": WITH_NULLS}
 
@@ -55,13 +56,20 @@ def test_trials_that_wait_on_disk_come_back_whole(tmp_path):
 
 
 def test_too_many_trials_are_refused_after_the_first():
-    with budget("default", tree_bytes=60_000), spy_on(members.Members, "add") as add:
-        with pytest.raises(pltree.LimitError, match="or fewer, with trials"):
-            pltree.C50(trials=100, max_depth=3).fit(WITH_NULLS, "y", **FIT)
+    refused = pytest.raises(pltree.LimitError, match="or fewer, with trials")
+    with budget("default", tree_bytes=60_000), spy_on(members.Members, "add") as add, refused:
+        pltree.C50(trials=100, max_depth=3).fit(WITH_NULLS, "y", **FIT)
     assert add.call_count == 1
 
 
-@pytest.mark.parametrize(("options", "room"), [({}, 5_000), ({"rules": True, "max_depth": 3}, 30_000)])
-def test_a_tree_or_its_rules_are_refused_if_they_would_outgrow_the_limit(options, room):
-    with budget("default", tree_bytes=room), pytest.raises(pltree.LimitError, match=r"has reached \d+ nodes"):
-        pltree.C50(**options).fit(WITH_NULLS, "y", **FIT)
+def test_a_tree_is_refused_if_it_would_outgrow_the_limit():
+    with budget("default", tree_bytes=5_000), pytest.raises(pltree.LimitError, match=TOO_LARGE):
+        pltree.C50().fit(WITH_NULLS, "y", **FIT)
+
+
+def test_rules_need_more_room_than_their_tree():
+    stripes = pl.DataFrame({"x": [x / 2 for x in range(400)], "y": [x // 40 % 2 == 0 for x in range(400)]})
+    with budget("default", tree_bytes=40_000):
+        assert pltree.C50().fit(stripes, "y").n_leaves == 10
+        with pytest.raises(pltree.LimitError, match=TOO_LARGE):
+            pltree.C50(rules=True).fit(stripes, "y")
