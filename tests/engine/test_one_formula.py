@@ -43,13 +43,15 @@ FITS = {
     "entropy": (pltree.CART(max_depth=2, criterion="entropy"), "grade", wrong_x_log_x),
     "regression": (pltree.CARTRegressor(max_depth=2), "score", wrong_squared_error),
     "poisson": (pltree.CARTRegressor(max_depth=2, criterion="poisson"), "events", wrong_deviance_of_ratio),
-    "C4.5": (pltree.C45(max_depth=2, prune=False), "y", wrong_x_log_x),
+    "C4.5": (pltree.C45(max_depth=2, prune=False), "grade", wrong_x_log_x),
+    # For two classes, sorted lists score only the cuts near the best, so a wrong formula shows at depth 3.
+    "C4.5, two classes": (pltree.C45(max_depth=3, prune=False), "y", wrong_x_log_x),
     "forest": (pltree.RandomForest(n_estimators=2, max_depth=3), "y", wrong_squared_error),
     "boosting": (pltree.GradientBoosting(n_estimators=1, max_depth=2), "y", wrong_squared_error),
 }
 # Each route has a budget that takes it, and the search that must then run.
 ROUTES = {"bins": ("fine", Refinement), "lists": ("default", SortedLists), "disk": ("disk", Refinement)}
-CASES = [(name, *route) for name in list(FITS)[:6] for route in ROUTES.values()]
+CASES = [(name, *route) for name in list(FITS)[:7] for route in ROUTES.values()]
 CASES += [
     ("forest", "default", DrawnLists),
     ("boosting", "default", Counting),
@@ -77,7 +79,7 @@ def swap_in(formula, monkeypatch):
 def test_a_wrong_formula_changes_the_cuts(name, sizes, search, monkeypatch):
     expected = right_splits(name, "default", ("real", "count"))
     if search is Refinement:
-        search = BestOfFeatures if name == "C4.5" else BestOfNodes
+        search = BestOfFeatures if name.startswith("C4.5") else BestOfNodes
     with mock.patch.object(search, "candidates", autospec=True, side_effect=search.candidates) as spy:
         assert splits_of(name, sizes, ("real", "count")) == expected
     assert spy.called
