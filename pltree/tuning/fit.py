@@ -144,7 +144,7 @@ def _chosen_by_folds(
     first, later = range(n_later, folds.count), range(n_later)
     # With many classes, a tree's lists of them are large. So each tree is packed while the next ones grow.
     trees = validation.grow(learner, folds.dataset, [*map(folds.training, first), None])
-    *models, grown = map(NodeTable.packed, trees)
+    *models, grown = map(_packed_without_answers, trees)
     outline = grown.without("class_counts", "proba")
 
     def hold_out(model: NodeTable, fold: int) -> HeldOut:
@@ -158,6 +158,10 @@ def _chosen_by_folds(
         )
         choice = _choose(outline, alphas, summed, assignment)
     return grown, choice
+
+
+def _packed_without_answers(tree: NodeTable) -> NodeTable:
+    return tree.without("proba").packed()
 
 
 class _Choice(NamedTuple):

@@ -18,6 +18,9 @@ from pltree.io.parts import NewPath, Part
 from pltree.io.source import Source
 from pltree.runtime.kernels import scattered, true_positions
 
+# Several batches wait for threads at once, and the budget has no room for as many whole parts.
+_BATCHES_IN_A_PART = 4
+
 
 @dataclass
 class KeptRows(Source):
@@ -34,7 +37,8 @@ class KeptRows(Source):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         for rows, keys in self.with_keys(columns):
-            yield rows.filter(keys.is_not_null() if self.choice is None else self.choice(keys))
+            rows = rows.filter(keys.is_not_null() if self.choice is None else self.choice(keys))
+            yield from rows.iter_slices(-(-len(keys) // _BATCHES_IN_A_PART) or 1)
 
     def with_keys(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
         """All the rows of each part, and their keys. The key is null where a row does not count."""
@@ -51,6 +55,7 @@ class KeptRows(Source):
                 waiting = pl.concat([waiting, (at if by_shard is None else next(by_shard)).cast(pl.Int64)])
             keys, waiting = scattered(len(rows), at, waiting[: len(at)], None), waiting[len(at) :]
             yield rows.struct.unnest(), keys
+            del rows  # Free this part before the next is read.
 
     def only(self, dataset: Dataset, choice: Choice) -> "KeptRows":
         """The same source, with only the rows whose keys in the `dataset` are among the `choice`."""
