@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
-import pyarrow as pa
 
 from pltree.dataset.dataset import Dataset
 from pltree.engine.accelerations.sorted_lists import handover, in_memory
@@ -24,10 +23,9 @@ from pltree.engine.routing import route
 from pltree.engine.rows import Rows
 from pltree.engine.search import Counting, Search
 from pltree.engine.splitter import Splitter
+from pltree.runtime.allocators import make_room_to_copy
 from pltree.runtime.kernels import Columns, frame_of, positions, repeated, rows_at, take_rows, true_positions
 from pltree.runtime.progress import Report
-
-_MANY_CLASS_COUNTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -61,10 +59,10 @@ def grow(
     rows: Rows, rule: GrowthRule, report: Report | None = None, depths: pl.Series | None = None
 ) -> Grown:
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
-    grown = grow_into(_parts_for(rule), rows, rule, report, depths).breadth_first()
-    if grown.classes.height > _MANY_CLASS_COUNTS:
-        # pyarrow keeps the memory that it has freed, and polars now needs room for a large node table.
-        pa.default_memory_pool().release_unused()
+    grown = grow_into(_parts_for(rule), rows, rule, report, depths)
+    make_room_to_copy(grown.classes.height, rows.dataset.budget)
+    grown = grown.breadth_first()
+    make_room_to_copy(grown.classes.height, rows.dataset.budget)
     return grown
 
 

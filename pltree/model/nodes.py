@@ -100,6 +100,10 @@ class NodeTable(Model):
         self.table.write_ipc(file := io.BytesIO(), compression="zstd", record_batch_size=self.table.height)
         return NodeTable(file.getvalue(), self.info)
 
+    def unpacked(self) -> "NodeTable":
+        """A tree to work on and then drop, since a packed one keeps its `nodes` once they are asked for."""
+        return NodeTable(self.columns(), self.info) if isinstance(self.table, bytes) else self
+
     @property
     def n_bytes(self) -> int:
         return len(self.table) if isinstance(self.table, bytes) else bytes_of(self.table)

@@ -4,8 +4,10 @@ import polars as pl
 
 from pltree.measures import entropy_of_weights, gini_of_weights
 from pltree.model.info import Impurity, ModelInfo
-from pltree.runtime.kernels import follow_to_ends, frame_of
+from pltree.runtime.kernels import follow_to_ends, frame_of, joined
 from pltree.runtime.runs import Runs
+
+_LABELS_AT_ONCE = 100_000  # Looking labels up takes several times their own memory.
 
 
 def proba_of_counts(nodes: pl.DataFrame) -> pl.Series:
@@ -29,7 +31,9 @@ def long_shares(by_node: pl.Series, info: ModelInfo) -> pl.DataFrame:
     lists = by_node.rechunk().to_arrow()
     label, share = map(pl.Series, lists.flatten().flatten())
     node = pl.Series(lists.value_parent_indices()).cast(pl.UInt32)
-    return frame_of({"node": node, "class_id": info.class_ids(label).cast(pl.UInt32), "share": share})
+    starts = range(0, len(label) or 1, _LABELS_AT_ONCE)
+    class_id = joined(info.class_ids(label.slice(start, _LABELS_AT_ONCE)).cast(pl.UInt32) for start in starts)
+    return frame_of({"node": node, "class_id": class_id, "share": share})
 
 
 def spread_classes(shares: pl.DataFrame, index: str, length: int, names: list[str]) -> pl.Series:

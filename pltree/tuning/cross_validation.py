@@ -135,7 +135,8 @@ class Curves:
     @classmethod
     def of(cls, folds: Iterable[HeldOut], alphas: pl.Series, assignment: FoldAssignment) -> "Curves":
         folds = list(folds)
-        return cls(folds, [leaf_spans(fold.model, alphas) for fold in folds], len(alphas), assignment.has_key)
+        spans = [leaf_spans(fold.model.unpacked(), alphas) for fold in folds]
+        return cls(folds, spans, len(alphas), assignment.has_key)
 
     def shrunk(self, strength: float) -> "Curves":
         return replace(self, folds=[replace(fold, strength=strength) for fold in self.folds])
@@ -146,9 +147,13 @@ class Curves:
         With a `baseline`, they are those of each row's loss less its loss at that step. Such differences vary
         far less than the losses do.
         """
-        pairs = zip(self.folds, self.spans, strict=True)
-        changes = [fold.loss_changes(spans, metric, baseline) for fold, spans in pairs] or [iter(())]
-        sums = pl.concat(loss_sums_by_step(each, self.n_steps) for each in changes)
+        changes = (
+            replace(fold, model=fold.model.unpacked()).loss_changes(spans, metric, baseline)
+            for fold, spans in zip(self.folds, self.spans, strict=True)
+        )
+        sums = pl.concat(
+            loss_sums_by_step(each, self.n_steps) for each in (changes if self.folds else [iter(())])
+        )
         unit = self.folds[0].unit if self.folds else 1.0
         curve = mean_loss(sums, rows_are_related=self.rows_are_related) * unit * unit
         return curve if baseline is not None else curve.with_columns(pl.col("error").clip(lower_bound=0))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from pltree.dataset.dataset import Dataset
+from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
 from pltree.dataset.outliers import warn_about_outliers
@@ -27,6 +27,8 @@ from pltree.model.class_weights import ClassWeight
 from pltree.model.info import Validation
 from pltree.model.nodes import NodeTable
 from pltree.models import Tree
+from pltree.runtime.allocators import make_room_to_copy
+from pltree.runtime.budget import Budget
 from pltree.tuning.cross_validation import (
     CrossValidation,
     Curves,
@@ -102,7 +104,7 @@ def fit(
             grown, choice = _chosen_by_folds(opened, learner, folds, assignment)
         else:
             grown, choice = _chosen_by_validation(opened, learner, dataset, assignment)
-    pruned = prune_cost_complexity(grown.without("proba"), choice.alpha)
+    pruned = prune_cost_complexity(grown.unpacked(), choice.alpha)
     _check_room_to_shrink(pruned, dataset.budget.tree_bytes)
     return Tree(shrink(with_plain_answers(pruned), choice.strength).with_info(validation=choice.validation))
 
@@ -142,26 +144,29 @@ def _chosen_by_folds(
     # The last folds come first, since where folds go by time those learn from the most rows.
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
-    # With many classes, a tree's lists of them are large. So each tree is packed while the next ones grow.
-    trees = validation.grow(learner, folds.dataset, [*map(folds.training, first), None])
-    *models, grown = map(_packed_without_answers, trees)
-    outline = grown.without("class_counts", "proba")
+
+    def grow(choices: list[Choice | None]) -> list[NodeTable]:
+        trees = validation.grow(learner, folds.dataset, choices)
+        return list(map(partial(_packed, folds.dataset.budget), trees))
 
     def hold_out(model: NodeTable, fold: int) -> HeldOut:
-        return validation.hold_out(model.without("proba"), folds, fold, outline)
+        return replace(validation.hold_out(model.unpacked(), folds, fold, outline), model=model)
 
+    *models, grown = grow([*map(folds.training, first), None])
+    outline = grown.without("class_counts")
     alphas, summed = list_steps(outline)["tried"], list(map(hold_out, models, first))
     choice = _choose(outline, alphas, summed, assignment)
     if later and not choice.is_clear:
-        summed += map(
-            hold_out, validation.grow(learner, folds.dataset, list(map(folds.training, later))), later
-        )
+        summed += map(hold_out, grow([*map(folds.training, later)]), later)
         choice = _choose(outline, alphas, summed, assignment)
     return grown, choice
 
 
-def _packed_without_answers(tree: NodeTable) -> NodeTable:
-    return tree.without("proba").packed()
+def _packed(budget: Budget, tree: NodeTable) -> NodeTable:
+    """With many classes a tree's lists of them are large, so it waits packed, and without its `proba`."""
+    n_class_counts, tree = int(tree.nodes["class_counts"].list.len().sum()), tree.without("proba").packed()
+    make_room_to_copy(n_class_counts, budget)
+    return tree
 
 
 class _Choice(NamedTuple):

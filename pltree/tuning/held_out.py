@@ -55,7 +55,11 @@ class HeldOut:
             return (batch for batch in divided if batch.outcomes.height)
 
         kept = is_whole[ends["end_node"]]
-        return cls(model, ends.filter(kept), unit, list if kept.all() else divided_rows)
+        # For classes most of the MOMENTS are zero, and a literal column takes no memory.
+        ends = ends.filter(kept).with_columns(
+            pl.lit(0.0).alias(name) for name in MOMENTS if ends[name].eq(0).all()
+        )
+        return cls(model, ends, unit, list if kept.all() else divided_rows)
 
     def _visits(self, at: pl.Series) -> Iterator[pl.DataFrame]:
         """Some ends' visits, in batches: an end's columns, its position `at`, and a `node` on its path."""
