@@ -70,10 +70,11 @@ def load(
     if options.max_bins is not None:
         dataset = bin_features(dataset, options.max_bins)
     n_classes = 0 if encoding.classes is None else len(encoding.classes)
+    sizes = n_classes, max(dataset.encoding.n_codes, default=0)
     if not dataset.shards.is_local:
-        return replace(dataset, shards=dataset.shards.map(_compact), budget=budget.beside(0, n_classes))
+        return replace(dataset, shards=dataset.shards.map(_compact), budget=budget.beside(0, *sizes))
     has_sums = options.regression or options.may_weigh_rows or roles.weight is not None
-    budget = budget.beside(_bring_into_memory_if_small(dataset.shards.items, budget), n_classes)
+    budget = budget.beside(_bring_into_memory_if_small(dataset.shards.items, budget), *sizes)
     shards = Local(_local_shards(dataset.shards.items, n_rows, budget, has_sums=has_sums), budget.threads)
     return replace(dataset, shards=shards, budget=budget)
 

@@ -27,7 +27,7 @@ _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 
 # Allocators keep about so many bytes that a pass has freed. Up to half of the shards' room is left for that.
 _KEPT_BY_ALLOCATORS = 45_000_000
 _MOST_COUNTS = 24_000_000
-_FEW_CLASSES = 32
+_FEW_CLASSES, _FEW_CODES = 32, 30_000
 
 ACCELERATIONS = frozenset({"subtraction", "bins", "sorted_lists"})
 
@@ -74,10 +74,11 @@ class Budget:
             self, **{name: getattr(self, name) * 2 // 3 for name in ("list_bytes", "counts", "shard_rows")}
         )
 
-    def beside(self, row_bytes: int, n_classes: int) -> "Budget":
-        """What is left once the rows are read. With many classes, the growing tree's own counts are large."""
+    def beside(self, row_bytes: int, n_classes: int, most_codes: int) -> "Budget":
+        """What is left once the rows are read. With many classes or categories, a growing tree is large."""
         budget = replace(self, tree_bytes=self.tree_bytes - min(row_bytes, self.row_bytes))
-        return budget.with_less_work() if n_classes > _FEW_CLASSES and self.is_given else budget
+        is_large = n_classes > _FEW_CLASSES or most_codes > _FEW_CODES
+        return budget.with_less_work() if is_large and self.is_given else budget
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:

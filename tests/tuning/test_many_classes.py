@@ -22,6 +22,7 @@ def test_a_few_classes_at_a_time_choose_the_same_tree():
     expected = pltree.fit(table(), "y", max_depth=3)
     with (
         mock.patch("pltree.model.shrinkage.PROBABILITIES_AT_ONCE", 75),
+        mock.patch("pltree.model.shares._LABELS_AT_ONCE", 40),
         mock.patch("pltree.model.nodes._LEAST_NODES_TO_PACK", 0),
     ):
         tree = pltree.fit(table(), "y", max_depth=3)
