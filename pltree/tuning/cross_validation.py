@@ -151,9 +151,8 @@ class Curves:
             replace(fold, model=fold.model.unpacked()).loss_changes(spans, metric, baseline)
             for fold, spans in zip(self.folds, self.spans, strict=True)
         )
-        sums = pl.concat(
-            loss_sums_by_step(each, self.n_steps) for each in (changes if self.folds else [iter(())])
-        )
+        by_fold = [loss_sums_by_step(each, self.n_steps) for each in changes]
+        sums = pl.concat(by_fold) if by_fold else loss_sums_by_step([], self.n_steps)
         unit = self.folds[0].unit if self.folds else 1.0
         curve = mean_loss(sums, rows_are_related=self.rows_are_related) * unit * unit
         return curve if baseline is not None else curve.with_columns(pl.col("error").clip(lower_bound=0))

@@ -164,7 +164,8 @@ def _chosen_by_folds(
 
 def _packed(budget: Budget, tree: NodeTable) -> NodeTable:
     """With many classes a tree's lists of them are large, so it waits packed, and without its `proba`."""
-    n_class_counts, tree = int(tree.nodes["class_counts"].list.len().sum()), tree.without("proba").packed()
+    n_class_counts = int(tree.nodes["class_counts"].list.len().sum())
+    tree = tree.without("proba").packed()
     make_room_to_copy(n_class_counts, budget)
     return tree
 
