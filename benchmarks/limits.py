@@ -55,20 +55,28 @@ TABLES = {
 }
 _FEW_TREES = {"n_estimators": 2}
 _QUANTILE = pltree.GradientBoostingRegressor(loss="quantile", **_FEW_TREES)
-# These need the columns of the standard table.
+_SHALLOW = pltree.CART(max_depth=6)
 _PIPELINES: dict[str, Callable[..., object]] = {
+    "fit": partial(pltree.fit, task="classification"),  # It is meant to be called without a `max_depth`.
+    "fit_regression": partial(pltree.fit, task="regression"),
+    "fit_validated": lambda data, target, **options: pltree.fit(
+        data, target, task="classification", validation=data, **options
+    ),
+    "fit_by_time": lambda data, target, **options: pltree.fit(
+        data, target, task="classification", time=options["features"].pop(), **options
+    ),
+    "fit_pruned": partial(pltree.fit_pruned, pltree.CART(max_depth=8)),
+    "cross_predict": lambda *data, **options: pltree.cross_predict(_SHALLOW, *data, **options).sink_parquet(
+        options["temp_dir"] / "scored.parquet"
+    ),
+    "fully_grown": pltree.CART().fit,
     "by": partial(pltree.CART(max_depth=4).fit, by="i5"),
-    "cross_predict": lambda *data, **options: pltree.cross_predict(
-        pltree.CART(max_depth=6), *data, **options
-    ).sink_parquet(options["temp_dir"] / "scored.parquet"),
     "fit_bins": pltree.fit_bins,
     "validated_regression": lambda data, target, **options: _QUANTILE.fit(
         data, target, validation=data, **options
     ),
 }
 LEARNERS: dict[str, dict[str, Any]] = {
-    "fit": {},
-    "fit_regression": {},
     **{name: {} for name in ("CART", "CARTRegressor", "C45", "C50", "CHAID")},
     **dict.fromkeys(("RandomForest", "RandomForestRegressor", "GradientBoostingRegressor"), _FEW_TREES),
     "GradientBoosting": {"n_estimators": 1},  # It grows a tree for each class.
@@ -76,19 +84,16 @@ LEARNERS: dict[str, dict[str, Any]] = {
     **{name: {} for name in _PIPELINES},
 }
 _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
+_FOR_THE_STANDARD_TABLE = ("by", "fit_bins", "validated_regression")
 
 
 def fit(files: Files, name: str, hard: Hard) -> Result:
-    """`pltree.fit` gets no `max_depth`, since it is meant to be called without one."""
     options = {"features": files.features, "temp_dir": files.work_dir, "memory_limit": hard.limit_mb * M}
     warnings.simplefilter("ignore", pltree.PltreeWarning)  # Hard tables look like mistakes.
     with timed() as result:
         try:
             if name in _PIPELINES:
                 _PIPELINES[name](files.train, files.target, progress=False, **options)
-            elif name.startswith("fit"):
-                task = "regression" if files.regression else "classification"
-                pltree.fit(files.train, files.target, task=task, progress=False, **options)
             else:
                 learner = getattr(pltree, name)(max_depth=hard.depth, **LEARNERS[name])
                 learner.fit(files.train, files.target, progress=False, **options)
@@ -99,8 +104,10 @@ def fit(files: Files, name: str, hard: Hard) -> Result:
 
 def _suits(name: str, table: str) -> bool:
     """A regression has no classes, and ID3 and its relatives take only labels."""
-    if name in _PIPELINES:
+    if name in _FOR_THE_STANDARD_TABLE:
         return table == "1m-rows"
+    if name == "fit_by_time":  # The last feature stands for the time, so it must be a number.
+        return table not in ("categories", "labels", "1m-rows", "2m-rows")
     if name in _FOR_LABELS_ONLY:
         return table == "labels"
     return "egress" not in name or "classes" not in table

@@ -60,9 +60,9 @@ def grow(
 ) -> Grown:
     """Grow a tree from each node of `rows`. Their `depths` are 0 unless given."""
     grown = grow_into(_parts_for(rule), rows, rule, report, depths)
-    make_room_to_copy(grown.classes.height, rows.dataset.budget)
+    make_room_to_copy(grown.bytes_to_write, rows.dataset.budget)
     grown = grown.breadth_first()
-    make_room_to_copy(grown.classes.height, rows.dataset.budget)
+    make_room_to_copy(grown.bytes_to_write, rows.dataset.budget)
     return grown
 
 

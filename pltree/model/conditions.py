@@ -11,6 +11,7 @@ from pltree.dataset.feature import Feature, is_ordered_enum
 from pltree.model.info import ModelInfo
 
 LABELS_SHOWN = 8
+_NODES_AT_ONCE = 30_000  # Writing conditions takes several times their own memory.
 
 
 def conditions_of(tested: pl.Series, branches: pl.DataFrame, info: ModelInfo) -> pl.Series:
@@ -19,11 +20,15 @@ def conditions_of(tested: pl.Series, branches: pl.DataFrame, info: ModelInfo) ->
     The text is that of `show_branch`. A deep tree has millions of plain cuts, so those are written all at
     once by an expression.
     """
-    has_parent = tested.is_not_null()
+    named = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested)
+    return pl.concat([_conditions(each, info) for each in named.iter_slices(_NODES_AT_ONCE)], rechunk=True)
+
+
+def _conditions(branches: pl.DataFrame, info: ModelInfo) -> pl.Series:
+    has_parent = branches["name"].is_not_null()
     if not has_parent.any():
-        return pl.Series(dtype=pl.String).clear(len(tested))
-    branches = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested).filter(has_parent)
-    branches = _with_shown_bounds(branches, info)
+        return pl.Series(dtype=pl.String).clear(branches.height)
+    branches = _with_shown_bounds(branches.filter(has_parent), info)
     for feature in filter(is_ordered_enum, info.features):
         branches = _with_labels_as_bounds(branches, feature)
     name, lower, upper = pl.col("name"), pl.col("lower"), pl.col("upper")

@@ -6,16 +6,16 @@ import pyarrow as pa
 
 from pltree.runtime.budget import Budget
 
-_MANY_CLASS_COUNTS = 200_000
 _SECONDS_THAT_POLARS_KEEPS = 0.5  # The `dirty_decay_ms` that polars sets for jemalloc.
+_LARGE_SHARE = 1 / 5  # A tree that takes less of its room fits beside whatever has been freed.
 
 
-def make_room_to_copy(n_class_counts: int, budget: Budget) -> None:
-    """Call this between steps that each copy a tree's class counts, so that the freed copies do not pile up.
+def make_room_to_copy(tree_bytes: int, budget: Budget) -> None:
+    """Call this between steps that each copy a tree, so that what they have freed does not pile up.
 
-    polars cannot be asked to give memory back, so under a limit that the user gave this waits until it has.
+    polars cannot be asked to give memory back, so for a tree that is large for its limit this waits until it
+    has. `tree_bytes` is the most that writing the tree takes.
     """
-    if n_class_counts > _MANY_CLASS_COUNTS:
+    if tree_bytes > _LARGE_SHARE * budget.tree_bytes:
         pa.default_memory_pool().release_unused()
-        if budget.is_given:
-            time.sleep(_SECONDS_THAT_POLARS_KEEPS)
+        time.sleep(_SECONDS_THAT_POLARS_KEEPS)

@@ -15,6 +15,7 @@ from pltree.dataset.roles import ColumnNames
 from pltree.dataset.task import Task, check_task, task_of
 from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.edit.shrinking import shrink
+from pltree.engine.output.grown import bytes_to_write
 from pltree.errors import LimitError, OptionError
 from pltree.io.opening import Data
 from pltree.learners.base import TreeLearner
@@ -131,10 +132,10 @@ def _chosen_by_validation(
     assert opened.validation is not None
     roles = opened.rows.roles.with_only(dataset.encoding.names)
     source = opened.validation(roles)
-    [grown] = opened.grow(learner, dataset, [None])
-    grown = grown.without("proba")
-    rows = held_out(grown, partial(validation_batches, grown, source, roles.weight), grown)
-    return grown, _choose(grown, list_steps(grown)["tried"], [rows], assignment)
+    [grown] = map(partial(_packed, dataset.budget), opened.grow(learner, dataset, [None]))
+    outline = grown.without("class_counts")
+    rows = held_out(outline, partial(validation_batches, outline, source, roles.weight), outline)
+    return grown, _choose(outline, list_steps(outline)["tried"], [replace(rows, model=grown)], assignment)
 
 
 def _chosen_by_folds(
@@ -164,9 +165,9 @@ def _chosen_by_folds(
 
 def _packed(budget: Budget, tree: NodeTable) -> NodeTable:
     """With many classes a tree's lists of them are large, so it waits packed, and without its `proba`."""
-    n_class_counts = int(tree.nodes["class_counts"].list.len().sum())
+    n_bytes = bytes_to_write(tree.nodes.height, int(tree.nodes["class_counts"].list.len().sum()))
     tree = tree.without("proba").packed()
-    make_room_to_copy(n_class_counts, budget)
+    make_room_to_copy(n_bytes, budget)
     return tree
 
 

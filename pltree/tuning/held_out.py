@@ -18,13 +18,13 @@ from pltree.runtime.kernels import frame_of, positions, true_positions
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
 from pltree.tuning.blended import blended_changes
-from pltree.tuning.metrics import COEFFICIENTS, LOSS_SUMS, MOMENTS, Metric
+from pltree.tuning.metrics import COEFFICIENTS, LOSS_SUMS, MOMENTS, MOMENTS_OF_CLASSES, Metric
 from pltree.tuning.steps import as_changes
 
 ENDS = pl.Schema(
     {
-        "end_node": pl.Int64,  # The node at which some rows end.
-        "class_id": pl.Int64,  # Their class. It is one past the last if the tree lacks it, or has no classes.
+        "end_node": pl.UInt32,  # The node at which some rows end.
+        "class_id": pl.UInt32,  # Their class. It is one past the last if the tree lacks it, or has none.
         "n_rows": pl.Int64,  # How many they are. The sums of their MOMENTS follow.
     }
     | dict.fromkeys(MOMENTS, pl.Float64)
@@ -47,7 +47,7 @@ class HeldOut:
     def of(cls, model: NodeTable, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
         """Sum a fold's rows. They are read once, and again for each curve only if the tree divides some."""
         counted = count_at_nodes(model, batches(), _MomentSums(model, unit), divides=False).ending
-        ends = counted.rename({"node": "end_node"}).cast(ENDS) if counted.height else ENDS.to_frame()
+        ends = counted.rename({"node": "end_node"}) if counted.height else ENDS.to_frame()
         is_whole = model.nodes["is_leaf"] | (not model.blends)
 
         def divided_rows() -> Iterator[Batch]:
@@ -55,15 +55,13 @@ class HeldOut:
             return (batch for batch in divided if batch.outcomes.height)
 
         kept = is_whole[ends["end_node"]]
-        # For classes most of the MOMENTS are zero, and a literal column takes no memory.
-        ends = ends.filter(kept).with_columns(
-            pl.lit(0.0).alias(name) for name in MOMENTS if ends[name].eq(0).all()
-        )
+        # The MOMENTS that classes lack are zero, and a literal column takes no memory.
+        ends = ends.filter(kept).with_columns(pl.lit(0.0).alias(name) for name in MOMENTS if name not in ends)
         return cls(model, ends, unit, list if kept.all() else divided_rows)
 
     def _visits(self, at: pl.Series) -> Iterator[pl.DataFrame]:
         """Some ends' visits, in batches: an end's columns, its position `at`, and a `node` on its path."""
-        parent, node = self.model.nodes["parent_id"], self.ends["end_node"][at]
+        parent, node = self.model.nodes["parent_id"].cast(pl.UInt32), self.ends["end_node"][at]
         waiting: list[pl.DataFrame] = []
         while len(at):
             waiting.append(frame_of({"at": at, "node": node}))
@@ -82,8 +80,10 @@ class HeldOut:
         at_baseline = None  # For each end, the one visit that answers at that step.
         if baseline is not None and self.ends.height:
             is_answering = pl.col("first").le(baseline) & pl.col("end").gt(baseline)
-            answering = (visits.filter(is_answering) for visits in self._coefficients(spans, metric))
-            at_baseline = pl.concat(answering).sort("at")
+            at_baseline = pl.concat(
+                visits.filter(is_answering)["at", *COEFFICIENTS]
+                for visits in self._coefficients(spans, metric)
+            ).sort("at")
         for visits in self._coefficients(spans, metric):
             if at_baseline is not None:  # A loss is linear in its coefficients, so those can be subtracted.
                 visits = visits.with_columns(
@@ -120,7 +120,7 @@ class HeldOut:
         # A class that the tree lacks goes with the last, though it finds no share there.
         class_id = self.ends["class_id"].clip(upper_bound=len(self.model.info.classes) - 1)
         for classes, shares in self._shares():
-            by_class = shares.lazy().cast({"class_id": pl.Int64})
+            by_class = shares.lazy().cast({"class_id": pl.UInt32})
             for visits in self._visits(true_positions(class_id.is_between(classes[0], classes[-1]))):
                 plan = visits.lazy().join(by_class, on=["node", "class_id"], how="left")
                 yield plan.with_columns(**steps, **loss).collect(engine="in-memory")
@@ -144,12 +144,13 @@ class _MomentSums:
         if classes is None:
             actual, mean = pl.col("actual"), pl.lit(model.nodes["mean"][rows["node"]])
             loss = Metric.of(model, None).loss_of_number(actual, mean, self.unit)
-            rows = rows.with_columns(class_id=0, e=(actual - mean) / self.unit, f=loss)
+            rows = rows.with_columns(e=(actual - mean) / self.unit, f=loss)
+            class_id, moments = pl.lit(0), MOMENTS
         else:
-            rows = rows.with_columns(
-                class_id=model.info.class_ids(rows["actual"]).fill_null(len(classes)), e=0.0, f=0.0
-            )
-        return rows.select("node", "class_id", n_rows=pl.lit(1, pl.Int64), **MOMENTS)
+            class_id = pl.lit(model.info.class_ids(rows["actual"])).fill_null(len(classes))
+            moments = {name: MOMENTS[name] for name in MOMENTS_OF_CLASSES}
+        keys = {"node": pl.col("node").cast(pl.UInt32), "class_id": class_id.cast(pl.UInt32)}
+        return rows.select(**keys, n_rows=pl.lit(1, pl.Int64), **moments)
 
     def pooled(self, sums: pl.DataFrame) -> pl.DataFrame:
-        return sum_by_keys(sums, "n_rows", *MOMENTS)
+        return sum_by_keys(sums, *sums.drop("node", "class_id").columns)

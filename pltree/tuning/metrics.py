@@ -31,6 +31,7 @@ _PRODUCTS = {"1": pl.lit(1.0), "e": _e, "f": _f, "ee": _e * _e, "ef": _e * _f, "
 # Each is a sum over rows. `w_e` is that of weight * e, and `w2_ef` that of weight**2 * e * f.
 MOMENTS = {f"w_{name}": _w * _PRODUCTS[name] for name in "1ef"}
 MOMENTS |= {f"w2_{name}": _w**2 * product for name, product in _PRODUCTS.items()}
+MOMENTS_OF_CLASSES = ("w_1", "w2_1")  # The others are 0.
 COEFFICIENTS = ("a", "b", "c")
 
 _a, _b, _c = map(pl.col, COEFFICIENTS)

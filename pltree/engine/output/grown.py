@@ -62,6 +62,10 @@ class Grown:
             as_one("nodes", "parent"), *(as_one(name, "node") for name in ("classes", "tests", "categories"))
         )
 
+    @property
+    def bytes_to_write(self) -> int:
+        return bytes_to_write(self.nodes.height, self.classes.height + self.categories.height)
+
     def breadth_first(self) -> "Grown":
         """With the roots first, and siblings adjacent in order of branch."""
         order = breadth_first(self.nodes["parent"])
