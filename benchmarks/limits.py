@@ -22,6 +22,8 @@ from benchmarks.tables import (
     Generated,
     Settings,
     gappy,
+    long_categories,
+    long_classes,
     many_categories,
     many_classes,
     nominal,
@@ -44,6 +46,8 @@ TABLES = {
     "1000-classes": Hard(Generated(many_classes, 300_000, arguments=(1_000,)), 400),
     "800-classes": Hard(Generated(many_classes, 400_000, arguments=(800, 15)), 500, 8),
     "categories": Hard(Generated(many_categories, M, arguments=(100_000,)), 400),
+    "long-classes": Hard(Generated(long_classes, 300_000, arguments=(1_000,)), 400),
+    "long-categories": Hard(Generated(long_categories, M, arguments=(30_000,)), 400),
     "columns": Hard(Generated(wide, 30_000, arguments=(1_000,)), 600, 3),
     "nulls": Hard(Generated(gappy, 300_000, arguments=(12,)), 400),
     "1m-with-nulls": Hard(Generated(gappy, M, arguments=(12,)), 400),
@@ -69,7 +73,14 @@ _PIPELINES: dict[str, Callable[..., object]] = {
     "cross_predict": lambda *data, **options: pltree.cross_predict(_SHALLOW, *data, **options).sink_parquet(
         options["temp_dir"] / "scored.parquet"
     ),
+    # polars would hold a whole row group of `proba` to write it, which is large with many classes.
+    "cross_predict_classes": lambda *data, **options: (
+        pltree.cross_predict(_SHALLOW, *data, **options)
+        .drop("proba")
+        .sink_parquet(options["temp_dir"] / "scored.parquet")
+    ),
     "fully_grown": pltree.CART().fit,
+    "large_regression": pltree.CARTRegressor(min_samples_leaf=5).fit,
     "by": partial(pltree.CART(max_depth=4).fit, by="i5"),
     "fit_bins": pltree.fit_bins,
     "validated_regression": lambda data, target, **options: _QUANTILE.fit(
@@ -84,7 +95,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     **{name: {} for name in _PIPELINES},
 }
 _FOR_LABELS_ONLY = ("ID3", "CLS", "ID4", "ID5R")
-_FOR_THE_STANDARD_TABLE = ("by", "fit_bins", "validated_regression")
+_FOR_THE_STANDARD_TABLE = ("by", "cross_predict", "fit_bins", "validated_regression")
 
 
 def fit(files: Files, name: str, hard: Hard) -> Result:
@@ -107,7 +118,7 @@ def _suits(name: str, table: str) -> bool:
     if name in _FOR_THE_STANDARD_TABLE:
         return table == "1m-rows"
     if name == "fit_by_time":  # The last feature stands for the time, so it must be a number.
-        return table not in ("categories", "labels", "1m-rows", "2m-rows")
+        return "classes" in table or "nulls" in table
     if name in _FOR_LABELS_ONLY:
         return table == "labels"
     return "egress" not in name or "classes" not in table

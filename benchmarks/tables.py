@@ -263,6 +263,19 @@ def many_classes(
     return wide(rng, position, columns).with_columns(y=(pl.col.score.rank("ordinal") - 1) * count // pl.len())
 
 
+def long_classes(rng: np.random.Generator, position: np.ndarray, count: int) -> pl.DataFrame:
+    return many_classes(rng, position, count).with_columns(_lengthened("y"))
+
+
+def long_categories(rng: np.random.Generator, position: np.ndarray, count: int) -> pl.DataFrame:
+    return many_categories(rng, position, count).with_columns(_lengthened("c0"))
+
+
+def _lengthened(column: str) -> pl.Expr:
+    """Labels of 80 characters, such as the addresses of web pages."""
+    return pl.col(column).cast(pl.String).str.pad_start(80, "x")
+
+
 def nominal(rng: np.random.Generator, position: np.ndarray) -> pl.DataFrame:
     """Eight strings of four categories, each weaker than the last, so that the top of a tree is stable."""
     n = len(position)

@@ -110,6 +110,11 @@ def test_the_oldest_arrow_types_are_plain_strings_and_lists():
     assert schema.field("text").type == pa.large_list(pa.large_string())
 
 
+def test_the_newest_arrow_types_share_the_text_of_a_label_that_recurs():
+    labels = pl.Series(["x" * 100]).gather([0] * 1000)
+    assert labels.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < 20 * 1000
+
+
 def test_every_unstable_call_is_pinned_above(tmp_path):
     table = mixed_table(30).drop("score", "w", "grade")
     table.write_ipc(tmp_path / "rows.arrow")

@@ -4,7 +4,7 @@ import polars as pl
 
 from pltree.measures import entropy_of_weights, gini_of_weights
 from pltree.model.info import Impurity, ModelInfo
-from pltree.runtime.kernels import follow_to_ends, frame_of, joined
+from pltree.runtime.kernels import follow_to_ends, frame_of, joined, shared_with_arrow
 from pltree.runtime.runs import Runs
 
 _LABELS_AT_ONCE = 100_000  # Looking labels up takes several times their own memory.
@@ -12,7 +12,7 @@ _LABELS_AT_ONCE = 100_000  # Looking labels up takes several times their own mem
 
 def proba_of_counts(nodes: pl.DataFrame) -> pl.Series:
     """The column `proba` as `class_counts` gives it. An empty node answers as its parent does."""
-    counts = nodes["class_counts"].rechunk().to_arrow()
+    counts = shared_with_arrow(nodes["class_counts"].rechunk())
     label, weight = map(pl.Series, counts.flatten().flatten())
     by_node = Runs.of_sizes(nodes["class_counts"].list.len().rechunk())
     entries = frame_of({"label": label, "probability": weight / by_node.spread(by_node.sum(weight))})
@@ -28,7 +28,7 @@ def as_proba(shares: pl.DataFrame, n_nodes: int) -> pl.Series:
 
 def long_shares(by_node: pl.Series, info: ModelInfo) -> pl.DataFrame:
     """`node`, `class_id` and `share`, from lists of labels and amounts such as `proba`."""
-    lists = by_node.rechunk().to_arrow()
+    lists = shared_with_arrow(by_node.rechunk())
     label, share = map(pl.Series, lists.flatten().flatten())
     node = pl.Series(lists.value_parent_indices()).cast(pl.UInt32)
     starts = range(0, len(label) or 1, _LABELS_AT_ONCE)

@@ -16,6 +16,7 @@ COUNTING_SORT_KEYS = 4096  # Arrow sorts integers by counting if they span no mo
 _SHORT = 1024  # For so few values, the fixed cost of a call matters more than its method.
 _WORTH_A_PLAN = 50_000  # Starting a query plan takes as long as dividing so many values.
 _POSITIONS = pl.int_range(2**18, dtype=pl.UInt32, eager=True)
+_WITH_STRING_VIEWS = pl.CompatLevel.newest()
 
 
 def positions(count: int) -> pl.Series:
@@ -174,6 +175,11 @@ def is_present(values: pl.Series) -> pl.Series:
     if not values.has_nulls() or not is_plain_number(values.dtype):
         return values.is_not_null() if values.has_nulls() else repeated(True, len(values), pl.Boolean)
     return pl.Series(values.to_arrow().is_valid())
+
+
+def shared_with_arrow(values: pl.Series) -> pa.Array:
+    """Unlike a plain `to_arrow`, this does not write out the text of each label, however often it recurs."""
+    return values.to_arrow(compat_level=_WITH_STRING_VIEWS)
 
 
 def frame_of(columns: Columns) -> pl.DataFrame:

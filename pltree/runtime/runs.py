@@ -16,6 +16,7 @@ from pltree.runtime.kernels import (
     joined,
     positions,
     repeated,
+    shared_with_arrow,
     sums_before,
     true_positions,
 )
@@ -94,7 +95,7 @@ class Runs:
             return pl.select(
                 pl.lit(values).implode().list.slice(pl.lit(self.starts), pl.lit(self.sizes))
             ).to_series()
-        return pl.Series(self._lists(values.to_arrow()))
+        return pl.Series(self._lists(shared_with_arrow(values)))
 
     def sum(self, values: pl.Series) -> pl.Series:
         """Add up each run. Integers of one or two bytes are summed as Int64."""

@@ -82,47 +82,49 @@ class _OutOfFold(Source):
         if info.classes is not None:
             answers["proba"] = pl.Struct(dict.fromkeys(info.class_names, pl.Float64))
         self._answers = pl.Schema(answers)
-        self._numbers = [model.predict() for model in self._models if info.classes is None]
+        self._predictions = [model.predict() for model in self._models]
         self.schema = pl.Schema({**rows.schema, "fold": pl.Int64(), **answers})
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        is_scored = any(name in self._answers for name in columns)
-        tested = [feature.name for model in self._models for feature in model.tested_features if is_scored]
+        answers = pl.Schema({name: dtype for name, dtype in self._answers.items() if name in columns})
+        tested = [feature.name for model in self._models for feature in model.tested_features if answers]
         read = [
             name
             for name in dict.fromkeys([*columns, *tested, self._info.target])
             if name in self._rows.schema
         ]
-        n_classes = 1 if self._info.classes is None else len(self._info.classes)
+        step = _PROBABILITIES_AT_ONCE // (len(self._info.class_list) if "proba" in answers else 1)
         with reading():
             for part, folds in self._rows.with_keys(read):
-                for start in range(0, part.height, step := _PROBABILITIES_AT_ONCE // n_classes):
+                for start in range(0, part.height, step):
                     rows, fold = part.slice(start, step), folds.slice(start, step).cast(pl.Int64)
-                    fold = fold.set(
-                        (fold < 0).fill_null(False), None
-                    )  # The earliest period is only learnt from.
-                    every = (
-                        rows.to_dict()
-                        | {"fold": fold}
-                        | (self._scored(rows, fold).to_dict() if is_scored else {})
-                    )
+                    fold = fold.set((fold < 0).fill_null(False), None)  # The earliest period is not scored.
+                    every = rows.to_dict() | {"fold": fold}
+                    every |= self._scored(answers, rows, fold).to_dict() if answers else {}
                     yield pl.DataFrame({name: every[name] for name in columns})
 
-    def _scored(self, rows: pl.DataFrame, fold: pl.Series) -> pl.DataFrame:
+    def _scored(self, answers: pl.Schema, rows: pl.DataFrame, fold: pl.Series) -> pl.DataFrame:
         places = [true_positions((fold == each).fill_null(False)) for each in range(len(self._models))]
         filled = [each for each, at in enumerate(places) if len(at)]
-        answers = [*in_threads(lambda k: self._of_fold(k, rows[places[k]]), filled, pl.thread_pool_size())]
-        places.append(true_positions(fold.is_null()))
-        answers.append(self._answers.to_frame().clear(len(places[-1])))
-        return pl.concat(answers, rechunk=True)[inverse(joined(places))]
 
-    def _of_fold(self, fold: int, rows: pl.DataFrame) -> pl.DataFrame:
+        def of_fold(k: int) -> pl.DataFrame:
+            own = rows[places[k]]
+            if "proba" in answers:
+                return self._with_proba(self._models[k], own)[answers.names()]
+            return own.select(prediction=self._predictions[k])
+
+        scored = [*in_threads(of_fold, filled, pl.thread_pool_size())]
+        places.append(true_positions(fold.is_null()))
+        scored.append(answers.to_frame().clear(len(places[-1])))
+        return pl.concat(scored, rechunk=True)[inverse(joined(places))]
+
+    def _with_proba(self, model: Model, rows: pl.DataFrame) -> pl.DataFrame:
         """A fold's model may lack a rare class, whose probability is then 0."""
-        model, info = self._models[fold], self._info
-        if info.classes is None:
-            return rows.select(prediction=self._numbers[fold])
-        class_id, shares = model.classify(rows)
-        by_class = dict(zip(info.class_ids(model.info.class_list), shares, strict=True))
-        proba = {name: by_class.get(k, shares[0] * 0.0) for k, name in enumerate(info.class_names)}
+        info, (class_id, shares) = self._info, model.classify(rows)
+        by_class, zeros = (
+            dict(zip(info.class_ids(model.info.class_list), shares, strict=True)),
+            shares[0] * 0.0,
+        )
+        proba = {name: by_class.get(k, zeros) for k, name in enumerate(info.class_names)}
         prediction = model.info.class_list.cast(info.target_dtype)[class_id]
         return pl.DataFrame({"prediction": prediction, "proba": pl.DataFrame(proba).to_struct()})

@@ -33,8 +33,11 @@ def by_hand(learner, training, rows, target, **options):
 @pytest.mark.parametrize("name", FITS)
 def test_each_fold_is_predicted_by_a_model_of_the_others(name):
     learner, target, options = FITS[name]
-    scored = pltree.cross_predict(learner, TABLE, target, folds=2, **ROLES, **options).collect()
+    plan = pltree.cross_predict(learner, TABLE, target, folds=2, **ROLES, **options)
+    scored = plan.collect()
     assert_frame_equal(scored[TABLE.columns], TABLE)
+    for added in scored.drop(TABLE.columns).columns:  # Only the columns that a query uses are worked out.
+        assert_frame_equal(plan.select(added).collect(), scored[[added]])
     for fold in 0, 1:
         own, others = scored.filter(fold=fold), scored.filter(pl.col("fold") != fold)
         assert 70 <= own.height <= 80

@@ -36,7 +36,7 @@ GROWN_NODES = pl.Schema(
 )
 
 # The most that a node, and a class or category that it lists, take while the node table is written.
-_BYTES_PER_NODE, _BYTES_PER_LISTED = 440, 60
+_BYTES_PER_NODE, _BYTES_PER_LISTED = 410, 75
 
 
 @dataclass(frozen=True)
