@@ -154,7 +154,7 @@ class _Boosting(EnsembleLearner):
             dataset, fold = self._with_held_out_fold(dataset, assignment)
         is_validated = fold is not None or validate is not None
         first = Predictions.first(in_codes(dataset), loss, fold, roles.target, is_validated=is_validated)
-        before = self._combination((), info, start=tuple(loss.as_given(first.start)))
+        before = self._combination((), info, start=tuple(loss.as_given(first.setting.start)))
         if earlier is not None:
             info = replace(info, features=earlier.features(roles))
             before = replace(before, tables=earlier.trees(info), info=info, start=earlier.model.start)

@@ -58,8 +58,9 @@ class Loss(ABC):
     def start(self, means: list[float]) -> list[float]:
         """The best constant scores, from the mean of `y`, or from each class's share."""
 
-    def first_prediction(self, start: Sequence[float], y: pl.Series) -> Iterator[pl.Series]:
-        return (repeated(math.exp(score), len(y), pl.Float64) for score in start)
+    def first_prediction(self, start: float, y: pl.Series) -> pl.Series:
+        """One score's column, for rows that all have that score at `start`."""
+        return repeated(math.exp(start), len(y), pl.Float64)
 
     def changes(self, steps: pl.Series) -> pl.Series:
         """The steps of a tree's nodes as `moved` takes them."""
@@ -72,7 +73,7 @@ class Loss(ABC):
         """The prediction of rows that have these scores, which are in the unit that the user's model has."""
         given = self.as_given(start)
         return self.moved(
-            lambda k: next(self.first_prediction([start[k]], y)),
+            lambda k: self.first_prediction(start[k], y),
             lambda k: self.changes((scores(k) - given[k]) / self.step_scale),
         )
 
@@ -100,8 +101,8 @@ class SquaredLoss(Loss):
     def start(self, means: list[float]) -> list[float]:
         return means
 
-    def first_prediction(self, start: Sequence[float], y: pl.Series) -> Iterator[pl.Series]:
-        yield y - start[0]
+    def first_prediction(self, start: float, y: pl.Series) -> pl.Series:
+        return y - start
 
     def changes(self, steps: pl.Series) -> pl.Series:
         return steps

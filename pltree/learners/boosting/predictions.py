@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import polars as pl
@@ -54,6 +53,7 @@ class Setting:
     held_out_fold: int | None  # If some rows are held out, each row's key is its fold.
     piece_rows: int
     threads: int
+    start: Sequence[float] = ()  # The scores of every row before the first round.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,10 @@ class Piece:
         return column if self.w is None else column * self.w
 
     def prediction(self, score: int) -> pl.Series:
-        return self.store[f"prediction{score}"]
+        """Those before the first round are not stored, since with many classes that would take long."""
+        if (name := f"prediction{score}") in self.store:
+            return self.store[name]
+        return self.setting.loss.first_prediction(self.setting.start[score], self.y)
 
     def derivatives(self, score: int) -> tuple[pl.Series, pl.Series]:
         """Each row's gradient and hessian, times its weight. Both are 0 where the row is held out."""
@@ -130,7 +133,6 @@ class Predictions:
     dataset: Dataset
     setting: Setting
     by_shard: Distributed[ShardPredictions]
-    start: Sequence[float] = ()
     held_out_weight: int = 0  # In the unit of `exact_sum`.
     unit_of_l2: float = 1.0  # The weight of an average row, so that no unit of weight changes what `l2` does.
     span: float = 1.0  # Squared errors are summed in this unit: the target may vary little beside its size.
@@ -156,14 +158,19 @@ class Predictions:
             raise DataError(f"loss='poisson' is for counts or rates, but the target {target!r} {fault}.")
         start = loss.start([each / weight for each in sums])
         if isinstance(loss, QuantileLoss):
-            start = empty.predicted(partial(_started, [0.0])).residual_quantiles(1, loss.quantile).to_list()
+            start = empty._starting_at([0.0]).residual_quantiles(1, loss.quantile).to_list()
         # A Poisson hessian is in the target's unit, so it is measured by a row that has events.
         total, count = (sums[0], n_positive) if isinstance(loss, PoissonLoss) else (weight, n_rows)
         unit_of_l2 = total / (count * EXACT_ONE)
         is_spanned = is_validated and type(loss) is SquaredLoss
         span = Averages.over(Rows.at_roots(dataset)).unit.clip(_LEAST_SPAN).item() if is_spanned else 1.0
-        by_shard = empty.predicted(partial(_started, start)).by_shard
-        return cls(dataset, setting, by_shard, start, held_out_weight, unit_of_l2, span)
+        return replace(
+            empty._starting_at(start), held_out_weight=held_out_weight, unit_of_l2=unit_of_l2, span=span
+        )
+
+    def _starting_at(self, start: Sequence[float]) -> "Predictions":
+        setting = replace(self.setting, start=start)
+        return replace(self, setting=setting, by_shard=self.by_shard.map(partial(replace, setting=setting)))
 
     def reduce(self, work: Callable[[Piece], Result], combine: Callable[[list[Result]], Result]) -> Result:
         """Apply `work` to every piece of every shard, and combine the results."""
@@ -178,7 +185,7 @@ class Predictions:
 
     def at_carried_scores(self) -> "Predictions":
         """Move every row to the scores that its shard carries, which an earlier model gave it."""
-        return self.predicted(partial(_at_carried_scores, self.start))
+        return self.predicted(_at_carried_scores)
 
     def residual_quantiles(self, n_nodes: int, quantile: float) -> pl.Series:
         """For each node of a tree whose leaves the rows have reached, or for all rows if there is none."""
@@ -224,8 +231,8 @@ def _count_residuals(count: quantiles.Count, piece: Piece) -> pl.DataFrame:
     return count(*map(piece.learnt, (leaf, piece.prediction(0), weight)))
 
 
-def _at_carried_scores(start: Sequence[float], piece: Piece) -> Iterator[pl.Series]:
-    return piece.setting.loss.at_scores(start, lambda k: piece.column(f"carried{k}"), piece.y)
+def _at_carried_scores(piece: Piece) -> Iterator[pl.Series]:
+    return piece.setting.loss.at_scores(piece.setting.start, lambda k: piece.column(f"carried{k}"), piece.y)
 
 
 def _held_out_loss(span: float, piece: Piece) -> list[int]:
@@ -262,14 +269,11 @@ def _sums_of_target(piece: Piece) -> list[int]:
     """
     y, n_classes = piece.y.cast(pl.Float64), piece.setting.loss.n_classes
     weight, learnt = piece.weighted(repeated(1.0, len(y), pl.Float64)), piece.learnt(y)
-    amounts = (weight.set(y != each, 0.0) for each in range(n_classes)) if n_classes else [y * weight]
+    own = piece.learnt(weight)
+    amounts = (own.filter(learnt == each) for each in range(n_classes)) if n_classes else [learnt * own]
     counts = len(learnt), int((learnt > 0).sum()), int((y < 0).sum())
-    return [*counts, exact_sum(weight), *(exact_sum(piece.learnt(each)) for each in chain([weight], amounts))]
+    return [*counts, exact_sum(weight), exact_sum(own), *map(exact_sum, amounts)]
 
 
 def _add_up(sums: list[list[int]]) -> list[int]:
     return [sum(each) for each in zip(*sums, strict=True)]
-
-
-def _started(start: Sequence[float], piece: Piece) -> Iterator[pl.Series]:
-    return piece.setting.loss.first_prediction(start, piece.y)

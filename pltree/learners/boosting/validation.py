@@ -57,7 +57,9 @@ class ValidationRows:
             if client is None
             else distribute_parts(client, parts, list_slots(client))
         )
-        sum_losses = partial(_loss_and_weight, predictions.setting.loss, predictions.start, predictions.span)
+        sum_losses = partial(
+            _loss_and_weight, predictions.setting.loss, predictions.setting.start, predictions.span
+        )
         rows = cls(
             spread.map(partial(_started, model.start, None if has_room else dataset.scratch)), sum_losses
         )
