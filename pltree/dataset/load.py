@@ -21,6 +21,7 @@ from pltree.dataset.roles import Roles
 from pltree.io.opening import Source, reading
 from pltree.io.parts import FramePart, Part
 from pltree.io.source import project
+from pltree.io.spooling import move_to_disk
 from pltree.runtime.budget import Budget
 from pltree.runtime.cluster import distribute_parts, list_slots
 from pltree.runtime.distributed import Distributed, Local
@@ -47,7 +48,7 @@ def load(
     loader = _Loader(Reader(roles, options.regression), budget, is_binned_later=options.max_bins is not None)
     slots = [] if client is None else list_slots(client)
     with reading():
-        parts = list_parts(source, roles, budget, scratch)
+        parts = _list_parts(source, roles.columns, budget, scratch)
         for number, part in enumerate(parts):
             part.number = number
         if not (n_rows := sum(part.rows for part in parts)):
@@ -79,9 +80,17 @@ def load(
     return replace(dataset, shards=shards, budget=budget)
 
 
-def list_parts(source: Source, roles: Roles, budget: Budget, scratch: Scratch) -> list[Part]:
+def _list_parts(source: Source, columns: Sequence[str], budget: Budget, scratch: Scratch) -> list[Part]:
     memory = budget.row_bytes // 2
-    return source.parts(roles.columns, part_rows=budget.part_rows, memory=memory, scratch=scratch.new_path)
+    return source.parts(columns, part_rows=budget.part_rows, memory=memory, scratch=scratch.new_path)
+
+
+def lasting_parts(source: Source, columns: Sequence[str], budget: Budget, scratch: Scratch) -> list[Part]:
+    """Parts to read again later. A limit that the user gave has no room for them beside a growing tree."""
+    parts = _list_parts(source, columns, budget, scratch)
+    if budget.is_given:
+        move_to_disk(parts, scratch.new_path)
+    return parts
 
 
 @dataclass(frozen=True)

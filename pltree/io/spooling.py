@@ -14,6 +14,7 @@ from pltree.io.parts import FilePart, FramePart, NewPath, Part, bytes_of
 from pltree.io.writing import writing_scratch
 
 _IDLE_BYTES = 80_000_000  # Of the memory set aside for the libraries, what they do not use while spooling.
+_BYTES_PER_VALUE = 16
 
 
 def spool(
@@ -39,7 +40,7 @@ def spool(
         ]
         parts += (_spooled([part.files[0] for part in row], row[0].rows) for row in zip(*strips, strict=True))
     else:
-        for frame in regroup(read(columns), part_rows):
+        for frame in regroup(read(columns), part_rows, _cost_of_a_row):
             if (size := bytes_of(frame)) <= memory:
                 memory -= size
                 parts.append(FramePart(frame.rechunk(), size))
@@ -48,6 +49,14 @@ def spool(
             del frame  # Free these rows now, so that they are not held while the next ones are gathered.
     pa.default_memory_pool().release_unused()  # pyarrow keeps freed memory, which polars cannot use.
     return parts
+
+
+def move_to_disk(parts: list[Part], scratch: NewPath) -> None:
+    """Write out the parts that were spooled into memory. The list is changed in place, to free them."""
+    for index in range(len(parts)):
+        if parts[index].bytes_held:
+            parts[index] = _write(parts[index].read(pl.LazyFrame.lazy), scratch())
+    pa.default_memory_pool().release_unused()
 
 
 def room_to_read(memory: int) -> int:
@@ -68,19 +77,27 @@ def check_room(held: float, memory: int, cause: str, remedy: str) -> None:
         )
 
 
-def regroup(batches: Iterable[pl.DataFrame], part_rows: int) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of exactly `part_rows`, but for the last."""
+def regroup(
+    batches: Iterable[pl.DataFrame], part_rows: int, cost_of: Callable[[pl.DataFrame], int] = lambda _: 1
+) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of `part_rows`, but for the last. A row counts as the `cost_of` its batch."""
     waiting: list[pl.DataFrame] = []
     room = part_rows
     for batch in batches:
-        while batch.height >= room:
-            yield pl.concat([*waiting, batch.head(room)], rechunk=False)
-            waiting, batch, room = [], batch.slice(room), part_rows
+        cost = cost_of(batch)
+        while batch.height >= (n_rows := -(-room // cost)):
+            yield pl.concat([*waiting, batch.head(n_rows)], rechunk=False)
+            waiting, batch, room = [], batch.slice(n_rows), part_rows
         if batch.height:
             waiting.append(batch)
-            room -= batch.height
+            room -= batch.height * cost
     if waiting:
         yield pl.concat(waiting, rechunk=False)
+
+
+def _cost_of_a_row(batch: pl.DataFrame) -> int:
+    """A row of long text counts as several, since `part_rows` is meant for numbers and short labels."""
+    return max(1, math.ceil(batch.estimated_size() / max(1, batch.height * batch.width * _BYTES_PER_VALUE)))
 
 
 def _write(frame: pl.DataFrame, path: Path) -> FilePart:

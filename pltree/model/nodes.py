@@ -32,7 +32,8 @@ SPLIT_COLUMNS = ("feature", "threshold", "gain")
 # The columns that describe the branch that leads to a node. They are null at the root.
 BRANCH_COLUMNS = ("lower", "upper", "categories", "takes_missing")
 
-_LEAST_NODES_TO_PACK = 2_000  # A smaller table would save too little to repay the calls that unpack it.
+# A table that is smaller in both ways would save too little to repay the calls that unpack it.
+_LEAST_NODES_TO_PACK, _LEAST_BYTES_TO_PACK = 2_000, 1_000_000
 
 
 def node_schema(info: ModelInfo) -> pl.Schema:
@@ -95,7 +96,9 @@ class NodeTable(Model):
 
     def packed(self) -> "NodeTable":
         """The same tree in a fraction of the memory, for an ensemble, which seldom needs a whole table."""
-        if isinstance(self.table, bytes) or self.table.height < _LEAST_NODES_TO_PACK:
+        if isinstance(self.table, bytes):
+            return self
+        if self.table.height < _LEAST_NODES_TO_PACK and self.table.estimated_size() < _LEAST_BYTES_TO_PACK:
             return self
         self.table.write_ipc(file := io.BytesIO(), compression="zstd", record_batch_size=self.table.height)
         return NodeTable(file.getvalue(), self.info)

@@ -14,18 +14,20 @@ import polars as pl
 from pltree.dataset.dataset import Choice, Dataset
 from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
-from pltree.dataset.load import list_parts, load
+from pltree.dataset.load import lasting_parts, load
 from pltree.dataset.roles import RoleNames, Roles
+from pltree.engine.output.grown import bytes_to_write
 from pltree.errors import DataError, OptionError
 from pltree.io.opening import Data, reading
 from pltree.io.source import Source
-from pltree.learners.base import Learner, assign_roles, with_default_options
+from pltree.learners.base import Learner, TreeLearner, assign_roles, with_default_options
 from pltree.learners.option_names import advice_about
 from pltree.learners.validation_rows import as_validation, open_both
 from pltree.measures import IntoExpr
 from pltree.model.batches import Batch, batches_of
 from pltree.model.likeliest import ROUNDING
 from pltree.model.nodes import NodeTable
+from pltree.runtime.allocators import make_room_to_copy
 from pltree.runtime.progress import Report, progress_line
 from pltree.runtime.store import Scratch
 from pltree.tuning.held_out import HeldOut
@@ -61,19 +63,45 @@ class CrossValidation:
             return learner._learn_by_groups(dataset, roles, choices, self.report)
         return learner._learn(dataset, roles, choices, self.report)
 
+    def grow_packed(
+        self,
+        learner: TreeLearner,
+        dataset: Dataset,
+        choices: Sequence[Choice | None],
+        without: Sequence[str] = (),
+    ) -> Iterator[NodeTable]:
+        """`grow`, for trees that wait together. They are packed, `without` columns that are not needed."""
+
+        def packed(tree: NodeTable) -> tuple[NodeTable, int]:
+            n_listed = sum(int(tree.nodes[name].list.len().sum()) for name in ("class_counts", "categories"))
+            make_room_to_copy(n_bytes := bytes_to_write(tree.nodes.height, n_listed), dataset.budget)
+            return tree.without(*without).packed(), n_bytes
+
+        for tree, n_bytes in map(packed, self.grow(learner, dataset, choices)):
+            make_room_to_copy(n_bytes, dataset.budget)
+            yield tree
+
     def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:
         """Sum a fold's held-out rows in its `model`, in units that all folds take from the `grown` tree."""
         rows = self.rows.only(folds.dataset, folds.held_out(fold))
-        return held_out(model, partial(batches_of, model, rows, self.rows.roles.weight, labelled=True), grown)
+        return held_out(
+            model, partial(batches_of, source=rows, weight=self.rows.roles.weight, labelled=True), grown
+        )
 
 
-def held_out(model: NodeTable, batches: Callable[[], Iterable[Batch]], grown: NodeTable) -> HeldOut:
-    weight = pl.col("weight") * _weight_scale(grown)
+def held_out(model: NodeTable, batches: Callable[[NodeTable], Iterable[Batch]], grown: NodeTable) -> HeldOut:
+    """Sum the rows that `batches` reads for a tree. The `model` stays packed if it is."""
+    weight, outline = pl.col("weight") * _weight_scale(grown), outline_of(model)
 
     def weighed() -> Iterator[Batch]:
-        return (Batch(batch.rows, batch.outcomes.with_columns(weight)) for batch in batches())
+        return (Batch(batch.rows, batch.outcomes.with_columns(weight)) for batch in batches(outline))
 
-    return HeldOut.of(model, weighed, _unit_of_target(grown))
+    return replace(HeldOut.of(outline, weighed, _unit_of_target(grown)), model=model)
+
+
+def outline_of(tree: NodeTable) -> NodeTable:
+    """The tree without its lists of classes, which may be large. It can still be walked, and cut in steps."""
+    return tree.without("class_counts", "proba")
 
 
 @contextmanager
@@ -116,10 +144,10 @@ def open_cross_validation(
         )
     read = replace(roles, carried=tuple(schema)) if every_column else roles
     with Scratch(options["temp_dir"]) as scratch, progress_line(options["progress"]) as report, reading():
-        rows = KeptRows(
-            schema, roles, list_parts(source, read, learner._budget(read, options["memory_limit"]), scratch)
-        )
-        validating = None if later is None else partial(as_validation, later, target, options["weight"])
+        budget = learner._budget(read, options["memory_limit"])
+        rows = KeptRows(schema, lasting_parts(source, read.columns, budget, scratch), roles)
+        weight = options["weight"]
+        validating = None if later is None else partial(as_validation, later, target, weight, budget, scratch)
         yield CrossValidation(rows, names, options, scratch, report, validating)
 
 
@@ -135,7 +163,7 @@ class Curves:
     @classmethod
     def of(cls, folds: Iterable[HeldOut], alphas: pl.Series, assignment: FoldAssignment) -> "Curves":
         folds = list(folds)
-        spans = [leaf_spans(fold.model.unpacked(), alphas) for fold in folds]
+        spans = [leaf_spans(outline_of(fold.model), alphas) for fold in folds]
         return cls(folds, spans, len(alphas), assignment.has_key)
 
     def shrunk(self, strength: float) -> "Curves":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from pltree.dataset.dataset import Choice, Dataset
+from pltree.dataset.dataset import Dataset
 from pltree.dataset.fold_assignment import FoldAssignment
 from pltree.dataset.folds import Folds
 from pltree.dataset.outliers import warn_about_outliers
@@ -15,7 +15,6 @@ from pltree.dataset.roles import ColumnNames
 from pltree.dataset.task import Task, check_task, task_of
 from pltree.edit.cost_complexity import prune_cost_complexity
 from pltree.edit.shrinking import shrink
-from pltree.engine.output.grown import bytes_to_write
 from pltree.errors import LimitError, OptionError
 from pltree.io.opening import Data
 from pltree.learners.base import TreeLearner
@@ -28,14 +27,13 @@ from pltree.model.class_weights import ClassWeight
 from pltree.model.info import Validation
 from pltree.model.nodes import NodeTable
 from pltree.models import Tree
-from pltree.runtime.allocators import make_room_to_copy
-from pltree.runtime.budget import Budget
 from pltree.tuning.cross_validation import (
     CrossValidation,
     Curves,
     held_out,
     last_within,
     open_cross_validation,
+    outline_of,
 )
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.metrics import Metric
@@ -132,10 +130,10 @@ def _chosen_by_validation(
     assert opened.validation is not None
     roles = opened.rows.roles.with_only(dataset.encoding.names)
     source = opened.validation(roles)
-    [grown] = map(partial(_packed, dataset.budget), opened.grow(learner, dataset, [None]))
-    outline = grown.without("class_counts")
-    rows = held_out(outline, partial(validation_batches, outline, source, roles.weight), outline)
-    return grown, _choose(outline, list_steps(outline)["tried"], [replace(rows, model=grown)], assignment)
+    [grown] = opened.grow_packed(learner, dataset, [None], without=["proba"])
+    outline = outline_of(grown)
+    rows = held_out(grown, partial(validation_batches, source=source, weight=roles.weight), outline)
+    return grown, _choose(outline, list_steps(outline)["tried"], [rows], assignment)
 
 
 def _chosen_by_folds(
@@ -146,29 +144,19 @@ def _chosen_by_folds(
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
 
-    def grow(choices: list[Choice | None]) -> list[NodeTable]:
-        trees = validation.grow(learner, folds.dataset, choices)
-        return list(map(partial(_packed, folds.dataset.budget), trees))
+    grow = partial(validation.grow_packed, learner, folds.dataset, without=["proba"])
 
     def hold_out(model: NodeTable, fold: int) -> HeldOut:
-        return replace(validation.hold_out(model.unpacked(), folds, fold, outline), model=model)
+        return validation.hold_out(model, folds, fold, outline)
 
     *models, grown = grow([*map(folds.training, first), None])
-    outline = grown.without("class_counts")
+    outline = outline_of(grown)
     alphas, summed = list_steps(outline)["tried"], list(map(hold_out, models, first))
     choice = _choose(outline, alphas, summed, assignment)
     if later and not choice.is_clear:
         summed += map(hold_out, grow([*map(folds.training, later)]), later)
         choice = _choose(outline, alphas, summed, assignment)
     return grown, choice
-
-
-def _packed(budget: Budget, tree: NodeTable) -> NodeTable:
-    """With many classes a tree's lists of them are large, so it waits packed, and without its `proba`."""
-    n_bytes = bytes_to_write(tree.nodes.height, int(tree.nodes["class_counts"].list.len().sum()))
-    tree = tree.without("proba").packed()
-    make_room_to_copy(n_bytes, budget)
-    return tree
 
 
 class _Choice(NamedTuple):

@@ -16,7 +16,7 @@ from pltree.learners.ensembles import EnsembleLearner
 from pltree.measures import IntoExpr
 from pltree.model.info import OF_NUMBERS
 from pltree.models import Tree
-from pltree.tuning.cross_validation import Curves, last_within, open_cross_validation
+from pltree.tuning.cross_validation import Curves, last_within, open_cross_validation, outline_of
 from pltree.tuning.metrics import Metric, MetricName
 from pltree.tuning.steps import list_steps
 
@@ -72,13 +72,13 @@ def fit_pruned(
     with open_cross_validation(fit_pruned, learner, data, target, assignment, fit_options) as validation:
         assigned = assignment.assign(validation.load(learner), int(folds))
         warn_about_outliers(assigned.dataset, validation.names.target)
-        models = validation.grow(
+        models = validation.grow_packed(
             learner, assigned.dataset, [None, *map(assigned.training, range(assigned.count))]
         )
         grown = next(models)
-        steps = list_steps(grown)
-        held_out = (validation.hold_out(model, assigned, fold, grown) for fold, model in enumerate(models))
-        curves, scoring = Curves.of(held_out, steps["tried"], assignment), Metric.of(grown, metric)
+        steps = list_steps(outline := outline_of(grown))
+        held_out = (validation.hold_out(model, assigned, fold, outline) for fold, model in enumerate(models))
+        curves, scoring = Curves.of(held_out, steps["tried"], assignment), Metric.of(outline, metric)
         losses = curves.losses(scoring)
         least = last_within(losses["error"])
         if rule == "paired_se":
@@ -89,7 +89,7 @@ def fit_pruned(
         if rule is None and chosen > least:
             chosen = _last_without_clear_loss(curves.losses(scoring, baseline=least), least, chosen)
     return Selection(
-        Tree(prune_cost_complexity(grown, steps["tried"][chosen])),
+        Tree(prune_cost_complexity(grown.unpacked(), steps["tried"][chosen])),
         steps.select("alpha", "n_leaves").hstack(losses),
     )
 

@@ -14,31 +14,22 @@ import polars.selectors as cs
 from pltree.dataset.dataset import Choice, Dataset, Shard
 from pltree.dataset.roles import Roles
 from pltree.expressions import column, is_missing
-from pltree.io.parts import NewPath, Part
-from pltree.io.source import Source
+from pltree.io.in_parts import InParts
 from pltree.runtime.kernels import scattered, true_positions
-
-# Several batches wait for threads at once, and the budget has no room for as many whole parts.
-_BATCHES_IN_A_PART = 4
 
 
 @dataclass
-class KeptRows(Source):
+class KeptRows(InParts):
     """The parts that a dataset is read from. Its `batches` have only the rows that count in a fit."""
 
-    schema: pl.Schema
     roles: Roles
-    kept: list[Part]
     keys: Callable[[], Iterator[pl.Series]] | None = None  # Those of the rows that count, a shard at a time.
     choice: Choice | None = None  # Which of those keys `batches` takes.
 
-    def parts(self, columns: Sequence[str], *, part_rows: int, memory: int, scratch: NewPath) -> list[Part]:
-        return list(self.kept)
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def _rows_of_parts(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, int]]:
         for rows, keys in self.with_keys(columns):
             rows = rows.filter(keys.is_not_null() if self.choice is None else self.choice(keys))
-            yield from rows.iter_slices(-(-len(keys) // _BATCHES_IN_A_PART) or 1)
+            yield rows, len(keys)
 
     def with_keys(self, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
         """All the rows of each part, and their keys. The key is null where a row does not count."""

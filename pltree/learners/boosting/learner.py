@@ -133,7 +133,8 @@ class _Boosting(EnsembleLearner):
             roles, validate = roles.with_only(dataset.encoding.names), None
             if later is not None:
                 features = roles.features if earlier is None else earlier.features(roles)
-                later = as_validation(later, target, options["weight"], replace(roles, features=features))
+                read = replace(roles, features=features)
+                later = as_validation(later, target, options["weight"], budget, scratch, read)
                 validate = partial(ValidationRows.of, later, scratch=scratch, client=client)
             return self._fit(dataset, roles, report, assignment, earlier, validate)
 
