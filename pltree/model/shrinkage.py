@@ -39,7 +39,7 @@ def with_shrunk_answers(tree: NodeTable) -> NodeTable:
             f"{len(classes):,} classes, and at most {MOST_PROBABILITIES:,} are kept. Prune the tree first."
         )
     shrunk = pl.zeros(size, eager=True)
-    for _, shares in shrunk_shares(tree, info.strength):
+    for _, shares in shrunk_shares(tree, long_shares(nodes["class_counts"], info), info.strength):
         shrunk.scatter(shares["node"] * len(classes) + shares["class_id"], shares["share"])
 
     def answers(start: int) -> pl.DataFrame:
@@ -59,10 +59,14 @@ def shrunk_means(tree: NodeTable, strength: float) -> pl.Series:
     return shrunk if within_bounds is None else within_bounds(shrunk)
 
 
-def shrunk_shares(tree: NodeTable, strength: float) -> Iterator[tuple[range, pl.DataFrame]]:
-    """Yield a few classes at a time, with the shrunk `share` of each such `class_id` at every `node`."""
-    nodes, n_classes = tree.nodes, len(tree.info.class_list)
-    counts, within_bounds = long_shares(nodes["class_counts"], tree.info), bounding(tree)
+def shrunk_shares(
+    tree: NodeTable, counts: pl.DataFrame, strength: float
+) -> Iterator[tuple[range, pl.DataFrame]]:
+    """Yield a few classes at a time, with the shrunk `share` of each such `class_id` at every `node`.
+
+    `counts` is the `long_shares` of the tree's `class_counts`.
+    """
+    nodes, n_classes, within_bounds = tree.nodes, len(tree.info.class_list), bounding(tree)
     width = max(2 if within_bounds else 1, PROBABILITIES_AT_ONCE // nodes.height)  # Bounds need both classes.
     totals, answering = Runs.of_ids(counts["node"], nodes.height).sum(counts["share"]), answering_nodes(nodes)
     for first in range(0, n_classes, width):

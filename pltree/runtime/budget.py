@@ -27,7 +27,7 @@ _MOST_SHARD_ROWS = 1_020_000  # The allocator does not reuse a column of over 8 
 # Allocators keep about so many bytes that a pass has freed. Up to half of the shards' room is left for that.
 _KEPT_BY_ALLOCATORS = 45_000_000
 _MOST_COUNTS = 24_000_000
-_FEW_CLASSES, _FEW_CODES = 32, 30_000
+_FEW_CLASSES, _VERY_MANY_CLASSES, _FEW_CODES = 32, 500, 30_000
 
 ACCELERATIONS = frozenset({"subtraction", "bins", "sorted_lists"})
 
@@ -77,8 +77,9 @@ class Budget:
     def beside(self, row_bytes: int, n_classes: int, most_codes: int) -> "Budget":
         """What is left once the rows are read. With many classes or categories, a growing tree is large."""
         budget = replace(self, tree_bytes=self.tree_bytes - min(row_bytes, self.row_bytes))
-        is_large = n_classes > _FEW_CLASSES or most_codes > _FEW_CODES
-        return budget.with_less_work() if is_large and self.is_given else budget
+        if self.is_given and (n_classes > _FEW_CLASSES or most_codes > _FEW_CODES):
+            budget = budget.with_less_work()
+        return budget.with_less_work() if self.is_given and n_classes > _VERY_MANY_CLASSES else budget
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:

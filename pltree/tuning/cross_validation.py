@@ -27,9 +27,11 @@ from pltree.measures import IntoExpr
 from pltree.model.batches import Batch, batches_of
 from pltree.model.likeliest import ROUNDING
 from pltree.model.nodes import NodeTable
+from pltree.model.shares import long_shares
 from pltree.runtime.allocators import make_room_to_copy
+from pltree.runtime.budget import Budget
 from pltree.runtime.progress import Report, progress_line
-from pltree.runtime.store import Scratch
+from pltree.runtime.store import Scratch, Store
 from pltree.tuning.held_out import HeldOut
 from pltree.tuning.kept_rows import KeptRows
 from pltree.tuning.metrics import Metric, mean_loss
@@ -43,6 +45,7 @@ class CrossValidation:
     rows: KeptRows
     names: RoleNames
     options: Mapping[str, Any]  # The keyword arguments of `Learner.fit`.
+    budget: Budget
     scratch: Scratch
     report: Report | None
     validation: Callable[[Roles], Source] | None  # Gives the user's own validation rows, if there are any.
@@ -81,27 +84,46 @@ class CrossValidation:
             make_room_to_copy(n_bytes, dataset.budget)
             yield tree
 
-    def hold_out(self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable) -> HeldOut:
+    def hold_out(
+        self, model: NodeTable, folds: Folds, fold: int, grown: NodeTable, *, shrinks: bool
+    ) -> HeldOut:
         """Sum a fold's held-out rows in its `model`, in units that all folds take from the `grown` tree."""
         rows = self.rows.only(folds.dataset, folds.held_out(fold))
-        return held_out(
-            model, partial(batches_of, source=rows, weight=self.rows.roles.weight, labelled=True), grown
-        )
+        batches = partial(batches_of, source=rows, weight=self.rows.roles.weight, labelled=True)
+        return self.summed(model, batches, grown, shrinks=shrinks)
 
+    def summed(
+        self,
+        model: NodeTable,
+        batches: Callable[[NodeTable], Iterable[Batch]],
+        grown: NodeTable,
+        *,
+        shrinks: bool,
+    ) -> HeldOut:
+        """Sum the rows that `batches` reads for a tree. `shrinks` says whether its answers will be shrunk."""
+        weight, outline = pl.col("weight") * _weight_scale(grown), outline_of(model)
+        shares, n_listed = self._shares(model, "class_counts" if shrinks else "proba")
+        make_room = partial(make_room_to_copy, bytes_to_write(outline.nodes.height, n_listed), self.budget)
 
-def held_out(model: NodeTable, batches: Callable[[NodeTable], Iterable[Batch]], grown: NodeTable) -> HeldOut:
-    """Sum the rows that `batches` reads for a tree. The `model` stays packed if it is."""
-    weight, outline = pl.col("weight") * _weight_scale(grown), outline_of(model)
+        def weighed() -> Iterator[Batch]:
+            return (Batch(batch.rows, batch.outcomes.with_columns(weight)) for batch in batches(outline))
 
-    def weighed() -> Iterator[Batch]:
-        return (Batch(batch.rows, batch.outcomes.with_columns(weight)) for batch in batches(outline))
+        make_room()
+        held_out = HeldOut.of(outline, shares, weighed, _unit_of_target(grown), self.budget.tree_bytes)
+        make_room()
+        return replace(held_out, model=outline.packed())
 
-    return replace(HeldOut.of(outline, weighed, _unit_of_target(grown)), model=model)
+    def _shares(self, model: NodeTable, name: str) -> tuple[Store, int]:
+        """The `long_shares` of a column, which every curve reads, and how many they are."""
+        if model.info.classes is None:
+            return Store({}), 0
+        shares = long_shares(model.columns(name)[name], model.info)
+        return Store.of(shares.to_dict(), self.scratch if self.budget.is_given else None), shares.height
 
 
 def outline_of(tree: NodeTable) -> NodeTable:
-    """The tree without its lists of classes, which may be large. It can still be walked, and cut in steps."""
-    return tree.without("class_counts", "proba")
+    """The tree without its lists of classes, which may be large, unless it blends divided rows by them."""
+    return tree.unpacked() if tree.blends else tree.without("class_counts", "proba")
 
 
 @contextmanager
@@ -148,7 +170,7 @@ def open_cross_validation(
         rows = KeptRows(schema, lasting_parts(source, read.columns, budget, scratch), roles)
         weight = options["weight"]
         validating = None if later is None else partial(as_validation, later, target, weight, budget, scratch)
-        yield CrossValidation(rows, names, options, scratch, report, validating)
+        yield CrossValidation(rows, names, options, budget, scratch, report, validating)
 
 
 @dataclass(frozen=True)
@@ -163,7 +185,7 @@ class Curves:
     @classmethod
     def of(cls, folds: Iterable[HeldOut], alphas: pl.Series, assignment: FoldAssignment) -> "Curves":
         folds = list(folds)
-        spans = [leaf_spans(outline_of(fold.model), alphas) for fold in folds]
+        spans = [leaf_spans(fold.model.unpacked(), alphas) for fold in folds]
         return cls(folds, spans, len(alphas), assignment.has_key)
 
     def shrunk(self, strength: float) -> "Curves":

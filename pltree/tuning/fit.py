@@ -30,7 +30,6 @@ from pltree.models import Tree
 from pltree.tuning.cross_validation import (
     CrossValidation,
     Curves,
-    held_out,
     last_within,
     open_cross_validation,
     outline_of,
@@ -132,7 +131,8 @@ def _chosen_by_validation(
     source = opened.validation(roles)
     [grown] = opened.grow_packed(learner, dataset, [None], without=["proba"])
     outline = outline_of(grown)
-    rows = held_out(grown, partial(validation_batches, source=source, weight=roles.weight), outline)
+    batches = partial(validation_batches, source=source, weight=roles.weight)
+    rows = opened.summed(grown, batches, outline, shrinks=True)
     return grown, _choose(outline, list_steps(outline)["tried"], [rows], assignment)
 
 
@@ -147,7 +147,7 @@ def _chosen_by_folds(
     grow = partial(validation.grow_packed, learner, folds.dataset, without=["proba"])
 
     def hold_out(model: NodeTable, fold: int) -> HeldOut:
-        return validation.hold_out(model, folds, fold, outline)
+        return validation.hold_out(model, folds, fold, outline, shrinks=True)
 
     *models, grown = grow([*map(folds.training, first), None])
     outline = outline_of(grown)

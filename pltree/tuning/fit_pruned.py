@@ -77,7 +77,10 @@ def fit_pruned(
         )
         grown = next(models)
         steps = list_steps(outline := outline_of(grown))
-        held_out = (validation.hold_out(model, assigned, fold, outline) for fold, model in enumerate(models))
+        held_out = (
+            validation.hold_out(model, assigned, fold, outline, shrinks=False)
+            for fold, model in enumerate(models)
+        )
         curves, scoring = Curves.of(held_out, steps["tried"], assignment), Metric.of(outline, metric)
         losses = curves.losses(scoring)
         least = last_within(losses["error"])

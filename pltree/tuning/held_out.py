@@ -5,11 +5,13 @@ paired with every node above it. Such a *visit* has the loss of that node's answ
 steps for which that node is a leaf. Rows that C4.5 divides have several paths, and are left to `blended.py`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
+from pltree.errors import LimitError
 from pltree.model import shrinkage
 from pltree.model.batches import Batch
 from pltree.model.counting import count_at_nodes
@@ -17,6 +19,7 @@ from pltree.model.nodes import NodeTable
 from pltree.runtime.kernels import frame_of, positions, true_positions
 from pltree.runtime.keys import sum_by_keys
 from pltree.runtime.runs import Runs
+from pltree.runtime.store import Store
 from pltree.tuning.blended import blended_changes
 from pltree.tuning.metrics import COEFFICIENTS, LOSS_SUMS, MOMENTS, MOMENTS_OF_CLASSES, Metric
 from pltree.tuning.steps import as_changes
@@ -31,12 +34,15 @@ ENDS = pl.Schema(
 )
 
 _VISITS_AT_ONCE = 60_000
+_BYTES_PER_END = 400  # The most that an end takes while it is pooled with others, beside its tree.
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    model: NodeTable
+    model: NodeTable  # It may lack its lists of classes, for which `shares` stands in.
     ends: pl.DataFrame  # ENDS
+    # The `long_shares` of the tree's `class_counts` if it is to be shrunk, and otherwise of its `proba`.
+    shares: Store
     unit: float  # A numeric target is measured in this, so that its fourth power is neither 0 nor infinite.
     divided_rows: Callable[[], Iterable[Batch]]  # It reads again the rows that go down several branches.
     # How much the model's answers are to be shrunk, for any metric but the error. Shrinking gives every node
@@ -44,9 +50,11 @@ class HeldOut:
     strength: float = 0.0
 
     @classmethod
-    def of(cls, model: NodeTable, batches: Callable[[], Iterable[Batch]], unit: float) -> "HeldOut":
+    def of(
+        cls, model: NodeTable, shares: Store, batches: Callable[[], Iterable[Batch]], unit: float, room: float
+    ) -> "HeldOut":
         """Sum a fold's rows. They are read once, and again for each curve only if the tree divides some."""
-        counted = count_at_nodes(model, batches(), _MomentSums(model, unit), divides=False).ending
+        counted = count_at_nodes(model, batches(), _MomentSums(model, unit, room), divides=False).ending
         ends = counted.rename({"node": "end_node"}) if counted.height else ENDS.to_frame()
         is_whole = model.nodes["is_leaf"] | (not model.blends)
 
@@ -57,7 +65,7 @@ class HeldOut:
         kept = is_whole[ends["end_node"]]
         # The MOMENTS that classes lack are zero, and a literal column takes no memory.
         ends = ends.filter(kept).with_columns(pl.lit(0.0).alias(name) for name in MOMENTS if name not in ends)
-        return cls(model, ends, unit, list if kept.all() else divided_rows)
+        return cls(model, ends, shares, unit, list if kept.all() else divided_rows)
 
     def _visits(self, at: pl.Series) -> Iterator[pl.DataFrame]:
         """Some ends' visits, in batches: an end's columns, its position `at`, and a `node` on its path."""
@@ -127,9 +135,10 @@ class HeldOut:
 
     def _shares(self) -> Iterable[tuple[range, pl.DataFrame]]:
         """Ranges of classes, each with its `class_shares`."""
+        shares = frame_of(self.shares.read())
         if self.strength:
-            return shrinkage.shrunk_shares(self.model, self.strength)
-        return [(range(len(self.model.info.class_list)), self.model.class_shares())]
+            return shrinkage.shrunk_shares(self.model, shares, self.strength)
+        return [(range(len(self.model.info.class_list)), shares)]
 
 
 @dataclass(frozen=True)
@@ -138,6 +147,7 @@ class _MomentSums:
 
     model: NodeTable
     unit: float
+    room: float  # In bytes.
 
     def of_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
         model, classes = self.model, self.model.info.classes
@@ -153,4 +163,10 @@ class _MomentSums:
         return rows.select(**keys, n_rows=pl.lit(1, pl.Int64), **moments)
 
     def pooled(self, sums: pl.DataFrame) -> pl.DataFrame:
+        if (size := sums.height * _BYTES_PER_END) > self.room:
+            raise LimitError(
+                "The validation rows fall in too many pairs of a leaf and a class to be summed. Use fewer of "
+                f"them, set max_leaf_nodes, or raise memory_limit= (--memory-limit) by at least "
+                f"{math.ceil((size - self.room) / 1e6):,} MB."
+            )
         return sum_by_keys(sums, *sums.drop("node", "class_id").columns)
