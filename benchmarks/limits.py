@@ -117,8 +117,8 @@ def _suits(name: str, table: str) -> bool:
     """A regression has no classes, and ID3 and its relatives take only labels."""
     if name in _FOR_THE_STANDARD_TABLE:
         return table == "1m-rows"
-    if name == "fit_by_time":  # The last feature stands for the time, so it must be a number.
-        return "classes" in table or "nulls" in table
+    if name == "fit_by_time":  # The last feature stands for the time, so it must be a number in every row.
+        return "classes" in table
     if name in _FOR_LABELS_ONLY:
         return table == "labels"
     return "egress" not in name or "classes" not in table
