@@ -14,7 +14,7 @@ from pltree.io.parts import FilePart, FramePart, NewPath, Part, bytes_of
 from pltree.io.writing import writing_scratch
 
 _IDLE_BYTES = 80_000_000  # Of the memory set aside for the libraries, what they do not use while spooling.
-_BYTES_PER_VALUE = 16
+_BYTES_PER_VALUE = 16  # The most that a number or a short label takes.
 
 
 def spool(

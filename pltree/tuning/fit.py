@@ -143,7 +143,6 @@ def _chosen_by_folds(
     # The last folds come first, since where folds go by time those learn from the most rows.
     n_later = max(0, folds.count - math.ceil(folds.count * _ENOUGH_HELD_OUT / folds.dataset.n_rows))
     first, later = range(n_later, folds.count), range(n_later)
-
     grow = partial(validation.grow_packed, learner, folds.dataset, without=["proba"])
 
     def hold_out(model: NodeTable, fold: int) -> HeldOut:

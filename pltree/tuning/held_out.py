@@ -53,7 +53,7 @@ class HeldOut:
     def of(
         cls, model: NodeTable, shares: Store, batches: Callable[[], Iterable[Batch]], unit: float, room: float
     ) -> "HeldOut":
-        """Sum a fold's rows. They are read once, and again for each curve only if the tree divides some."""
+        """Sum a fold's rows, in `room` bytes. A curve reads them again only if the tree divides some."""
         counted = count_at_nodes(model, batches(), _MomentSums(model, unit, room), divides=False).ending
         ends = counted.rename({"node": "end_node"}) if counted.height else ENDS.to_frame()
         is_whole = model.nodes["is_leaf"] | (not model.blends)
@@ -166,7 +166,7 @@ class _MomentSums:
         if (size := sums.height * _BYTES_PER_END) > self.room:
             raise LimitError(
                 "The validation rows fall in too many pairs of a leaf and a class to be summed. Use fewer of "
-                f"them, set max_leaf_nodes, or raise memory_limit= (--memory-limit) by at least "
+                "them, set max_leaf_nodes, or raise memory_limit= (--memory-limit) by at least "
                 f"{math.ceil((size - self.room) / 1e6):,} MB."
             )
         return sum_by_keys(sums, *sums.drop("node", "class_id").columns)

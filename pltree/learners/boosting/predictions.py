@@ -86,7 +86,7 @@ class Piece:
         return column if self.w is None else column * self.w
 
     def prediction(self, score: int) -> pl.Series:
-        """Those before the first round are not stored, since with many classes that would take long."""
+        """Predictions before the first round are not stored, since with many classes that takes long."""
         if (name := f"prediction{score}") in self.store:
             return self.store[name]
         return self.setting.loss.first_prediction(self.setting.start[score], self.y)
