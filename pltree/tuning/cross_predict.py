@@ -16,6 +16,7 @@ from pltree.learners.base import Learner
 from pltree.measures import IntoExpr
 from pltree.model.base import Model
 from pltree.model.info import ModelInfo
+from pltree.model.nodes import NodeTable
 from pltree.runtime.kernels import inverse, joined, true_positions
 from pltree.runtime.store import Store
 from pltree.runtime.threads import in_threads
@@ -93,7 +94,10 @@ class _OutOfFold(Source):
             for name in dict.fromkeys([*columns, *tested, self._info.target])
             if name in self._rows.schema
         ]
-        step = _PROBABILITIES_AT_ONCE // (len(self._info.class_list) if "proba" in answers else 1)
+        # A plain tree looks its class up. Any other model works out every probability to choose one.
+        is_plain = all(isinstance(model, NodeTable) and not model.blends for model in self._models)
+        n_classes = 1 if self._info.classes is None else len(self._info.classes)
+        step = _PROBABILITIES_AT_ONCE // (1 if is_plain and "proba" not in answers else n_classes)
         with reading():
             for part, folds in self._rows.with_keys(read):
                 for start in range(0, part.height, step):
