@@ -66,8 +66,8 @@ _PIPELINES: dict[str, Callable[..., object]] = {
     "fit_validated": lambda data, target, **options: pltree.fit(
         data, target, task="classification", validation=data, **options
     ),
-    "fit_by_time": lambda data, target, **options: pltree.fit(
-        data, target, task="classification", time=options["features"].pop(), **options
+    "fit_by_time": lambda data, target, features, **options: pltree.fit(
+        data, target, task="classification", features=features[:-1], time=features[-1], **options
     ),
     "fit_pruned": partial(pltree.fit_pruned, pltree.CART(max_depth=8)),
     "cross_predict": lambda *data, **options: pltree.cross_predict(_SHALLOW, *data, **options).sink_parquet(

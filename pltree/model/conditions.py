@@ -17,8 +17,8 @@ _NODES_AT_ONCE = 30_000  # Writing conditions takes several times their own memo
 def conditions_of(tested: pl.Series, branches: pl.DataFrame, info: ModelInfo) -> pl.Series:
     """Each node's `condition`, from the feature that its parent `tested` and its BRANCH_COLUMNS.
 
-    The text is that of `show_branch`. A deep tree has millions of plain cuts, so those are written all at
-    once by an expression.
+    The text is that of `show_branch`. A deep tree has millions of plain cuts, so those are written many at
+    a time by an expression.
     """
     named = branches.with_columns(pl.col("lower", "upper").cast(pl.String), name=tested)
     return pl.concat([_conditions(each, info) for each in named.iter_slices(_NODES_AT_ONCE)], rechunk=True)

@@ -77,9 +77,13 @@ class Budget:
     def beside(self, row_bytes: int, n_classes: int, most_codes: int) -> "Budget":
         """What is left once the rows are read. With many classes or categories, a growing tree is large."""
         budget = replace(self, tree_bytes=self.tree_bytes - min(row_bytes, self.row_bytes))
-        if self.is_given and (n_classes > _FEW_CLASSES or most_codes > _FEW_CODES):
+        if not self.is_given:
+            return budget
+        if n_classes > _FEW_CLASSES or most_codes > _FEW_CODES:
             budget = budget.with_less_work()
-        return budget.with_less_work() if self.is_given and n_classes > _VERY_MANY_CLASSES else budget
+        if n_classes > _VERY_MANY_CLASSES:
+            budget = budget.with_less_work()
+        return budget
 
 
 def plan_budget(memory_limit: int | str | None, columns: int) -> Budget:

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -83,8 +84,12 @@ class _OutOfFold(Source):
         if info.classes is not None:
             answers["proba"] = pl.Struct(dict.fromkeys(info.class_names, pl.Float64))
         self._answers = pl.Schema(answers)
-        self._predictions = [model.predict() for model in self._models]
         self.schema = pl.Schema({**rows.schema, "fold": pl.Int64(), **answers})
+
+    @cached_property
+    def _predictions(self) -> list[pl.Expr]:
+        """The expressions are built once, and only for a query that wants no `proba`."""
+        return [model.predict() for model in self._models]
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         answers = pl.Schema({name: dtype for name, dtype in self._answers.items() if name in columns})
@@ -125,10 +130,8 @@ class _OutOfFold(Source):
     def _with_proba(self, model: Model, rows: pl.DataFrame) -> pl.DataFrame:
         """A fold's model may lack a rare class, whose probability is then 0."""
         info, (class_id, shares) = self._info, model.classify(rows)
-        by_class, zeros = (
-            dict(zip(info.class_ids(model.info.class_list), shares, strict=True)),
-            shares[0] * 0.0,
-        )
+        by_class = dict(zip(info.class_ids(model.info.class_list), shares, strict=True))
+        zeros = shares[0] * 0.0
         proba = {name: by_class.get(k, zeros) for k, name in enumerate(info.class_names)}
         prediction = model.info.class_list.cast(info.target_dtype)[class_id]
         return pl.DataFrame({"prediction": prediction, "proba": pl.DataFrame(proba).to_struct()})

@@ -128,9 +128,8 @@ class HeldOut:
         # A class that the tree lacks goes with the last, though it finds no share there.
         class_id = self.ends["class_id"].clip(upper_bound=len(self.model.info.classes) - 1)
         for classes, shares in self._shares():
-            by_class = shares.lazy().cast({"class_id": pl.UInt32})
             for visits in self._visits(true_positions(class_id.is_between(classes[0], classes[-1]))):
-                plan = visits.lazy().join(by_class, on=["node", "class_id"], how="left")
+                plan = visits.lazy().join(shares.lazy(), on=["node", "class_id"], how="left")
                 yield plan.with_columns(**steps, **loss).collect(engine="in-memory")
 
     def _shares(self) -> Iterable[tuple[range, pl.DataFrame]]:
